@@ -1,0 +1,36 @@
+#include "draftgraph/buffer.hpp"
+
+#include "draftgraph/error.hpp"
+#include "thread_state.hpp"
+
+namespace draftgraph {
+
+Buffer Buffer::allocate(const std::shared_ptr<Driver>& driver, int device, std::size_t bytes,
+                        MemoryKind kind) {
+  refuse_during_capture("allocation");
+  if (bytes == 0) return {};
+  const std::shared_ptr<void> owner(driver->allocate(device, kind, bytes), [=](void* address) {
+    release_outside_capture([=] { driver->free(device, kind, address); });
+  });
+  return borrow(owner.get(), bytes, device, owner, kind);
+}
+
+Buffer Buffer::borrow(void* address, std::size_t bytes, int device,
+                      const std::shared_ptr<void>& owner, MemoryKind kind) {
+  Buffer buffer;
+  buffer.address_ = std::shared_ptr<void>(owner, address);
+  buffer.size_ = bytes;
+  buffer.device_ = device;
+  buffer.kind_ = kind;
+  return buffer;
+}
+
+Buffer Buffer::slice(std::size_t offset, std::size_t bytes) const {
+  if (offset > size_ || bytes > size_ - offset) {
+    fail(ErrorCode::Misuse, bytes, " bytes at offset ", offset, " do not fit in a buffer of ",
+         size_);
+  }
+  return borrow(data() + offset, bytes, device_, address_, kind_);
+}
+
+}  // namespace draftgraph

@@ -1,0 +1,12 @@
+#include "draftgraph/cuda_driver.hpp"
+#include "draftgraph/error.hpp"
+
+namespace draftgraph {
+
+int cuda_device_count() noexcept { return 0; }
+
+std::shared_ptr<Driver> make_cuda_driver() {
+  fail(ErrorCode::Device, "no GPU can be used: draftgraph was built without the CUDA Toolkit");
+}
+
+}  // namespace draftgraph

@@ -1,0 +1,40 @@
+#include "draftgraph/handles.hpp"
+
+#include "draftgraph/error.hpp"
+#include "thread_state.hpp"
+
+namespace draftgraph {
+namespace {
+
+template <typename View, typename Destroy>
+std::shared_ptr<const View> own(const std::shared_ptr<Driver>& driver, View view, Destroy destroy) {
+  return {new View(view), [=](const View* owned) {
+            delete owned;
+            release_outside_capture([=] { std::invoke(destroy, *driver, view); });
+          }};
+}
+
+}  // namespace
+
+Stream::Stream(const std::shared_ptr<Driver>& driver, int device)
+    : view_(own(driver, driver->create_stream(device), &Driver::destroy_stream)) {}
+
+Event::Event(const std::shared_ptr<Driver>& driver, int device)
+    : view_(own(driver, driver->create_event(device), &Driver::destroy_event)) {}
+
+Graph::Graph(const std::shared_ptr<Driver>& driver, GraphView graph, std::vector<Buffer> retained)
+    : driver_(driver),
+      retained_(std::move(retained)),
+      view_(own(driver, graph, &Driver::destroy_graph)) {}
+
+void Graph::replay(StreamView stream) const {
+  refuse_during_capture("replaying a graph");
+  if (stream.device != view_->device) {
+    enforce(rules::Finding{"wrong-device",
+                           concat("a graph captured on device ", view_->device,
+                                  " cannot replay on a stream on device ", stream.device)});
+  }
+  driver_->launch_graph(stream, *view_);
+}
+
+}  // namespace draftgraph

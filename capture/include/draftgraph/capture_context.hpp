@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "draftgraph/handles.hpp"
+
+namespace draftgraph {
+
+class Rank;
+
+// This thread's intent to capture some ranks. While it lives, every op must be for exactly those
+// ranks and must land in a capture on each one's own device.
+class CaptureContext {
+ public:
+  explicit CaptureContext(Rank& rank);
+  explicit CaptureContext(std::vector<Rank*> ranks);
+  ~CaptureContext();
+  CaptureContext(const CaptureContext&) = delete;
+  CaptureContext& operator=(const CaptureContext&) = delete;
+
+  // Whether the calling thread holds an intent.
+  static bool active() noexcept;
+
+  // Captures what `body` launches, given one stream for each declared rank. The captures are always
+  // ended, also when `body` throws. A refused launch fails the capture even if `body` catches the
+  // error, because the graph would be missing work.
+  std::vector<Graph> capture(std::span<const StreamView> streams,
+                             const std::function<void()>& body);
+  Graph capture(StreamView stream, const std::function<void()>& body);
+
+ private:
+  std::vector<Rank*> ranks_;
+};
+
+}  // namespace draftgraph

@@ -1,0 +1,98 @@
+// The shim: the one door to a device. It has no current device and no default stream.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace draftgraph {
+
+class CaptureContext;
+struct Launch;
+
+// Views own nothing; see handles.hpp for the owners. On CUDA, `handle` is the runtime's own.
+struct StreamView {
+  int device = -1;
+  void* handle = nullptr;
+};
+
+struct EventView {
+  int device = -1;
+  void* handle = nullptr;
+};
+
+// An instantiated graph.
+struct GraphView {
+  int device = -1;
+  void* handle = nullptr;
+};
+
+enum class MemoryKind : std::uint8_t {
+  Device,
+  Pinned,  // host memory that every device reads and writes at the same address
+};
+
+struct DeviceInfo {
+  std::string name;
+  bool is_virtual = false;
+  int compute_capability = 0;  // 90 for sm_90
+  int sm_count = 0;
+  int shared_memory_per_block = 0;
+};
+
+class MemoryDriver {
+ public:
+  virtual ~MemoryDriver() = default;
+  virtual void* allocate(int device, MemoryKind kind, std::size_t bytes) = 0;
+  // Waits for the device's queued work first.
+  virtual void free(int device, MemoryKind kind, void* address) noexcept = 0;
+  virtual void copy(StreamView stream, void* to, const void* from, std::size_t bytes) = 0;
+  virtual void zero(StreamView stream, void* address, std::size_t bytes) = 0;
+  // Lets kernels on `device` reach `peer`'s memory. Repeating it is harmless.
+  virtual void map_peer(int device, int peer) = 0;
+};
+
+class StreamDriver {
+ public:
+  virtual ~StreamDriver() = default;
+  virtual StreamView create_stream(int device) = 0;
+  virtual void destroy_stream(StreamView stream) noexcept = 0;
+  virtual void synchronize(StreamView stream) = 0;
+  virtual EventView create_event(int device) = 0;
+  virtual void destroy_event(EventView event) noexcept = 0;
+  virtual void record_event(StreamView stream, EventView event) = 0;
+  virtual void wait_event(StreamView stream, EventView event) = 0;
+  // Both events must have completed.
+  virtual double elapsed_ms(EventView start, EventView end) = 0;
+};
+
+class LaunchDriver {
+ public:
+  virtual ~LaunchDriver() = default;
+  // Loads whatever the launch's first run would load.
+  virtual void prime(StreamView stream, const Launch& launch) = 0;
+  virtual void launch(StreamView stream, const Launch& launch) = 0;
+};
+
+class GraphDriver {
+ public:
+  virtual ~GraphDriver() = default;
+  // Thread-local mode. The intent is proof that the caller declared which ranks it is capturing.
+  virtual void begin_capture(StreamView stream, const CaptureContext& intent) = 0;
+  virtual GraphView end_capture(StreamView stream) = 0;
+  // Ends the stream's capture, if it has one, and drops what was recorded.
+  virtual void discard_capture(StreamView stream) noexcept = 0;
+  virtual bool is_capturing(StreamView stream) = 0;
+  virtual void launch_graph(StreamView stream, GraphView graph) = 0;
+  virtual void destroy_graph(GraphView graph) noexcept = 0;
+};
+
+// Thread-safe. Obtain one from make_cuda_driver() or make_cpu_driver(), or mock it; methods will
+// be added, so do not implement it yourself.
+class Driver : public MemoryDriver, public StreamDriver, public LaunchDriver, public GraphDriver {
+ public:
+  virtual int device_count() = 0;
+  virtual DeviceInfo device_info(int device) = 0;
+};
+
+}  // namespace draftgraph

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "draftgraph/driver.hpp"
+
+namespace draftgraph {
+
+enum class CallKind : std::uint8_t {
+  Allocate,
+  Free,
+  Copy,
+  Zero,
+  CreateStream,
+  Launch,
+  BeginCapture,
+  LaunchGraph,
+};
+
+struct Call {
+  CallKind kind = CallKind::Launch;
+  int device = -1;
+  bool captured = false;  // launches only
+  std::string name;       // launches only
+};
+
+// Forwards to another driver and logs its calls, so a test sees one log on every backend.
+class RecordingDriver final : public Driver {
+ public:
+  explicit RecordingDriver(std::shared_ptr<Driver> inner) : inner_(std::move(inner)) {}
+
+  std::vector<Call> calls() const;
+  std::vector<Call> calls(CallKind kind) const;
+  void clear();
+
+  int device_count() override;
+  DeviceInfo device_info(int device) override;
+  void* allocate(int device, MemoryKind kind, std::size_t bytes) override;
+  void free(int device, MemoryKind kind, void* address) noexcept override;
+  void copy(StreamView stream, void* to, const void* from, std::size_t bytes) override;
+  void zero(StreamView stream, void* address, std::size_t bytes) override;
+  void map_peer(int device, int peer) override;
+  StreamView create_stream(int device) override;
+  void destroy_stream(StreamView stream) noexcept override;
+  void synchronize(StreamView stream) override;
+  EventView create_event(int device) override;
+  void destroy_event(EventView event) noexcept override;
+  void record_event(StreamView stream, EventView event) override;
+  void wait_event(StreamView stream, EventView event) override;
+  double elapsed_ms(EventView start, EventView end) override;
+  void prime(StreamView stream, const Launch& launch) override;
+  void launch(StreamView stream, const Launch& launch) override;
+  void begin_capture(StreamView stream, const CaptureContext& intent) override;
+  GraphView end_capture(StreamView stream) override;
+  void discard_capture(StreamView stream) noexcept override;
+  bool is_capturing(StreamView stream) override;
+  void launch_graph(StreamView stream, GraphView graph) override;
+  void destroy_graph(GraphView graph) noexcept override;
+
+ private:
+  void log(Call call);
+
+  std::shared_ptr<Driver> inner_;
+  mutable std::mutex mutex_;
+  std::vector<Call> calls_;
+};
+
+}  // namespace draftgraph

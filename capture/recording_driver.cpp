@@ -1,0 +1,108 @@
+#include "draftgraph/recording_driver.hpp"
+
+#include "draftgraph/launch.hpp"
+
+namespace draftgraph {
+
+std::vector<Call> RecordingDriver::calls() const {
+  const std::scoped_lock lock(mutex_);
+  return calls_;
+}
+
+std::vector<Call> RecordingDriver::calls(CallKind kind) const {
+  std::vector<Call> matching = calls();
+  std::erase_if(matching, [&](const Call& call) { return call.kind != kind; });
+  return matching;
+}
+
+void RecordingDriver::clear() {
+  const std::scoped_lock lock(mutex_);
+  calls_.clear();
+}
+
+void RecordingDriver::log(Call call) {
+  const std::scoped_lock lock(mutex_);
+  calls_.push_back(std::move(call));
+}
+
+int RecordingDriver::device_count() { return inner_->device_count(); }
+
+DeviceInfo RecordingDriver::device_info(int device) { return inner_->device_info(device); }
+
+void* RecordingDriver::allocate(int device, MemoryKind kind, std::size_t bytes) {
+  log({CallKind::Allocate, device});
+  return inner_->allocate(device, kind, bytes);
+}
+
+void RecordingDriver::free(int device, MemoryKind kind, void* address) noexcept {
+  log({CallKind::Free, device});
+  inner_->free(device, kind, address);
+}
+
+void RecordingDriver::copy(StreamView stream, void* to, const void* from, std::size_t bytes) {
+  log({CallKind::Copy, stream.device});
+  inner_->copy(stream, to, from, bytes);
+}
+
+void RecordingDriver::zero(StreamView stream, void* address, std::size_t bytes) {
+  log({CallKind::Zero, stream.device});
+  inner_->zero(stream, address, bytes);
+}
+
+void RecordingDriver::map_peer(int device, int peer) { inner_->map_peer(device, peer); }
+
+StreamView RecordingDriver::create_stream(int device) {
+  log({CallKind::CreateStream, device});
+  return inner_->create_stream(device);
+}
+
+void RecordingDriver::destroy_stream(StreamView stream) noexcept { inner_->destroy_stream(stream); }
+
+void RecordingDriver::synchronize(StreamView stream) { inner_->synchronize(stream); }
+
+EventView RecordingDriver::create_event(int device) { return inner_->create_event(device); }
+
+void RecordingDriver::destroy_event(EventView event) noexcept { inner_->destroy_event(event); }
+
+void RecordingDriver::record_event(StreamView stream, EventView event) {
+  inner_->record_event(stream, event);
+}
+
+void RecordingDriver::wait_event(StreamView stream, EventView event) {
+  inner_->wait_event(stream, event);
+}
+
+double RecordingDriver::elapsed_ms(EventView start, EventView end) {
+  return inner_->elapsed_ms(start, end);
+}
+
+void RecordingDriver::prime(StreamView stream, const Launch& launch) {
+  inner_->prime(stream, launch);
+}
+
+void RecordingDriver::launch(StreamView stream, const Launch& launch) {
+  log({CallKind::Launch, stream.device, inner_->is_capturing(stream), launch.name});
+  inner_->launch(stream, launch);
+}
+
+void RecordingDriver::begin_capture(StreamView stream, const CaptureContext& intent) {
+  log({CallKind::BeginCapture, stream.device});
+  inner_->begin_capture(stream, intent);
+}
+
+GraphView RecordingDriver::end_capture(StreamView stream) { return inner_->end_capture(stream); }
+
+void RecordingDriver::discard_capture(StreamView stream) noexcept {
+  inner_->discard_capture(stream);
+}
+
+bool RecordingDriver::is_capturing(StreamView stream) { return inner_->is_capturing(stream); }
+
+void RecordingDriver::launch_graph(StreamView stream, GraphView graph) {
+  log({CallKind::LaunchGraph, stream.device});
+  inner_->launch_graph(stream, graph);
+}
+
+void RecordingDriver::destroy_graph(GraphView graph) noexcept { inner_->destroy_graph(graph); }
+
+}  // namespace draftgraph

@@ -1,0 +1,26 @@
+#include "scratch_pool.hpp"
+
+#include "draftgraph/error.hpp"
+#include "draftgraph/rank.hpp"
+#include "thread_state.hpp"
+
+namespace draftgraph {
+
+Buffer ScratchPool::take(std::size_t bytes, bool may_grow) {
+  constexpr std::size_t kAlignment = 256;
+  const std::size_t end = used_ + (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  if (end > memory_.size()) {
+    if (!may_grow) {
+      enforce(
+          rules::Finding{"unprimed", concat("rank ", rank_.index(), ": the step needs at least ",
+                                            end, " bytes of scratch but was primed for ",
+                                            memory_.size(), "; prime it at this shape first")});
+    }
+    memory_ = Buffer::allocate(rank_.driver(), rank_.device(), end);
+  }
+  Buffer taken = memory_.slice(used_, bytes);
+  used_ = end;
+  return taken;
+}
+
+}  // namespace draftgraph

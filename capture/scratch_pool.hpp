@@ -1,0 +1,30 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "draftgraph/buffer.hpp"
+
+namespace draftgraph {
+
+class Rank;
+
+// A rank's one scratch area, handed out as a stack. Every step starts from the bottom, so the pool
+// is as large as the hungriest step and no larger.
+class ScratchPool {
+ public:
+  explicit ScratchPool(Rank& rank) : rank_(rank) {}
+
+  // Growing replaces the memory. Graphs captured earlier keep the old memory alive.
+  Buffer take(std::size_t bytes, bool may_grow);
+
+  std::size_t mark() const noexcept { return used_; }
+  void rewind(std::size_t mark) noexcept { used_ = std::min(used_, mark); }
+
+ private:
+  Rank& rank_;
+  Buffer memory_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace draftgraph

@@ -1,0 +1,29 @@
+#include "thread_state.hpp"
+
+#include "draftgraph/error.hpp"
+
+namespace draftgraph {
+
+ThreadState& this_thread_state() noexcept {
+  thread_local ThreadState state;
+  return state;
+}
+
+void enforce(const rules::Verdict& verdict) {
+  if (verdict) fail(ErrorCode::Misuse, verdict->message, " [", verdict->rule, "]");
+}
+
+void refuse_during_capture(std::string_view call) {
+  enforce(this_thread_state().rules.unsafe_call(call));
+}
+
+void release_outside_capture(std::function<void()> release) noexcept {
+  ThreadState& state = this_thread_state();
+  if (state.rules.has_intent()) {
+    state.deferred_releases.push_back(std::move(release));
+  } else {
+    release();
+  }
+}
+
+}  // namespace draftgraph

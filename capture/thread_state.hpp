@@ -1,0 +1,32 @@
+// What the calling thread is capturing. Intent belongs to a thread, as CUDA's capture mode does.
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "draftgraph/buffer.hpp"
+#include "rules/rules.hpp"
+
+namespace draftgraph {
+
+struct ThreadState {
+  rules::ThreadRules rules;
+  std::map<int, std::vector<Buffer>> retained;  // by rank, for the graphs being captured
+  std::exception_ptr refusal;                   // the first launch that the capture lost
+  std::vector<std::function<void()>> deferred_releases;
+};
+
+ThreadState& this_thread_state() noexcept;
+
+// Throws the finding, if there is one.
+void enforce(const rules::Verdict& verdict);
+
+void refuse_during_capture(std::string_view call);
+
+// Runs `release` now, or when this thread's intent ends: a free would invalidate its capture.
+void release_outside_capture(std::function<void()> release) noexcept;
+
+}  // namespace draftgraph

@@ -1,0 +1,72 @@
+// A GoogleMock double of the driver. Link GTest::gmock to use it.
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <memory>
+
+#include "draftgraph/capture_context.hpp"
+#include "draftgraph/driver.hpp"
+#include "draftgraph/launch.hpp"
+
+namespace draftgraph {
+
+class MockDriver : public Driver {
+ public:
+  MOCK_METHOD(int, device_count, (), (override));
+  MOCK_METHOD(DeviceInfo, device_info, (int device), (override));
+  MOCK_METHOD(void*, allocate, (int device, MemoryKind kind, std::size_t bytes), (override));
+  MOCK_METHOD(void, free, (int device, MemoryKind kind, void* address), (noexcept, override));
+  MOCK_METHOD(void, copy, (StreamView stream, void* to, const void* from, std::size_t bytes),
+              (override));
+  MOCK_METHOD(void, zero, (StreamView stream, void* address, std::size_t bytes), (override));
+  MOCK_METHOD(void, map_peer, (int device, int peer), (override));
+  MOCK_METHOD(StreamView, create_stream, (int device), (override));
+  MOCK_METHOD(void, destroy_stream, (StreamView stream), (noexcept, override));
+  MOCK_METHOD(void, synchronize, (StreamView stream), (override));
+  MOCK_METHOD(EventView, create_event, (int device), (override));
+  MOCK_METHOD(void, destroy_event, (EventView event), (noexcept, override));
+  MOCK_METHOD(void, record_event, (StreamView stream, EventView event), (override));
+  MOCK_METHOD(void, wait_event, (StreamView stream, EventView event), (override));
+  MOCK_METHOD(double, elapsed_ms, (EventView start, EventView end), (override));
+  MOCK_METHOD(void, prime, (StreamView stream, const Launch& launch), (override));
+  MOCK_METHOD(void, launch, (StreamView stream, const Launch& launch), (override));
+  MOCK_METHOD(void, begin_capture, (StreamView stream, const CaptureContext& intent), (override));
+  MOCK_METHOD(GraphView, end_capture, (StreamView stream), (override));
+  MOCK_METHOD(void, discard_capture, (StreamView stream), (noexcept, override));
+  MOCK_METHOD(bool, is_capturing, (StreamView stream), (override));
+  MOCK_METHOD(void, launch_graph, (StreamView stream, GraphView graph), (override));
+  MOCK_METHOD(void, destroy_graph, (GraphView graph), (noexcept, override));
+
+  // Sends every call that has no action of its own to `real`.
+  void delegate_to(const std::shared_ptr<Driver>& real) {
+    const auto forward = [&](auto method) {
+      return [real, method](auto&&... arguments) { return (*real.*method)(arguments...); };
+    };
+    ON_CALL(*this, device_count).WillByDefault(forward(&Driver::device_count));
+    ON_CALL(*this, device_info).WillByDefault(forward(&Driver::device_info));
+    ON_CALL(*this, allocate).WillByDefault(forward(&Driver::allocate));
+    ON_CALL(*this, free).WillByDefault(forward(&Driver::free));
+    ON_CALL(*this, copy).WillByDefault(forward(&Driver::copy));
+    ON_CALL(*this, zero).WillByDefault(forward(&Driver::zero));
+    ON_CALL(*this, map_peer).WillByDefault(forward(&Driver::map_peer));
+    ON_CALL(*this, create_stream).WillByDefault(forward(&Driver::create_stream));
+    ON_CALL(*this, destroy_stream).WillByDefault(forward(&Driver::destroy_stream));
+    ON_CALL(*this, synchronize).WillByDefault(forward(&Driver::synchronize));
+    ON_CALL(*this, create_event).WillByDefault(forward(&Driver::create_event));
+    ON_CALL(*this, destroy_event).WillByDefault(forward(&Driver::destroy_event));
+    ON_CALL(*this, record_event).WillByDefault(forward(&Driver::record_event));
+    ON_CALL(*this, wait_event).WillByDefault(forward(&Driver::wait_event));
+    ON_CALL(*this, elapsed_ms).WillByDefault(forward(&Driver::elapsed_ms));
+    ON_CALL(*this, prime).WillByDefault(forward(&Driver::prime));
+    ON_CALL(*this, launch).WillByDefault(forward(&Driver::launch));
+    ON_CALL(*this, begin_capture).WillByDefault(forward(&Driver::begin_capture));
+    ON_CALL(*this, end_capture).WillByDefault(forward(&Driver::end_capture));
+    ON_CALL(*this, discard_capture).WillByDefault(forward(&Driver::discard_capture));
+    ON_CALL(*this, is_capturing).WillByDefault(forward(&Driver::is_capturing));
+    ON_CALL(*this, launch_graph).WillByDefault(forward(&Driver::launch_graph));
+    ON_CALL(*this, destroy_graph).WillByDefault(forward(&Driver::destroy_graph));
+  }
+};
+
+}  // namespace draftgraph

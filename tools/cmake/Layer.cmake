@@ -1,0 +1,31 @@
+# Applies the project's language level and warnings to one of its own targets.
+function(draftgraph_compile_options target)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_EXTENSIONS OFF
+                                             CXX_SCAN_FOR_MODULES OFF)
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wshadow -Wno-missing-field-initializers>
+    $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${DRAFTGRAPH_WERROR}>>:-Werror>
+    # CMake 3.25 drops CUDA_STANDARD 20 without a word.
+    $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20 --expt-relaxed-constexpr -lineinfo>)
+  target_compile_definitions(${target} PRIVATE DRAFTGRAPH_HAS_CUDA=$<BOOL:${DRAFTGRAPH_CUDA}>)
+endfunction()
+
+# Declares draftgraph::<name>. It sees its own folder and the layers named in STANDS_ON, no others.
+function(draftgraph_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;CUDA_SOURCES;STANDS_ON")
+  set(target draftgraph_${name})
+  add_library(${target} STATIC ${layer_SOURCES})
+  add_library(draftgraph::${name} ALIAS ${target})
+  draftgraph_compile_options(${target})
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC include PRIVATE .)
+  target_link_libraries(${target} PUBLIC ${layer_STANDS_ON})
+  if(DRAFTGRAPH_CUDA AND layer_CUDA_SOURCES)
+    target_sources(${target} PRIVATE ${layer_CUDA_SOURCES})
+  endif()
+
+  # For code in this project that also needs the layer's private headers.
+  add_library(${target}_internal INTERFACE)
+  target_include_directories(${target}_internal INTERFACE .)
+  target_link_libraries(${target}_internal INTERFACE ${target})
+endfunction()
