@@ -1,0 +1,16 @@
+draftgraph_layer(kernels
+  SOURCES
+    support/exchange.cpp support/matrix.cpp support/scalars.cpp support/workspace.cpp
+    ops/accept.cpp ops/attention.cpp ops/bookkeeping.cpp ops/distribution.cpp
+    ops/draft_outputs.cpp ops/epilogue.cpp ops/product.cpp ops/select.cpp
+  CUDA_SOURCES
+    support/blas.cpp
+    ops/accept.cu ops/attention.cu ops/bookkeeping.cu ops/distribution.cu
+    ops/draft_outputs.cu ops/product.cu ops/select.cu
+  STANDS_ON draftgraph::capture)
+
+# Lets the twins' dot products vectorise, without the OpenMP runtime.
+target_compile_options(draftgraph_kernels PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)
+if(DRAFTGRAPH_CUDA)
+  target_link_libraries(draftgraph_kernels PRIVATE CUDA::cudart_static CUDA::cublasLt)
+endif()

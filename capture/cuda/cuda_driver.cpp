@@ -38,6 +38,18 @@ class OnDevice {
   cudaError_t status_ = cudaSuccess;
 };
 
+// Lets this thread instantiate one rank's graph while its capture of another rank is still open.
+class RelaxedCaptureMode {
+ public:
+  RelaxedCaptureMode() noexcept { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedCaptureMode() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+  RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 template <typename Call>
 void checked(int device, std::string_view what, const Call& call) {
   const OnDevice on(device);
@@ -167,6 +179,7 @@ class CudaDriver final : public Driver {
             [&] { return cudaStreamEndCapture(native(stream), &graph); });
     cudaGraphExec_t instance = nullptr;
     checked(stream.device, "instantiating a graph", [&] {
+      const RelaxedCaptureMode relaxed;
       cudaError_t status = cudaGraphInstantiate(&instance, graph, 0);
       cudaGraphDestroy(graph);
       if (status != cudaSuccess) return status;

@@ -43,6 +43,7 @@ class GraphCache {
   // One graph launch on the rank's stream.
   void replay(const GraphKey& key) const;
   std::size_t size() const noexcept { return graphs_.size(); }
+  void clear() noexcept { graphs_.clear(); }
 
  private:
   Rank& rank_;

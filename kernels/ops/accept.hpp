@@ -1,0 +1,130 @@
+// Rejection sampling: keeps a prefix of the drafts and draws the next token, so that the tokens
+// which come out have exactly the target's distribution p, whatever the drafts' distribution q.
+#pragma once
+
+#include "ops/distribution.hpp"
+
+namespace draftgraph::kernels {
+
+// One fewer draft than the target has rows for each sequence. With none, all three are empty.
+struct Proposal {
+  Matrix tokens;         // [batch, drafts], int32
+  Matrix probabilities;  // [batch x drafts, shard], or like `top_ids` if that is given
+  Matrix top_ids;        // [batch x drafts, any], int32, the same on every rank
+};
+
+struct Verdict {
+  std::int32_t accepted = 0;  // drafts kept
+  std::int32_t token = 0;     // the one after them
+  std::int32_t invalid = 0;   // a row of the target's logits that was used had no distribution
+};
+
+// Sets `accepted` in a Verdict for each sequence. A draft is kept with probability min(1, p / q).
+void judge_drafts(Recorder& recorder, const Workspace& workspace, const TargetDistribution& target,
+                  const Proposal& proposal, const Buffer& verdicts);
+
+// Completes the verdicts, drawing from max(p - q, 0) after a rejection and from p otherwise.
+void draw_next_token(Recorder& recorder, const Workspace& workspace,
+                     const TargetDistribution& target, const Proposal& proposal,
+                     const Buffer& verdicts);
+
+// ---- Between accept.cpp and accept.cu.
+
+// Also a row reduction, whose rows are the sequences, for the next token.
+struct Acceptance {
+  LogitRows logits;
+  const RowDistribution* distributions = nullptr;
+  Strided<const std::int32_t> tokens;
+  Strided<const float> probabilities;
+  Strided<const std::int32_t> top_ids;
+  int top_count = 0;
+  Verdict* verdicts = nullptr;
+
+  // One position's q. The default is zero everywhere.
+  struct DraftRow {
+    const float* probabilities = nullptr;
+    const std::int32_t* top_ids = nullptr;
+    int top_count = 0;
+
+    DRAFTGRAPH_PORTABLE float at(int column, int token) const {
+      if (probabilities == nullptr) return 0;
+      if (top_ids == nullptr) return probabilities[column];
+      for (int i = 0; i < top_count; ++i) {
+        if (top_ids[i] == token) return probabilities[i];
+      }
+      return 0;
+    }
+  };
+
+  struct Row {
+    const float* values;
+    int columns;
+    int first_token;
+    int offset;
+    Sequence sequence;
+    RowDistribution p;
+    DraftRow q;
+    float inverse_temperature = 1;  // unused, since only the winner matters
+
+    DRAFTGRAPH_PORTABLE Summary score(int column) const {
+      Summary summary;
+      if (is_greedy(sequence.sampling)) return summary;
+      const Quad quad = load_quad(values, column, columns, -INFINITY);
+      const RandomBits bits = draw(sequence, offset, Purpose::NextToken, first_token + column);
+      for (int i = 0; i < kTokensPerDraw && column + i < columns; ++i) {
+        const int token = first_token + column + i;
+        const float chance = p.probability(quad[i], token, sequence.sampling);
+        const float residual = chance > 0 ? chance - q.at(column + i, token) : 0;
+        if (residual > 0) {
+          summary.best = better(summary.best, candidate(logf(residual) + gumbel(bits[i]), token));
+        }
+      }
+      return summary;
+    }
+  };
+
+  DRAFTGRAPH_PORTABLE int drafts() const { return logits.rows_each - 1; }
+  DRAFTGRAPH_PORTABLE int rows() const { return logits.batch; }
+
+  DRAFTGRAPH_PORTABLE DraftRow draft_row(int index, int offset) const {
+    if (offset == drafts()) return {};
+    const int row = index * drafts() + offset;
+    return {probabilities.row(row), top_count > 0 ? top_ids.row(row) : nullptr, top_count};
+  }
+
+  // Only the rank that holds a draft's logit can reject it. All reject an id that nobody holds.
+  DRAFTGRAPH_PORTABLE bool rejects(int index, int offset) const {
+    const int token = tokens.row(index)[offset];
+    if (!logits.owns(token)) return logits.valid_token(token) != token;
+    const Sequence sequence = logits.sequences[index];
+    const int row = logits.row(index, offset);
+    const int column = token - logits.first_token;
+    const float p =
+        distributions[row].probability(logits.values.row(row)[column], token, sequence.sampling);
+    const float q = is_greedy(sequence.sampling) ? 1 : draft_row(index, offset).at(column, token);
+    return !(uniform(draw(sequence, offset, Purpose::Acceptance, 0)[0]) * q < p);
+  }
+
+  DRAFTGRAPH_PORTABLE Row open(int index) const {
+    const int offset = verdicts[index].accepted;
+    const int row = logits.row(index, offset);
+    return {logits.values.row(row),  logits.columns,     logits.first_token,      offset,
+            logits.sequences[index], distributions[row], draft_row(index, offset)};
+  }
+
+  // Greedy rows draw nothing, and rounding can leave a residual empty. Both take the argmax.
+  DRAFTGRAPH_PORTABLE void finish(int index, const Summary& whole) const {
+    Verdict& verdict = verdicts[index];
+    const RowDistribution* used = distributions + logits.row(index, 0);
+    const Candidate next = whole.best != 0 ? whole.best : used[verdict.accepted].summary.best;
+    verdict.token = logits.valid_token(token_of(next));
+    bool valid = true;
+    for (int i = 0; i <= verdict.accepted; ++i) valid &= used[i].summary.is_valid();
+    verdict.invalid = valid ? 0 : 1;
+  }
+};
+
+GpuCode judge_on_gpu(const Rank& rank, const Acceptance& acceptance, const Mailbox& mailbox);
+GpuCode draw_on_gpu(const Rank& rank, const Acceptance& acceptance, const ReductionPlan& plan);
+
+}  // namespace draftgraph::kernels

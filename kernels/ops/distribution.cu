@@ -1,0 +1,76 @@
+// One block searches for one row's floor. Each thread keeps its own histogram, so the sums need no
+// atomics and come out the same every time.
+#include "device/row_reduction.cuh"
+#include "ops/distribution.hpp"
+
+namespace draftgraph::kernels {
+namespace {
+
+constexpr int kBuckets = FloorSearch::kBuckets;
+constexpr int kThreads = kBuckets * kWarpSize;  // a warp adds up each bucket
+
+__device__ void count_row(const FloorSearch& search, const float* values, int columns,
+                          float (&counts)[kBuckets][kThreads]) {
+  constexpr int kAtOnce = 8;
+  constexpr int kPassColumns = kThreads * kTokensPerDraw;
+  for (auto& bucket : counts) bucket[thread_index()] = 0;
+  for (int first = thread_index() * kTokensPerDraw; first < columns;
+       first += kAtOnce * kPassColumns) {
+    Quad quads[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      quads[i] = load_quad(values, first + i * kPassColumns, columns, -INFINITY);
+    }
+#pragma unroll
+    for (const Quad& quad : quads) {
+#pragma unroll
+      for (const float logit : quad) {
+        search.classify(
+            logit, [&](int bucket, float weight) { counts[bucket][thread_index()] += weight; });
+      }
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kThreads)
+    truncate_kernel(const __grid_constant__ Normalisation rows,
+                    const __grid_constant__ Mailbox mailbox) {
+  __shared__ float counts[kBuckets][kThreads];
+  __shared__ FloorSearch::Histogram histogram;
+  if (!mailbox.has_peers()) let_next_launch_start();
+  wait_for_previous_launch();
+  for (int row = block_index(); row < rows.rows(); row += block_count()) {
+    FloorSearch search(rows.distributions[row], rows.sampling(row));
+    if (search.done()) continue;
+    while (!search.done()) {
+      count_row(search, rows.logits.values.row(row), rows.logits.columns, counts);
+      __syncthreads();
+      float sum = 0;
+      for (int i = lane_index(); i < kThreads; i += kWarpSize) sum += counts[warp_index()][i];
+      sum = lane_sum(sum);
+      if (lane_index() == 0) histogram[warp_index()] = sum;
+      __syncthreads();
+      if (warp_index() == 0) {
+        const float mine = lane_index() < kBuckets ? histogram[lane_index()] : 0;
+        const float whole = across_ranks(mailbox, row, mine, [](float& a, float b) { a += b; });
+        if (lane_index() < kBuckets) histogram[lane_index()] = whole;
+      }
+      __syncthreads();
+      search.narrow(histogram);
+    }
+    if (thread_index() == 0) rows.distributions[row] = search.result();
+  }
+}
+
+}  // namespace
+
+GpuCode normalise_on_gpu(const Rank& rank, const Normalisation& rows, const ReductionPlan& plan) {
+  return reduce_rows_code(rank, rows, plan);
+}
+
+GpuCode truncate_on_gpu(const Rank& rank, const Normalisation& rows, const Mailbox& mailbox) {
+  return kernel_code(rank, truncate_kernel,
+                     {dim3(std::min(rows.rows(), rank.sm_budget())), kThreads}, rows, mailbox);
+}
+
+}  // namespace draftgraph::kernels

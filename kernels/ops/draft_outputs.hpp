@@ -1,0 +1,76 @@
+// What follows the select chain: dense q, the confidences, and the flag for unusable logits.
+#pragma once
+
+#include "ops/select.hpp"
+
+namespace draftgraph::kernels {
+
+struct ConfidenceHead {
+  Buffer weight;  // fp32: the hidden size, then the Markov rank if it reads that too; may be empty
+  float bias = 0;
+};
+
+struct ChosenDrafts {
+  DraftLogits logits;  // as select() left them
+  Buffer summaries;
+  Matrix tokens;
+  Activations hidden;  // what the logits were made from
+};
+
+// `probabilities` is like the logits and `confidences` is [batch, positions]; either may be empty.
+// `invalid` is [batch, 1], int32.
+void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const ConfidenceHead& head,
+                         const Matrix& probabilities, const Matrix& confidences,
+                         const Matrix& invalid);
+
+// ---- Between draft_outputs.cpp and draft_outputs.cu.
+
+struct DraftReport {
+  DType dtype = DType::BF16;
+  LogitRows logits;
+  const Summary* summaries = nullptr;
+  Strided<const std::int32_t> tokens;
+  Strided<const void> hidden;
+  RowScale hidden_scale;
+  int hidden_size = 0;
+  Strided<const void> markov_w1;
+  int markov_rank = 0;  // zero if the confidence head does not read it
+  const float* weight = nullptr;
+  float bias = 0;
+  Strided<float> probabilities;
+  Strided<float> confidences;
+  Strided<std::int32_t> invalid;
+
+  // The token that comes before a row's draft.
+  DRAFTGRAPH_PORTABLE int previous_token(int row) const {
+    const int index = row / logits.rows_each;
+    const int position = row % logits.rows_each;
+    return logits.valid_token(position == 0 ? logits.sequences[index].anchor
+                                            : tokens.row(index)[position - 1]);
+  }
+
+  DRAFTGRAPH_PORTABLE void write_confidence(int row, float projection) const {
+    confidences.row(row / logits.rows_each)[row % logits.rows_each] =
+        1 / (1 + expf(-(projection + bias)));
+  }
+
+  DRAFTGRAPH_PORTABLE void write_invalid(int index) const {
+    bool valid = true;
+    for (int i = 0; i < logits.rows_each; ++i) valid &= summaries[logits.row(index, i)].is_valid();
+    *invalid.row(index) = valid ? 0 : 1;
+  }
+
+  DRAFTGRAPH_PORTABLE void write_probabilities(int row, int column) const {
+    const Quad quad = load_quad(logits.values.row(row), column, logits.columns, 0);
+    const Sampling sampling = logits.sequences[row / logits.rows_each].sampling;
+    const Summary summary = summaries[row];
+    for (int i = 0; i < kTokensPerDraw && column + i < logits.columns; ++i) {
+      probabilities.row(row)[column + i] =
+          summary.probability(quad[i], logits.first_token + column + i, sampling);
+    }
+  }
+};
+
+GpuCode draft_outputs_on_gpu(const Rank& rank, const DraftReport& report);
+
+}  // namespace draftgraph::kernels

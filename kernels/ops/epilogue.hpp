@@ -1,0 +1,107 @@
+// What a product does with its fp32 sums. device/epilogue.cuh has the kernels' version.
+#pragma once
+
+#include <cmath>
+#include <functional>
+
+#include "support/exchange.hpp"
+#include "support/paged_kv.hpp"
+
+namespace draftgraph::kernels {
+
+// An epilogue sees one row of this many output columns at a time.
+inline constexpr int kTileColumns = 128;
+
+// The half of an RMSNorm that is applied to a product's sums; see Activations.
+struct RowScale {
+  Strided<const float> squares;  // null for an input that is not normed
+  int parts = 0;
+  float inverse_width = 0;
+  float epsilon = 0;
+  float gain_peak = 1;
+
+  DRAFTGRAPH_PORTABLE float from_sum_of_squares(float sum) const {
+    return squares.data == nullptr ? 1 : gain_peak / sqrtf(sum * inverse_width + epsilon);
+  }
+  DRAFTGRAPH_PORTABLE float of_row(int row) const {
+    float sum = 0;
+    for (int part = 0; part < parts; ++part) sum += squares.row(row)[part];
+    return from_sum_of_squares(sum);
+  }
+};
+
+struct ResidualEpilogue {
+  Strided<float> residual;
+  bool accumulate = false;
+  const float* gain = nullptr;
+  Strided<void> scaled;
+  Strided<float> squares;
+  Strided<void> tap;  // may be null
+};
+
+struct RopeEpilogue {
+  Strided<void> queries;
+  int query_heads = 0;
+  KvPages kv;
+  int first_layer = 0;
+  const Span* spans = nullptr;
+  int rows_each = 0;
+  const float* query_gain = nullptr;
+  const float* key_gains = nullptr;  // [layer - first_layer, head_size]
+  const float* frequencies = nullptr;
+  float epsilon = 0;
+
+  // Where one head of one row goes.
+  struct Destination {
+    void* base = nullptr;
+    std::ptrdiff_t offset = -1;   // negative: nowhere
+    const float* gain = nullptr;  // null for V, which is neither normed nor rotated
+    int position = 0;
+  };
+
+  DRAFTGRAPH_PORTABLE Destination locate(int row, int head) const {
+    const Span span = spans[row / rows_each];
+    if (span.slot < 0 || row % rows_each >= span.count) return {};
+    const int position = span.start + row % rows_each;
+    const KvShape& shape = kv.shape;
+    if (head < query_heads) {
+      return {queries.data, queries.index(row, head * shape.head_size), query_gain, position};
+    }
+    const int page = (head - query_heads) / shape.heads;  // K, V, K, V, ...
+    const std::ptrdiff_t key = kv.key_offset(span.slot, position, first_layer + page / 2,
+                                             (head - query_heads) % shape.heads);
+    if (key < 0) return {};
+    if (page % 2 == 1) return {kv.pool, key + shape.page_elements(), nullptr, position};
+    return {kv.pool, key, key_gains + static_cast<std::ptrdiff_t>(page / 2) * shape.head_size,
+            position};
+  }
+};
+
+// Sums are scaled, then added up across ranks if the mailbox has peers, then finished by `kind`.
+struct Epilogue {
+  enum class Kind : std::uint8_t { Store, Swiglu, Residual, Rope };
+
+  Kind kind = Kind::Store;
+  DType dtype = DType::BF16;  // of the activations it writes
+  int rows = 0;
+  int columns = 0;
+  int tile_columns = kTileColumns;  // fewer where that keeps heads whole
+  RowScale scale;
+  Mailbox mailbox;
+  Strided<float> store;
+  Strided<void> swiglu;
+  ResidualEpilogue residual;
+  RopeEpilogue rope;
+
+  DRAFTGRAPH_PORTABLE int tiles() const { return ceil_div(columns, tile_columns); }
+};
+
+DRAFTGRAPH_PORTABLE inline float swiglu(float gate, float up) {
+  return gate / (1 + expf(-gate)) * up;
+}
+
+// The twin. Appends steps that take [rows, columns] sums from `produce` and apply the epilogue.
+void apply_epilogue_on_cpu(Launch& launch, const PeerExchange& exchange, const Epilogue& epilogue,
+                           const std::function<void(Strided<float>)>& produce);
+
+}  // namespace draftgraph::kernels

@@ -1,0 +1,224 @@
+#include "ops/product.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "draftgraph/error.hpp"
+#include "support/blas.hpp"
+#include "support/scalars.hpp"
+
+namespace draftgraph::kernels {
+namespace {
+
+void expect_shape(const std::string& op, const char* what, const Matrix& matrix, DType dtype,
+                  int rows, int columns) {
+  if (matrix.dtype == dtype && matrix.rows == rows && matrix.columns == columns) return;
+  fail(ErrorCode::Misuse, "'", op, "': the ", what, " is ", name_of(matrix.dtype), " [",
+       matrix.rows, ", ", matrix.columns, "], but should be ", name_of(dtype), " [", rows, ", ",
+       columns, "]");
+}
+
+Operands declare_operands(Launch& launch, const Product& product) {
+  const Matrix& input = product.input.values;
+  const Matrix& weight = product.weight;
+  expect_shape(launch.name, "input", input, weight.dtype, input.rows, weight.columns);
+  if (input.stride % 8 != 0 || std::bit_cast<std::uintptr_t>(input.buffer.data()) % 16 != 0) {
+    fail(ErrorCode::Misuse, "'", launch.name,
+         "': the input's rows must start on 16-byte boundaries");
+  }
+  return {weight.dtype, reads(launch, input), reads_early(launch, weight),
+          input.rows,   weight.columns,       weight.rows};
+}
+
+Epilogue start_epilogue(Launch& launch, Epilogue::Kind kind, const Product& product) {
+  return {.kind = kind,
+          .dtype = product.weight.dtype,
+          .rows = product.input.values.rows,
+          .columns = product.weight.rows,
+          .scale = product.input.declare_scale(launch)};
+}
+
+void add_residual(Launch& launch, const Workspace& workspace, const ResidualUpdate& update,
+                  ResidualStream& stream, Epilogue& epilogue) {
+  expect_shape(launch.name, "residual stream", stream.normed.values, epilogue.dtype, epilogue.rows,
+               epilogue.columns);
+  epilogue.mailbox = workspace.exchange().open(launch, epilogue.rows * epilogue.tiles());
+  epilogue.residual = {
+      writes<float>(launch, stream.sums),           update.accumulate,
+      launch.reads<float>(update.next_norm.gain),   writes(launch, stream.normed.values),
+      writes<float>(launch, stream.normed.squares), writes(launch, update.tap)};
+  stream.normed.gain_peak = update.next_norm.peak;
+  stream.normed.epsilon = update.next_norm.epsilon;
+}
+
+void launch_lone_epilogue(Recorder& recorder, const Workspace& workspace, Launch& launch,
+                          const LoneEpilogue& lone) {
+  const Epilogue& epilogue = lone.epilogue;
+  launch.variant = concat("epilogue ", name_of(epilogue.dtype));
+  if constexpr (kHasCuda) launch.gpu = lone_epilogue_on_gpu(recorder.rank(), lone);
+  apply_epilogue_on_cpu(launch, workspace.exchange(), epilogue, [lone](Strided<float> sums) {
+    const bool embedding = lone.tokens != nullptr;
+    for (int row = 0; row < lone.epilogue.rows; ++row) {
+      const std::span<float> out(sums.row(row), lone.epilogue.columns);
+      const int from = embedding ? lone.tokens[row] - lone.first_token : row;
+      if (embedding && (from < 0 || from >= lone.token_count)) {
+        std::ranges::fill(out, 0.0F);
+      } else {
+        load_floats(embedding ? lone.epilogue.dtype : DType::F32, lone.source.data,
+                    lone.source.index(from), out);
+      }
+    }
+  });
+  recorder.launch(launch);
+}
+
+void launch_skinny(Recorder& recorder, const Workspace& workspace, Launch& launch,
+                   const Product& product, const Epilogue& epilogue) {
+  const Operands operands = declare_operands(launch, product);
+  // The split depends on the weight alone, so a row's bits do not depend on the batch around it.
+  constexpr int kFewestStepsPerBlock = 4;
+  const int steps = epilogue.tiles() * ceil_div(operands.depth, kStepDepth);
+  const int blocks = std::clamp(steps / kFewestStepsPerBlock, 1,
+                                std::min(recorder.rank().sm_budget(), Workspace::kCounters));
+  const int rows = padded_rows(operands.rows);
+  const Buffer partials = recorder.scratch(sizeof(float) * blocks * 2 * rows * kTileColumns);
+  const SkinnyProduct skinny{operands, epilogue, blocks, launch.writes<float>(partials),
+                             launch.writes<std::uint32_t>(workspace.counters())};
+  launch.variant = concat("skinny product ", name_of(operands.dtype), " x", rows);
+  if constexpr (kHasCuda) launch.gpu = skinny_product_on_gpu(recorder.rank(), skinny);
+  apply_epilogue_on_cpu(launch, workspace.exchange(), skinny.epilogue,
+                        [operands](Strided<float> sums) { multiply_on_cpu(operands, sums); });
+  recorder.launch(launch);
+}
+
+void launch_wide(Recorder& recorder, const Workspace& workspace, const Product& product,
+                 const Matrix& sums) {
+  Launch launch{.name = product.name + ".blas"};
+  const Operands operands = declare_operands(launch, product);
+  const Strided<float> out = writes<float>(launch, sums);
+  [[maybe_unused]] void* scratch = launch.writes(recorder.scratch(kBlasScratchBytes));
+  // Shards differ in size, so the variant leaves the weight's shape to the library's own plans.
+  launch.variant = concat("cuBLASLt ", name_of(operands.dtype), " x", operands.rows);
+  if constexpr (kHasCuda)
+    launch.gpu = blas_product_on_gpu(workspace.blas(), operands, out, scratch);
+  launch.cpu = {Compute{[=] { multiply_on_cpu(operands, out); }}};
+  recorder.launch(launch);
+}
+
+// `launch` has declared what the epilogue touches. `sums` may offer a place for a wide product's.
+void launch_product(Recorder& recorder, const Workspace& workspace, Launch& launch,
+                    const Product& product, const Epilogue& epilogue, Matrix sums = {}) {
+  const ScratchScope scope(recorder.rank());
+  if (epilogue.rows <= kMaxSkinnyRows) {
+    launch_skinny(recorder, workspace, launch, product, epilogue);
+    return;
+  }
+  if (sums.empty()) sums = Matrix::scratch(recorder, DType::F32, epilogue.rows, epilogue.columns);
+  launch_wide(recorder, workspace, product, sums);
+  launch_lone_epilogue(recorder, workspace, launch, {epilogue, reads(launch, sums)});
+}
+
+}  // namespace
+
+int padded_rows(int rows) { return static_cast<int>(std::bit_ceil<unsigned>(std::max(rows, 8))); }
+
+void multiply_on_cpu(const Operands& operands, Strided<float> sums) {
+  std::vector<std::vector<float>> input;
+  input.reserve(operands.rows);
+  for (int row = 0; row < operands.rows; ++row) {
+    input.push_back(load_floats(operands.dtype, operands.input.data, operands.input.index(row),
+                                operands.depth));
+  }
+  std::vector<float> weights(operands.depth);
+  for (int column = 0; column < operands.columns; ++column) {
+    load_floats(operands.dtype, operands.weight.data, operands.weight.index(column), weights);
+    for (int row = 0; row < operands.rows; ++row) {
+      sums.row(row)[column] = dot(input[row].data(), weights.data(), operands.depth);
+    }
+  }
+}
+
+RowScale Activations::declare_scale(Launch& launch) const {
+  return {reads<float>(launch, squares), squares.columns, 1 / static_cast<float>(values.columns),
+          epsilon, gain_peak};
+}
+
+ResidualStream ResidualStream::scratch(Recorder& recorder, DType dtype, int rows, int columns) {
+  return {Matrix::scratch(recorder, DType::F32, rows, columns),
+          {Matrix::scratch(recorder, dtype, rows, columns),
+           Matrix::scratch(recorder, DType::F32, rows, ceil_div(columns, kTileColumns))}};
+}
+
+void project_logits(Recorder& recorder, const Workspace& workspace, const Product& product,
+                    const Matrix& logits) {
+  Launch launch{.name = product.name};
+  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Store, product);
+  expect_shape(launch.name, "output", logits, DType::F32, epilogue.rows, epilogue.columns);
+  epilogue.store = writes<float>(launch, logits);
+  launch_product(recorder, workspace, launch, product, epilogue, logits);
+}
+
+void project_swiglu(Recorder& recorder, const Workspace& workspace, const Product& product,
+                    const Matrix& out) {
+  Launch launch{.name = product.name};
+  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Swiglu, product);
+  expect_shape(launch.name, "output", out, epilogue.dtype, epilogue.rows, epilogue.columns / 2);
+  epilogue.swiglu = writes(launch, out);
+  launch_product(recorder, workspace, launch, product, epilogue);
+}
+
+void project_qkv(Recorder& recorder, const Workspace& workspace, const Product& product,
+                 const QkvOutputs& outputs) {
+  Launch launch{.name = product.name};
+  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Rope, product);
+  const int head_size = outputs.kv.shape.head_size;
+  const RowLayout& layout = outputs.layout;
+  expect_shape(launch.name, "input", product.input.values, epilogue.dtype, layout.rows(),
+               product.weight.columns);
+  epilogue.tile_columns = std::max(1, kTileColumns / head_size) * head_size;
+  epilogue.rope = {writes(launch, outputs.queries),
+                   outputs.queries.columns / head_size,
+                   KvPages::declare(launch, outputs.kv, AccessMode::Write),
+                   outputs.first_layer,
+                   launch.reads<Span>(layout.spans.slice(0, layout.sequences * sizeof(Span))),
+                   layout.rows_each,
+                   launch.reads<float>(outputs.query_gain),
+                   launch.reads<float>(outputs.key_gains),
+                   launch.reads<float>(outputs.frequencies),
+                   outputs.epsilon};
+  launch_product(recorder, workspace, launch, product, epilogue);
+}
+
+void project_residual(Recorder& recorder, const Workspace& workspace, const Product& product,
+                      const ResidualUpdate& update, ResidualStream& stream) {
+  Launch launch{.name = product.name};
+  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Residual, product);
+  add_residual(launch, workspace, update, stream, epilogue);
+  launch_product(recorder, workspace, launch, product, epilogue);
+}
+
+void embed(Recorder& recorder, const Workspace& workspace, const Buffer& tokens,
+           const Matrix& table, int first_token, const ResidualUpdate& update,
+           ResidualStream& stream) {
+  Launch launch{.name = "embed"};
+  Epilogue epilogue{.kind = Epilogue::Kind::Residual,
+                    .dtype = table.dtype,
+                    .rows = stream.sums.rows,
+                    .columns = table.columns};
+  add_residual(launch, workspace, update, stream, epilogue);
+  const Buffer used_tokens = tokens.slice(0, epilogue.rows * sizeof(std::int32_t));
+  launch_lone_epilogue(recorder, workspace, launch,
+                       {epilogue, reads(launch, table), launch.reads<std::int32_t>(used_tokens),
+                        first_token, table.rows});
+}
+
+void all_reduce(Recorder& recorder, const Workspace& workspace, const Matrix& values) {
+  Launch launch{.name = "all_reduce"};
+  expect_shape(launch.name, "input", values, DType::F32, values.rows, values.columns);
+  Epilogue epilogue{
+      .rows = values.rows, .columns = values.columns, .store = writes<float>(launch, values)};
+  epilogue.mailbox = workspace.exchange().open(launch, epilogue.rows * epilogue.tiles());
+  launch_lone_epilogue(recorder, workspace, launch, {epilogue, reads(launch, values)});
+}
+
+}  // namespace draftgraph::kernels

@@ -1,0 +1,129 @@
+// input x weight^T, with whatever follows it in a decoder fused in. Weights are [out, in].
+#pragma once
+
+#include <string>
+
+#include "ops/epilogue.hpp"
+#include "support/workspace.hpp"
+
+namespace draftgraph::kernels {
+
+// Products with more rows than this go to cuBLASLt, followed by the epilogue as its own launch.
+inline constexpr int kMaxSkinnyRows = 64;
+
+struct NormWeights {
+  Buffer gain;  // fp32, divided by `peak` so that applying it early cannot overflow fp16
+  float peak = 1;
+  float epsilon = 0;
+};
+
+// The input of a product. An RMSNorm needs whole rows, which no block of its producer sees, so it
+// is split: the producer applies the gain and leaves each tile's sum of squares, and the consumer
+// scales its sums by the row's 1 / rms.
+struct Activations {
+  Matrix values;
+  Matrix squares;  // [rows, tiles], fp32; empty when the values are used as they are
+  float gain_peak = 1;
+  float epsilon = 0;
+
+  Activations slice_rows(int first, int count) const {
+    return {values.slice_rows(first, count), squares.slice_rows(first, count), gain_peak, epsilon};
+  }
+  RowScale declare_scale(Launch& launch) const;
+};
+
+// A decoder's residual stream, the same on every rank, and its copy for the next product to read.
+struct ResidualStream {
+  Matrix sums;  // fp32
+  Activations normed;
+
+  static ResidualStream scratch(Recorder& recorder, DType dtype, int rows, int columns);
+};
+
+struct ResidualUpdate {
+  bool accumulate = true;  // false starts the stream afresh
+  NormWeights next_norm;
+  Matrix tap;  // if not empty, receives a copy of the updated stream
+};
+
+// The weight's rows are the query heads, then K heads and V heads for one layer after another.
+struct QkvOutputs {
+  Matrix queries;  // may be empty
+  PagedKv kv;
+  int first_layer = 0;
+  RowLayout layout;
+  Buffer query_gain;   // fp32 [head_size]
+  Buffer key_gains;    // fp32 [layers in the weight, head_size]
+  Buffer frequencies;  // fp32 [head_size / 2]
+  float epsilon = 0;
+};
+
+struct Product {
+  std::string name;
+  Activations input;
+  Matrix weight;
+};
+
+void project_logits(Recorder& recorder, const Workspace& workspace, const Product& product,
+                    const Matrix& logits);
+
+// The weight's rows alternate between gate and up.
+void project_swiglu(Recorder& recorder, const Workspace& workspace, const Product& product,
+                    const Matrix& out);
+
+// Norms and rotates each Q and K head, and writes K and V to their pages.
+void project_qkv(Recorder& recorder, const Workspace& workspace, const Product& product,
+                 const QkvOutputs& outputs);
+
+// Each rank holds some of the weight's columns; their sums are added in rank order.
+void project_residual(Recorder& recorder, const Workspace& workspace, const Product& product,
+                      const ResidualUpdate& update, ResidualStream& stream);
+
+// `table` holds this rank's rows of the embedding, from `first_token` on. `tokens` is int32.
+void embed(Recorder& recorder, const Workspace& workspace, const Buffer& tokens,
+           const Matrix& table, int first_token, const ResidualUpdate& update,
+           ResidualStream& stream);
+
+// Sums an fp32 matrix across ranks, in place, to the same bits on each.
+void all_reduce(Recorder& recorder, const Workspace& workspace, const Matrix& values);
+
+// ---- Between product.cpp, product.cu and the ops that build on them.
+
+struct Operands {
+  DType dtype = DType::BF16;
+  Strided<const void> input;
+  Strided<const void> weight;
+  int rows = 0;
+  int depth = 0;
+  int columns = 0;
+};
+
+// The skinny kernels take the depth in steps of this many, and are built for 8, 16, 32 and 64 rows.
+inline constexpr int kStepDepth = 64;
+int padded_rows(int rows);
+
+struct SkinnyProduct {
+  Operands operands;
+  Epilogue epilogue;
+  int blocks = 0;
+  float* partials = nullptr;  // [blocks][2][padded rows x kTileColumns]
+  std::uint32_t* counters = nullptr;
+};
+
+// An epilogue on its own. Its sums are rows of `source`: fp32 ones in order, or, given `tokens`,
+// an embedding's, with zeros for the tokens of other ranks.
+struct LoneEpilogue {
+  Epilogue epilogue;
+  Strided<const void> source;
+  const std::int32_t* tokens = nullptr;
+  int first_token = 0;
+  int token_count = 0;
+};
+
+// The twin.
+void multiply_on_cpu(const Operands& operands, Strided<float> sums);
+
+GpuCode skinny_product_on_gpu(const Rank& rank, const SkinnyProduct& product);
+GpuCode lone_epilogue_on_gpu(const Rank& rank, const LoneEpilogue& lone);
+
+}  // namespace draftgraph::kernels

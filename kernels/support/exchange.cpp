@@ -1,0 +1,94 @@
+#include "support/exchange.hpp"
+
+#include <cstring>
+
+#include "draftgraph/error.hpp"
+
+namespace draftgraph::kernels {
+
+PeerExchange::PeerExchange(Rank& rank, int channels)
+    : mailbox_{.deadline_ns = static_cast<std::uint64_t>(
+                   std::chrono::nanoseconds(rank.device_deadline()).count()),
+               .rank = rank.index(),
+               .world_size = rank.world_size(),
+               .channels = channels},
+      status_(rank.allocate(sizeof(std::uint32_t), MemoryKind::Pinned)) {
+  mailbox_.status = status_.data<std::uint32_t>();
+  if (!mailbox_.has_peers()) return;
+  epochs_ = rank.allocate(channels * sizeof(std::uint32_t));
+  const std::size_t words = std::size_t{2} * rank.world_size() * channels * kChannelWords;
+  inboxes_ = rank.share(rank.allocate(words * sizeof(std::uint64_t)));
+  arrivals_ = rank.share(rank.allocate(rank.world_size() * sizeof(std::uint32_t)));
+  std::vector<std::uint64_t*> addresses;
+  addresses.reserve(inboxes_.size());
+  for (const Buffer& inbox : inboxes_) addresses.push_back(inbox.data<std::uint64_t>());
+  inbox_table_ = rank.allocate_copy(addresses);
+  mailbox_.inboxes = inbox_table_.data<std::uint64_t*>();
+  mailbox_.epochs = epochs_.data<std::uint32_t>();
+}
+
+Mailbox PeerExchange::open(Launch& launch, int channels) const {
+  if (!mailbox_.has_peers()) return {};
+  if (channels > mailbox_.channels) {
+    fail(ErrorCode::Misuse, "'", launch.name, "' needs ", channels,
+         " exchange channels, but its workspace was made with ", mailbox_.channels);
+  }
+  launch.reads(inbox_table_);
+  launch.writes(epochs_);
+  launch.writes(status_);
+  for (const Buffer& inbox : inboxes_) launch.declare(inbox, AccessMode::Exchange);
+  for (const Buffer& arrivals : arrivals_) launch.declare(arrivals, AccessMode::Exchange);
+  return mailbox_;
+}
+
+void PeerExchange::append_all_gather(
+    Launch& launch, std::size_t bytes, const std::function<void(void*)>& produce,
+    const std::function<void(std::span<const void* const>)>& consume) const {
+  const Mailbox box = mailbox_;
+  if (!box.has_peers()) {
+    launch.cpu.emplace_back(Compute{[=] {
+      std::vector<std::byte> mine(bytes);
+      produce(mine.data());
+      const void* only = mine.data();
+      consume({&only, 1});
+    }});
+    return;
+  }
+  // The twin sends the whole launch as one message, so one epoch serves all its channels.
+  launch.cpu.emplace_back(Compute{[=] {
+    const std::size_t slot = box.slot(++*box.epochs, box.rank, 0);
+    const std::uint64_t* mine = box.inboxes[box.rank] + slot;
+    produce(box.inboxes[box.rank] + slot);
+    for (int peer = 0; peer < box.world_size; ++peer) {
+      if (peer != box.rank) std::memcpy(box.inboxes[peer] + slot, mine, bytes);
+    }
+  }});
+  for (const Buffer& arrivals : arrivals_) {
+    launch.cpu.emplace_back(Signal{arrivals.data<std::uint32_t>() + box.rank});
+  }
+  for (int peer = 0; peer < box.world_size; ++peer) {
+    launch.cpu.emplace_back(Wait{.counter = arrivals_[box.rank].data<std::uint32_t>() + peer,
+                                 .until = box.epochs,
+                                 .deadline = std::chrono::nanoseconds(box.deadline_ns),
+                                 .status = box.status,
+                                 .failure = static_cast<std::uint32_t>(peer) + 1});
+  }
+  launch.cpu.emplace_back(Compute{[=] {
+    // After a missed deadline the inbox holds stale words of some other type. Like the kernels,
+    // read zeros instead.
+    const std::vector<std::byte> zeros(*box.status != 0 ? bytes : 0);
+    std::vector<const void*> messages(box.world_size, zeros.data());
+    for (int peer = 0; peer < box.world_size && *box.status == 0; ++peer) {
+      messages[peer] = box.inboxes[box.rank] + box.slot(*box.epochs, peer, 0);
+    }
+    consume(messages);
+  }});
+}
+
+void PeerExchange::check() const {
+  if (*mailbox_.status == 0) return;
+  fail(ErrorCode::Timeout, "rank ", mailbox_.rank, " waited ", mailbox_.deadline_ns / 1'000'000,
+       " ms on the device for rank ", *mailbox_.status - 1, ", so its results are not valid");
+}
+
+}  // namespace draftgraph::kernels

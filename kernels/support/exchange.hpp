@@ -1,0 +1,84 @@
+// One-shot pushes between ranks: the host's side, and the twin. device/exchange.cuh is the
+// kernels'.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "draftgraph/rank.hpp"
+#include "support/portable.hpp"
+
+namespace draftgraph::kernels {
+
+// A channel carries 16 bytes from each lane of one warp.
+inline constexpr int kChannelWords = 128;
+
+// An exchange as a kernel argument. The default one has no peers.
+struct Mailbox {
+  std::uint64_t* const* inboxes = nullptr;  // by rank; each is [2][world_size][channels][words]
+  std::uint32_t* epochs = nullptr;          // by channel: the exchanges made on it so far
+  std::uint32_t* status = nullptr;          // sticky: 1 + the first peer that missed the deadline
+  std::uint64_t deadline_ns = 0;
+  int rank = 0;
+  int world_size = 1;
+  int channels = 0;
+
+  DRAFTGRAPH_PORTABLE bool has_peers() const { return world_size > 1; }
+
+  // Where `source`'s message of `epoch` starts in any rank's inbox.
+  DRAFTGRAPH_PORTABLE std::size_t slot(std::uint32_t epoch, int source, int channel) const {
+    return ((static_cast<std::size_t>(epoch % 2) * world_size + source) * channels + channel) *
+           kChannelWords;
+  }
+};
+
+// Every rank's message, by index.
+template <typename T>
+using Gathered = std::vector<std::span<const T>>;
+
+class PeerExchange {
+ public:
+  // Collective.
+  PeerExchange(Rank& rank, int channels);
+
+  // Declares that `launch` exchanges on the first `channels` channels.
+  Mailbox open(Launch& launch, int channels) const;
+
+  // The twin: appends steps that push produce()'s `count` values to every rank, wait for theirs,
+  // and hand them all to consume().
+  template <typename T>
+  void all_gather_on_cpu(Launch& launch, std::size_t count,
+                         std::function<void(std::span<T>)> produce,
+                         std::function<void(const Gathered<T>&)> consume) const {
+    append_all_gather(
+        launch, count * sizeof(T), [=](void* mine) { produce({static_cast<T*>(mine), count}); },
+        [=](std::span<const void* const> messages) {
+          Gathered<T> gathered;
+          for (const void* message : messages) {
+            gathered.emplace_back(static_cast<const T*>(message), count);
+          }
+          consume(gathered);
+        });
+  }
+
+  // One pinned uint32 that stays zero until a kernel gives up on a peer.
+  const Buffer& status() const noexcept { return status_; }
+  // Throws Timeout if the status is set. Call it once the stream has been synchronized.
+  void check() const;
+
+ private:
+  void append_all_gather(Launch& launch, std::size_t bytes,
+                         const std::function<void(void*)>& produce,
+                         const std::function<void(std::span<const void* const>)>& consume) const;
+
+  Mailbox mailbox_;
+  Buffer status_;
+  Buffer epochs_;
+  Buffer inbox_table_;
+  std::vector<Buffer> inboxes_;
+  std::vector<Buffer> arrivals_;  // by rank, a count for each sender; only the twin signals
+};
+
+}  // namespace draftgraph::kernels

@@ -1,0 +1,20 @@
+// Host-side conversion between float and the storage types.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "draftgraph/matrix.hpp"
+
+namespace draftgraph::kernels {
+
+// Offsets count elements. The memory need not be aligned.
+void load_floats(DType dtype, const void* base, std::ptrdiff_t offset, std::span<float> values);
+std::vector<float> load_floats(DType dtype, const void* base, std::ptrdiff_t offset, int count);
+// Rounds to nearest even.
+void store_floats(DType dtype, void* base, std::ptrdiff_t offset, std::span<const float> values);
+
+float dot(const float* a, const float* b, int count);
+
+}  // namespace draftgraph::kernels

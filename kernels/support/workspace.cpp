@@ -1,0 +1,41 @@
+#include "support/workspace.hpp"
+
+#include <algorithm>
+
+#include "draftgraph/error.hpp"
+#include "ops/product.hpp"
+#include "support/blas.hpp"
+
+namespace draftgraph::kernels {
+
+Workspace::Workspace(Rank& rank, int rows, int columns)
+    : rank_(rank),
+      exchange_(rank, rows * ceil_div(columns, kTileColumns)),
+      counters_(rank.allocate(kCounters * sizeof(std::uint32_t))) {
+  const DeviceInfo& device = rank.device_info();
+  if (device.compute_capability < 80) {
+    fail(ErrorCode::InvalidInput, "device ", rank.device(), " (", device.name, ") is sm_",
+         device.compute_capability, "; the kernels need sm_80 or later");
+  }
+  if constexpr (kHasCuda) blas_ = make_blas(rank.sm_budget());
+  if (rank.world_size() > 1) verify_peers();
+}
+
+void Workspace::verify_peers() {
+  std::vector<float> values(kTileColumns, static_cast<float>(rank_.index() + 1));
+  const Matrix trial{rank_.allocate_copy(values), DType::F32, 1, kTileColumns, kTileColumns};
+  const Step sum = [&](Recorder& recorder) { all_reduce(recorder, *this, trial); };
+  rank_.prime(sum);
+  Recorder recorder(rank_);
+  sum(recorder);
+  rank_.download(std::as_writable_bytes(std::span(values)), trial.buffer);
+  exchange_.check();
+  const int expected = rank_.world_size() * (rank_.world_size() + 1) / 2;
+  if (std::ranges::count(values, static_cast<float>(expected)) != kTileColumns) {
+    fail(ErrorCode::Device, "rank ", rank_.index(), ": writes from its peers to device ",
+         rank_.device(), " arrive corrupted, so peer access does not work on this machine");
+  }
+  rank_.barrier();  // nobody frees while a peer's kernel still waits
+}
+
+}  // namespace draftgraph::kernels
