@@ -1,0 +1,11 @@
+draftgraph_layer(runtime
+  SOURCES
+    memory/block_manager.cpp memory/kv_cache.cpp
+    model/checkpoint.cpp model/config.cpp model/decoder.cpp model/json_file.cpp
+    model/safetensors.cpp model/sharding.cpp model/weight_loader.cpp
+    draft/drafter.cpp draft/dspark.cpp
+    engine/engine.cpp engine/scheduler.cpp engine/target.cpp engine/worker.cpp
+  STANDS_ON draftgraph::kernels draftgraph::capture)
+
+target_link_libraries(draftgraph_runtime PRIVATE draftgraph_kernels_internal nlohmann_json::nlohmann_json)
+target_link_libraries(draftgraph_runtime_internal INTERFACE draftgraph_kernels_internal nlohmann_json::nlohmann_json)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "draftgraph/drafter.hpp"
+#include "model/decoder.hpp"
+
+namespace draftgraph {
+
+// One drafting algorithm on one rank. Drafter checks arguments before it passes a call on.
+class DraftMethod {
+ public:
+  virtual ~DraftMethod() = default;
+
+  virtual const DraftOutputs& outputs() const = 0;
+  virtual KvCache& kv() = 0;
+  virtual const kernels::Workspace& workspace() const = 0;
+  virtual void insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout) = 0;
+  virtual void draft(Recorder& recorder, const Buffer& sequences, int batch) = 0;
+};
+
+}  // namespace draftgraph

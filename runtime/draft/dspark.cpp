@@ -1,0 +1,142 @@
+#include "draft/dspark.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "draftgraph/error.hpp"
+#include "model/limits.hpp"
+
+namespace draftgraph {
+namespace {
+
+std::vector<int> read_taps(const JsonFile& config, int target_layers) {
+  const std::vector<std::int64_t> taps = config.integers("target_layer_ids", -1, target_layers - 1);
+  if (taps.empty() || std::set(taps.begin(), taps.end()).size() != taps.size()) {
+    config.refuse("target_layer_ids", "must list one or more layers, each once");
+  }
+  return {taps.begin(), taps.end()};
+}
+
+KvCapacity kv_capacity(const DrafterOptions& options) {
+  return {options.slots, options.max_context,
+          options.kv_tokens > 0 ? options.kv_tokens : std::numeric_limits<int>::max()};
+}
+
+}  // namespace
+
+DSparkConfig read_dspark_config(const Checkpoint& checkpoint) {
+  const JsonFile file = JsonFile::read(checkpoint, "config.json");
+  expect_architecture(file, "Qwen3DSparkModel", "drafter");
+  DecoderConfig decoder = read_qwen3_config(file);
+  // The setting is copied from the target's config, so a stored head wins over it.
+  decoder.tied_embeddings &= !checkpoint.has_tensor("lm_head.weight");
+  const int target_layers = file.integer("num_target_layers", 1, kMaxLayers);
+  const int markov_rank = file.integer("markov_rank", 0, 1 << 16);
+  const std::string head_type = file.text("markov_head_type", "vanilla");
+  if (markov_rank > 0 && head_type != "vanilla") {
+    file.refuse("markov_head_type", concat("is '", head_type, "', which is not supported"));
+  }
+  return {.spec = {decoder.hidden_size, decoder.vocabulary, target_layers,
+                   read_taps(file, target_layers), file.integer("block_size", 1, kMaxDrafts)},
+          .decoder = decoder,
+          .mask_token = file.integer("mask_token_id", 0, decoder.vocabulary - 1),
+          .markov_rank = markov_rank,
+          .has_confidence = file.flag("enable_confidence_head",
+                                      checkpoint.has_tensor("confidence_head.proj.weight")),
+          .confidence_reads_markov = file.flag("confidence_head_with_markov", true)};
+}
+
+DSpark::DSpark(const WeightLoader& loader, const DSparkConfig& config,
+               const DrafterOptions& options)
+    : config_(config),
+      decoder_(loader, config.decoder, kv_capacity(options),
+               std::max(options.max_insert_rows, options.slots * config.spec.drafts)) {
+  Rank& rank = loader.rank();
+  const int hidden = config.spec.hidden_size;
+  const int tap_width = static_cast<int>(config.spec.taps.size()) * hidden;
+  constexpr int kColumnAlignment = 8;  // a product's input starts on a 16-byte boundary
+  tap_columns_ = split_evenly(tap_width, kColumnAlignment, rank.index(), rank.world_size(),
+                              loader.checkpoint().name() + ": a tap width");
+  fc_ = loader.stack({loader.columns_of("fc.weight", hidden, tap_width, tap_columns_)});
+  hidden_norm_ = loader.norm("hidden_norm.weight", hidden, config.decoder.epsilon);
+  context_kv_ = decoder_.load_stacked_kv(loader);
+  load_heads(loader);
+  allocate_outputs(rank, options);
+}
+
+void DSpark::load_heads(const WeightLoader& loader) {
+  const int vocabulary = config_.spec.vocabulary;
+  if (config_.markov_rank > 0) {
+    const auto load = [&](const std::string& name, Range tokens) {
+      return loader.stack({loader.rows_of(name, vocabulary, config_.markov_rank, tokens)});
+    };
+    // Every rank holds all of W1, which saves an exchange at each position.
+    markov_w1_ = load("markov_head.markov_w1.weight", {0, vocabulary});
+    markov_w2_ = load("markov_head.markov_w2.weight", decoder_.shard().vocabulary);
+  }
+  if (config_.has_confidence) {
+    const int inputs =
+        config_.spec.hidden_size + (config_.confidence_reads_markov ? config_.markov_rank : 0);
+    confidence_ = {
+        loader.rank().allocate_copy(loader.floats("confidence_head.proj.weight", {1, inputs})),
+        loader.floats("confidence_head.proj.bias", {1}).front()};
+  }
+}
+
+void DSpark::allocate_outputs(Rank& rank, const DrafterOptions& options) {
+  const int drafts = config_.spec.drafts;
+  const int rows = options.slots * drafts;
+  const Range tokens = decoder_.shard().vocabulary;
+  const bool dense = options.distribution == DraftDistribution::Dense;
+  outputs_ = {.tokens = Matrix::allocate(rank, DType::I32, options.slots, drafts),
+              .confidences = Matrix::allocate(rank, DType::F32, options.slots,
+                                              config_.has_confidence ? drafts : 0),
+              .probabilities = Matrix::allocate(rank, DType::F32, rows,
+                                                dense ? tokens.count : kernels::kTopTokens),
+              .top_ids = Matrix::allocate(rank, DType::I32, rows, dense ? 0 : kernels::kTopTokens),
+              .first_token = tokens.first,
+              .invalid = Matrix::allocate(rank, DType::I32, options.slots, 1),
+              .status = workspace().exchange().status()};
+}
+
+void DSpark::insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout) {
+  auto context = kernels::ResidualStream::scratch(recorder, fc_.dtype, taps.rows, fc_.rows);
+  kernels::project_residual(
+      recorder, workspace(),
+      {"fc", {taps.slice_columns(tap_columns_.first, tap_columns_.count)}, fc_},
+      {.accumulate = false, .next_norm = hidden_norm_}, context);
+  decoder_.write_stacked_kv(recorder, context_kv_, context.normed, layout);
+}
+
+void DSpark::draft(Recorder& recorder, const Buffer& sequences, int batch) {
+  draft_along(recorder, sequences, batch, outputs_.tokens);
+}
+
+void DSpark::draft_along(Recorder& recorder, const Buffer& sequences, int batch,
+                         const Matrix& chain) {
+  const int drafts = config_.spec.drafts;
+  const kernels::TokenRows block =
+      kernels::lay_out_block(recorder, sequences, batch, drafts, {}, config_.mask_token);
+  // The block's own K and V land past the context, where the next insert overwrites them.
+  const kernels::Activations hidden =
+      decoder_.forward(recorder, block, kernels::Visibility::WholeSpan);
+  const kernels::DraftLogits logits{decoder_.logits(recorder, hidden, sequences, drafts),
+                                    markov_w1_, markov_w2_};
+
+  const bool dense = outputs_.top_ids.empty();
+  const kernels::SelectOutputs chosen{outputs_.tokens,
+                                      recorder.scratch(sizeof(kernels::Summary) * batch * drafts),
+                                      outputs_.top_ids, dense ? Matrix{} : outputs_.probabilities};
+  const Matrix anchors{block.tokens, DType::I32, batch, 1, drafts};
+  for (int position = 0; position < drafts; ++position) {
+    kernels::select(recorder, workspace(), logits,
+                    position == 0 ? anchors : chain.slice_columns(position - 1, 1), chosen,
+                    position);
+  }
+  kernels::write_draft_outputs(recorder, {logits, chosen.summaries, chain, hidden}, confidence_,
+                               dense ? outputs_.probabilities : Matrix{}, outputs_.confidences,
+                               outputs_.invalid);
+}
+
+}  // namespace draftgraph

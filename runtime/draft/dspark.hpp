@@ -1,0 +1,50 @@
+// DSpark (arXiv 2607.05147): one pass over an anchor and masks gives logits for a whole block, and
+// a low-rank Markov head then conditions each position on the token chosen before it.
+#pragma once
+
+#include "draft/draft_method.hpp"
+#include "ops/draft_outputs.hpp"
+
+namespace draftgraph {
+
+struct DSparkConfig {
+  DrafterSpec spec;
+  DecoderConfig decoder;
+  int mask_token = 0;
+  int markov_rank = 0;
+  bool has_confidence = false;
+  bool confidence_reads_markov = false;
+};
+
+DSparkConfig read_dspark_config(const Checkpoint& checkpoint);
+
+class DSpark final : public DraftMethod {
+ public:
+  DSpark(const WeightLoader& loader, const DSparkConfig& config, const DrafterOptions& options);
+
+  const DraftOutputs& outputs() const override { return outputs_; }
+  KvCache& kv() override { return decoder_.kv(); }
+  const kernels::Workspace& workspace() const override { return decoder_.workspace(); }
+  void insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout) override;
+  void draft(Recorder& recorder, const Buffer& sequences, int batch) override;
+
+  // draft(), except that the chain is conditioned on `chain`, [batch, drafts], whatever it picks.
+  void draft_along(Recorder& recorder, const Buffer& sequences, int batch, const Matrix& chain);
+
+ private:
+  void load_heads(const WeightLoader& loader);
+  void allocate_outputs(Rank& rank, const DrafterOptions& options);
+
+  DSparkConfig config_;
+  Decoder decoder_;
+  Range tap_columns_;
+  Matrix fc_;
+  kernels::NormWeights hidden_norm_;
+  Decoder::StackedKv context_kv_;
+  Matrix markov_w1_;
+  Matrix markov_w2_;
+  kernels::ConfidenceHead confidence_;
+  DraftOutputs outputs_;
+};
+
+}  // namespace draftgraph

@@ -1,0 +1,63 @@
+#include "engine/scheduler.hpp"
+
+#include <algorithm>
+
+namespace draftgraph {
+
+std::int64_t Scheduler::submit(Request request) {
+  waiting_.push_back({submitted_, std::move(request)});
+  return submitted_++;
+}
+
+const Request* Scheduler::next_to_admit() const noexcept {
+  return waiting_.empty() || std::ssize(running_) == slots_ ? nullptr : &waiting_.front().request;
+}
+
+int Scheduler::positions_needed(const Request& request) const noexcept {
+  return static_cast<int>(request.prompt.size()) + request.max_tokens + drafts_;
+}
+
+int Scheduler::admit() {
+  int slot = 0;
+  while (running_.contains(slot)) ++slot;
+  running_[slot] = std::move(waiting_.front());
+  waiting_.pop_front();
+  return slot;
+}
+
+std::vector<std::int32_t> Scheduler::running_slots() const {
+  std::vector<std::int32_t> slots;
+  slots.reserve(running_.size());
+  for (const auto& [slot, entry] : running_) slots.push_back(slot);
+  return slots;
+}
+
+Progress Scheduler::advance(int slot, Outcome outcome) {
+  Entry& entry = running_.at(slot);
+  const Request& request = entry.request;
+  std::vector<std::int32_t> tokens;
+  if (outcome.round) {
+    const std::vector<std::int32_t>& drafts = outcome.round->draft_ids;
+    tokens.assign(drafts.begin(), drafts.begin() + outcome.round->accepted);
+  }
+  tokens.push_back(outcome.token);
+
+  Progress progress{
+      .request = entry.number, .round = std::move(outcome.round), .finish = outcome.failure};
+  for (const std::int32_t token : tokens) {
+    if (progress.finish != Finish::NotYet || ++entry.produced > request.max_tokens) break;
+    progress.tokens.push_back(token);
+    if (!request.ignore_eos && std::ranges::count(stop_tokens_, token) > 0) {
+      progress.finish = Finish::StopToken;
+    }
+  }
+  // As in DSpark's reference loop, every output token that becomes an anchor gets its round, the
+  // last one too, so that accepted lengths compare with published ones.
+  const int enough = request.max_tokens + (drafts_ > 0 ? 1 : 0);
+  if (progress.finish == Finish::NotYet && entry.produced >= enough)
+    progress.finish = Finish::Length;
+  if (progress.finish != Finish::NotYet) running_.erase(slot);
+  return progress;
+}
+
+}  // namespace draftgraph

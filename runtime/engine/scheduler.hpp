@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "draftgraph/engine.hpp"
+
+namespace draftgraph {
+
+// What the device reports of one request after a prefill or a round.
+struct Outcome {
+  std::optional<Round> round;
+  std::int32_t token = 0;  // the one after the accepted drafts
+  Finish failure = Finish::NotYet;
+};
+
+// Which requests wait, which run in which slot, and when each is finished. Host only.
+class Scheduler {
+ public:
+  Scheduler(int slots, int drafts, std::vector<std::int32_t> stop_tokens)
+      : slots_(slots), drafts_(drafts), stop_tokens_(std::move(stop_tokens)) {}
+
+  std::int64_t submit(Request request);
+  bool idle() const noexcept { return waiting_.empty() && running_.empty(); }
+
+  // The oldest waiting request, if there is one and a slot is free.
+  const Request* next_to_admit() const noexcept;
+  // Every position that it can touch, so that it never runs out of K and V halfway.
+  int positions_needed(const Request& request) const noexcept;
+  // Starts that request, and returns its slot.
+  int admit();
+
+  std::vector<std::int32_t> running_slots() const;
+  // Frees the slot if this finishes its request.
+  Progress advance(int slot, Outcome outcome);
+
+ private:
+  struct Entry {
+    std::int64_t number = 0;
+    Request request;
+    int produced = 0;  // by the device, which may overshoot max_tokens
+  };
+
+  int slots_;
+  int drafts_;
+  std::vector<std::int32_t> stop_tokens_;
+  std::int64_t submitted_ = 0;
+  std::deque<Entry> waiting_;
+  std::map<int, Entry> running_;  // by slot
+};
+
+}  // namespace draftgraph

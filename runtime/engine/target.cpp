@@ -1,0 +1,73 @@
+#include "engine/target.hpp"
+
+#include <limits>
+
+#include "model/limits.hpp"
+
+namespace draftgraph {
+
+DecoderConfig read_target_config(const Checkpoint& target) {
+  const JsonFile file = JsonFile::read(target, "config.json");
+  expect_architecture(file, "Qwen3ForCausalLM", "target");
+  DecoderConfig config = read_qwen3_config(file);
+  config.tensor_prefix = "model.";
+  return config;
+}
+
+void expect_drafter_fits(const Checkpoint& drafter, const Checkpoint& target) {
+  const DrafterSpec spec = Drafter::describe(drafter);
+  const DecoderConfig config = read_target_config(target);
+  const auto compare = [&](const char* what, int wanted, int found) {
+    if (wanted == found) return;
+    fail(ErrorCode::InvalidInput, "the drafter ", drafter.name(),
+         " was made for another target: it expects ", what, " ", wanted, ", but ", target.name(),
+         " has ", found);
+  };
+  compare("a hidden size of", spec.hidden_size, config.hidden_size);
+  compare("a vocabulary size of", spec.vocabulary, config.vocabulary);
+  compare("a layer count (num_target_layers) of", spec.target_layers, config.layers);
+}
+
+TargetSpec Engine::describe(const Checkpoint& target) {
+  const DecoderConfig config = read_target_config(target);
+  TargetSpec spec{config.vocabulary, config.max_positions};
+  for (const char* name : {"config.json", "generation_config.json"}) {  // the later one wins
+    if (!target.read_text(name)) continue;
+    const std::vector<std::int64_t> stops =
+        JsonFile::read(target, name)
+            .integers("eos_token_id", -1, std::numeric_limits<std::int32_t>::max());
+    if (!stops.empty()) spec.stop_tokens.assign(stops.begin(), stops.end());
+  }
+  return spec;
+}
+
+void TargetSpec::check(const Request& request) const {
+  const std::int64_t length = std::ssize(request.prompt);
+  if (length == 0) fail(ErrorCode::InvalidInput, "the prompt is empty");
+  if (length >= max_context) {
+    fail(ErrorCode::InvalidInput, "the prompt is too long: it has ", length,
+         " tokens, and the context holds ", max_context, " with the output");
+  }
+  for (const std::int32_t token : request.prompt) {
+    if (token >= 0 && token < vocabulary) continue;
+    fail(ErrorCode::InvalidInput, "token id ", token, " is out of range: the vocabulary has ",
+         vocabulary, " tokens, with ids 0 to ", vocabulary - 1);
+  }
+  if (request.max_tokens < 1) {
+    fail(ErrorCode::InvalidInput, "max_tokens must be at least 1, not ", request.max_tokens);
+  }
+  if (length + request.max_tokens > max_context) {
+    fail(ErrorCode::InvalidInput, "the prompt is too long for ", request.max_tokens,
+         " new tokens: it has ", length, " tokens and the context holds ", max_context,
+         ", so max_tokens can be at most ", max_context - length);
+  }
+  const Sampling& sampling = request.sampling;
+  expect_within("temperature", sampling.temperature, 0.0F, 1e4F);
+  if (sampling.top_k < 0)
+    fail(ErrorCode::InvalidInput, "top_k must be 0 or more, not ", sampling.top_k);
+  if (!(sampling.top_p > 0 && sampling.top_p <= 1)) {
+    fail(ErrorCode::InvalidInput, "top_p must be above 0 and at most 1, not ", sampling.top_p);
+  }
+}
+
+}  // namespace draftgraph

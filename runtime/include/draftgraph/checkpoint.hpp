@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "draftgraph/matrix.hpp"
+
+namespace draftgraph {
+
+// A dense row-major tensor in host memory.
+struct HostTensor {
+  DType dtype = DType::F32;
+  std::shared_ptr<const std::byte> data;
+};
+
+// A model's settings and weights, in Hugging Face's names. Ranks may read one at the same time.
+class Checkpoint {
+ public:
+  virtual ~Checkpoint() = default;
+
+  // What errors call it.
+  virtual std::string name() const = 0;
+  // The text of a file such as config.json, if there is one.
+  virtual std::optional<std::string> read_text(const std::string& file) const = 0;
+  virtual bool has_tensor(const std::string& tensor) const = 0;
+  // Throws unless the tensor exists with this shape.
+  virtual HostTensor tensor(const std::string& tensor,
+                            const std::vector<std::int64_t>& shape) const = 0;
+};
+
+// Maps a folder's model.safetensors, or the files that its model.safetensors.index.json names.
+std::shared_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder);
+
+}  // namespace draftgraph

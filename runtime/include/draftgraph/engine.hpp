@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "draftgraph/drafter.hpp"
+#include "draftgraph/rank_group.hpp"
+
+namespace draftgraph {
+
+struct Request {
+  std::vector<std::int32_t> prompt;
+  int max_tokens = 128;
+  Sampling sampling;
+  bool ignore_eos = false;
+};
+
+// What a target's checkpoint allows.
+struct TargetSpec {
+  int vocabulary = 0;
+  int max_context = 0;  // prompt and output together
+  std::vector<std::int32_t> stop_tokens;
+
+  // Throws InvalidInput, naming the cause, for a request that cannot run.
+  void check(const Request& request) const;
+};
+
+struct EngineOptions {
+  DType dtype = DType::BF16;
+  int max_batch = 8;       // at most 64; further requests wait
+  int max_context = 4096;  // of one request; lowered to the target's own limit
+  int kv_tokens = 65536;   // of all running requests; kept within what one and max_batch can use
+  DraftDistribution distribution = DraftDistribution::Dense;
+  bool use_graphs = true;  // false launches each round eagerly, with the same results
+};
+
+struct Round {
+  std::vector<std::int32_t> draft_ids;
+  std::vector<float> confidences;
+  int accepted = 0;  // drafts kept
+};
+
+enum class Finish : std::uint8_t {
+  NotYet,
+  Length,
+  StopToken,      // which is the last of its tokens
+  InvalidTarget,  // the target's logits were NaN or had no finite maximum
+  InvalidDraft,   // the drafter's were
+};
+
+// What one step did for one request.
+struct Progress {
+  std::int64_t request = 0;
+  std::vector<std::int32_t> tokens;
+  std::optional<Round> round;  // none for the prompt's own step
+  Finish finish = Finish::NotYet;
+};
+
+// A target and an optional drafter, sharded over a group, generating for a batch of requests.
+// It uses the group's graph caches and threads, so a group has one engine at a time.
+class Engine {
+ public:
+  static TargetSpec describe(const Checkpoint& target);
+
+  // Loads, primes and captures everything, so that no step has to.
+  Engine(std::shared_ptr<RankGroup> group, const Checkpoint& target, const Checkpoint* drafter,
+         const EngineOptions& options);
+  ~Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  // Returns the request's number, counted from zero.
+  std::int64_t submit(Request request);
+  bool idle() const noexcept;
+  // Prefills the next waiting request if it has room, and otherwise runs one round of the batch.
+  // Once a step has thrown, the ranks may disagree, so every later one throws too.
+  std::vector<Progress> step();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace draftgraph

@@ -1,0 +1,155 @@
+#include "model/decoder.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "draftgraph/error.hpp"
+
+namespace draftgraph {
+namespace {
+
+// In fp32 throughout, as transformers computes them.
+std::vector<float> rope_frequencies(const DecoderConfig& config) {
+  std::vector<float> frequencies(config.head_size / 2);
+  for (std::size_t i = 0; i < frequencies.size(); ++i) {
+    const float exponent = static_cast<float>(2 * i) / static_cast<float>(config.head_size);
+    frequencies[i] = 1 / std::pow(static_cast<float>(config.rope_theta), exponent);
+  }
+  return frequencies;
+}
+
+}  // namespace
+
+Decoder::Decoder(const WeightLoader& loader, const DecoderConfig& config,
+                 const KvCapacity& capacity, int max_rows)
+    : config_(config),
+      shard_(shard_decoder(config, loader.rank().index(), loader.rank().world_size(),
+                           loader.checkpoint().name())),
+      embedding_(load_vocabulary(loader, config.tensor_prefix + "embed_tokens.weight")),
+      layers_(load_layers(loader)),
+      final_norm_(
+          loader.norm(config.tensor_prefix + "norm.weight", config.hidden_size, config.epsilon)),
+      head_(config.tied_embeddings ? embedding_ : load_vocabulary(loader, "lm_head.weight")),
+      frequencies_(loader.rank().allocate_copy(rope_frequencies(config))),
+      kv_(loader.rank(), loader.dtype(), {config.layers, shard_.kv_heads.count, config.head_size},
+          capacity),
+      workspace_(loader.rank(), max_rows, config.hidden_size) {}
+
+std::string Decoder::tensor_name(int layer, const std::string& module) const {
+  return concat(config_.tensor_prefix, "layers.", layer, ".", module, ".weight");
+}
+
+Matrix Decoder::load_vocabulary(const WeightLoader& loader, const std::string& name) const {
+  return loader.stack(
+      {loader.rows_of(name, config_.vocabulary, config_.hidden_size, shard_.vocabulary)});
+}
+
+WeightPart Decoder::kv_part(const WeightLoader& loader, int layer,
+                            const std::string& module) const {
+  return loader.rows_of(tensor_name(layer, "self_attn." + module),
+                        config_.kv_heads * config_.head_size, config_.hidden_size,
+                        shard_.kv_heads.times(config_.head_size));
+}
+
+std::vector<float> Decoder::head_gain(const WeightLoader& loader, int layer,
+                                      const std::string& module) const {
+  return loader.floats(tensor_name(layer, "self_attn." + module), {config_.head_size});
+}
+
+std::vector<Decoder::Layer> Decoder::load_layers(const WeightLoader& loader) const {
+  const int hidden = config_.hidden_size;
+  const int all_heads = config_.heads * config_.head_size;
+  const Range my_heads = shard_.heads.times(config_.head_size);
+  std::vector<Layer> layers;
+  for (int layer = 0; layer < config_.layers; ++layer) {
+    const auto name = [&](const std::string& module) { return tensor_name(layer, module); };
+    layers.push_back(
+        {loader.norm(name("input_layernorm"), hidden, config_.epsilon),
+         loader.stack({loader.rows_of(name("self_attn.q_proj"), all_heads, hidden, my_heads),
+                       kv_part(loader, layer, "k_proj"), kv_part(loader, layer, "v_proj")}),
+         loader.rank().allocate_copy(head_gain(loader, layer, "q_norm")),
+         loader.rank().allocate_copy(head_gain(loader, layer, "k_norm")),
+         loader.stack({loader.columns_of(name("self_attn.o_proj"), hidden, all_heads, my_heads)}),
+         loader.norm(name("post_attention_layernorm"), hidden, config_.epsilon),
+         loader.interleave(
+             loader.rows_of(name("mlp.gate_proj"), config_.mlp_size, hidden, shard_.mlp),
+             loader.rows_of(name("mlp.up_proj"), config_.mlp_size, hidden, shard_.mlp)),
+         loader.stack(
+             {loader.columns_of(name("mlp.down_proj"), hidden, config_.mlp_size, shard_.mlp)})});
+  }
+  if (loader.checkpoint().has_tensor(tensor_name(config_.layers, "input_layernorm"))) {
+    fail(ErrorCode::InvalidInput, loader.checkpoint().name(), " has more layers than the ",
+         config_.layers, " that num_hidden_layers gives in config.json");
+  }
+  return layers;
+}
+
+kernels::ResidualUpdate Decoder::update_after(int layer, const Taps& taps) const {
+  kernels::ResidualUpdate update{
+      .accumulate = layer >= 0,
+      .next_norm = layer + 1 < config_.layers ? layers_[layer + 1].attention_norm : final_norm_};
+  const auto tapped = std::ranges::find(taps.layers, layer);
+  if (tapped != taps.layers.end()) {
+    const int place = static_cast<int>(tapped - taps.layers.begin());
+    update.tap = taps.values.slice_columns(place * config_.hidden_size, config_.hidden_size);
+  }
+  return update;
+}
+
+kernels::Activations Decoder::forward(Recorder& recorder, const kernels::TokenRows& rows,
+                                      kernels::Visibility visibility, const Taps& taps) const {
+  const DType dtype = embedding_.dtype;
+  const int count = rows.layout.rows();
+  auto stream = kernels::ResidualStream::scratch(recorder, dtype, count, config_.hidden_size);
+  const ScratchScope scope(recorder.rank());
+  const int head_columns = shard_.heads.count * config_.head_size;
+  const Matrix queries = Matrix::scratch(recorder, dtype, count, head_columns);
+  const Matrix attended = Matrix::scratch(recorder, dtype, count, head_columns);
+  const Matrix gated = Matrix::scratch(recorder, dtype, count, shard_.mlp.count);
+
+  kernels::embed(recorder, workspace_, rows.tokens, embedding_, shard_.vocabulary.first,
+                 update_after(-1, taps), stream);
+  for (int index = 0; index < config_.layers; ++index) {
+    const Layer& layer = layers_[index];
+    kernels::project_qkv(recorder, workspace_, {"qkv", stream.normed, layer.qkv},
+                         {queries, kv_.pages(), index, rows.layout, layer.query_gain,
+                          layer.key_gain, frequencies_, config_.epsilon});
+    kernels::attend(recorder, queries, kv_.pages(), index, rows.layout, visibility, attended);
+    kernels::project_residual(recorder, workspace_,
+                              {"attention_out", {attended}, layer.attention_out},
+                              {.next_norm = layer.mlp_norm}, stream);
+    kernels::project_swiglu(recorder, workspace_, {"gate_up", stream.normed, layer.gate_up}, gated);
+    kernels::project_residual(recorder, workspace_, {"down", {gated}, layer.down},
+                              update_after(index, taps), stream);
+  }
+  return stream.normed;
+}
+
+kernels::ShardedLogits Decoder::logits(Recorder& recorder, const kernels::Activations& hidden,
+                                       const Buffer& sequences, int rows_each) const {
+  const Matrix values = Matrix::scratch(recorder, DType::F32, hidden.values.rows, head_.rows);
+  kernels::project_logits(recorder, workspace_, {"lm_head", hidden, head_}, values);
+  return {values, sequences, rows_each, shard_.vocabulary.first, config_.vocabulary};
+}
+
+Decoder::StackedKv Decoder::load_stacked_kv(const WeightLoader& loader) const {
+  std::vector<WeightPart> parts;
+  std::vector<float> gains;
+  for (int layer = 0; layer < config_.layers; ++layer) {
+    parts.insert(parts.end(), {kv_part(loader, layer, "k_proj"), kv_part(loader, layer, "v_proj")});
+    std::ranges::copy(head_gain(loader, layer, "k_norm"), std::back_inserter(gains));
+  }
+  return {loader.stack(parts), loader.rank().allocate_copy(gains)};
+}
+
+void Decoder::write_stacked_kv(Recorder& recorder, const StackedKv& stacked,
+                               const kernels::Activations& states, const RowLayout& layout) const {
+  kernels::project_qkv(recorder, workspace_, {"stacked_kv", states, stacked.weight},
+                       {.kv = kv_.pages(),
+                        .layout = layout,
+                        .key_gains = stacked.key_gains,
+                        .frequencies = frequencies_,
+                        .epsilon = config_.epsilon});
+}
+
+}  // namespace draftgraph

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <vector>
+
+#include "memory/kv_cache.hpp"
+#include "model/weight_loader.hpp"
+#include "ops/attention.hpp"
+#include "ops/bookkeeping.hpp"
+
+namespace draftgraph {
+
+// Where a forward pass copies the residual stream: after layers[i], to the i-th block of columns.
+struct Taps {
+  std::vector<int> layers;  // -1 is the embedding
+  Matrix values;
+};
+
+// One rank's shard of a Qwen3 decoder, with its K and V. Targets and drafters both use it.
+class Decoder {
+ public:
+  // Collective. `max_rows` bounds the rows of any one pass.
+  Decoder(const WeightLoader& loader, const DecoderConfig& config, const KvCapacity& capacity,
+          int max_rows);
+
+  const DecoderConfig& config() const noexcept { return config_; }
+  const DecoderShard& shard() const noexcept { return shard_; }
+  const kernels::Workspace& workspace() const noexcept { return workspace_; }
+  KvCache& kv() noexcept { return kv_; }
+
+  // Returns the hidden states under the final norm, in scratch.
+  kernels::Activations forward(Recorder& recorder, const kernels::TokenRows& rows,
+                               kernels::Visibility visibility, const Taps& taps = {}) const;
+  // In scratch. `hidden` has `rows_each` rows for each of `sequences`.
+  kernels::ShardedLogits logits(Recorder& recorder, const kernels::Activations& hidden,
+                                const Buffer& sequences, int rows_each) const;
+
+  // All layers' K and V projections as one product, for states that skip the layers themselves.
+  struct StackedKv {
+    Matrix weight;
+    Buffer key_gains;
+  };
+  StackedKv load_stacked_kv(const WeightLoader& loader) const;
+  void write_stacked_kv(Recorder& recorder, const StackedKv& stacked,
+                        const kernels::Activations& states, const RowLayout& layout) const;
+
+ private:
+  struct Layer {
+    kernels::NormWeights attention_norm;
+    Matrix qkv;
+    Buffer query_gain;
+    Buffer key_gain;
+    Matrix attention_out;
+    kernels::NormWeights mlp_norm;
+    Matrix gate_up;
+    Matrix down;
+  };
+
+  std::string tensor_name(int layer, const std::string& module) const;
+  WeightPart kv_part(const WeightLoader& loader, int layer, const std::string& module) const;
+  std::vector<float> head_gain(const WeightLoader& loader, int layer,
+                               const std::string& module) const;
+  std::vector<Layer> load_layers(const WeightLoader& loader) const;
+  Matrix load_vocabulary(const WeightLoader& loader, const std::string& name) const;
+  // How the residual stream is left by `layer`, or by the embedding for -1.
+  kernels::ResidualUpdate update_after(int layer, const Taps& taps) const;
+
+  DecoderConfig config_;
+  DecoderShard shard_;
+  Matrix embedding_;
+  std::vector<Layer> layers_;
+  kernels::NormWeights final_norm_;
+  Matrix head_;
+  Buffer frequencies_;
+  KvCache kv_;
+  kernels::Workspace workspace_;
+};
+
+}  // namespace draftgraph

@@ -1,0 +1,23 @@
+// Bounds on settings: above real use, and low enough that sizes multiply without overflow.
+#pragma once
+
+#include <string_view>
+
+#include "draftgraph/error.hpp"
+
+namespace draftgraph {
+
+inline constexpr int kMaxLayers = 1024;
+inline constexpr int kMaxContext = 1 << 24;
+inline constexpr int kMaxBatch = 64;  // select() takes a batch as the rows of one skinny product
+inline constexpr int kMaxDrafts = 64;
+inline constexpr int kMaxRows = 1 << 16;
+
+// NaN is refused too.
+template <typename Number>
+void expect_within(std::string_view what, Number value, Number least, Number most) {
+  if (value >= least && value <= most) return;
+  fail(ErrorCode::InvalidInput, what, " must be from ", least, " to ", most, ", not ", value);
+}
+
+}  // namespace draftgraph

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "draftgraph/checkpoint.hpp"
+
+namespace draftgraph {
+
+// One tensor of a mapped file, which it keeps mapped.
+struct StoredTensor {
+  std::string file;
+  std::string dtype;
+  std::vector<std::int64_t> shape;
+  std::shared_ptr<const std::byte> data;
+  std::int64_t bytes = 0;
+
+  // Throws unless it holds floats of the expected shape.
+  HostTensor expect(const std::string& name, const std::vector<std::int64_t>& expected) const;
+};
+
+// Maps a safetensors file, and checks that it is long enough for every tensor in its header.
+std::map<std::string, StoredTensor> map_safetensors(const std::filesystem::path& path);
+
+}  // namespace draftgraph
