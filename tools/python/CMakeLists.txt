@@ -1,0 +1,25 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS bindings.cpp)
+draftgraph_compile_options(_native)
+target_link_libraries(_native PRIVATE draftgraph::runtime draftgraph::mock_cuda draftgraph_bench)
+
+if(SKBUILD)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS _native LIBRARY DESTINATION draftgraph)
+else()
+  # Makes <build>/python an importable copy of the package, with its sources linked in.
+  set(package ${PROJECT_BINARY_DIR}/python/draftgraph)
+  set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB sources CONFIGURE_DEPENDS draftgraph/*.py)
+  foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/draftgraph/models)
+    cmake_path(GET source FILENAME name)
+    file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+  endforeach()
+  nanobind_add_stub(_native_stub MODULE draftgraph._native OUTPUT ${package}/_native.pyi
+                    PYTHON_PATH ${PROJECT_BINARY_DIR}/python DEPENDS _native)
+endif()

@@ -1,0 +1,132 @@
+// draftgraph._native: what the command line needs of the library. It is not a public interface.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bench/draft_step.hpp"
+#include "bench/random_checkpoint.hpp"
+#include "draftgraph/cpu_driver.hpp"
+#include "draftgraph/cuda_driver.hpp"
+#include "draftgraph/engine.hpp"
+#include "draftgraph/error.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace draftgraph {
+namespace {
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// Messages quote paths and file contents, which need not be UTF-8.
+void translate_error(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    PyErr_Format(static_cast<PyObject*>(type), "%s", error.what());
+  }
+}
+
+void bind_devices(nb::module_& module) {
+  nb::class_<Driver>(module, "Driver").def("device_count", &Driver::device_count);
+  module.def("cuda_device_count", &cuda_device_count);
+  module.def("make_cuda_driver", &make_cuda_driver);
+  module.def("make_cpu_driver", &make_cpu_driver, "device_count"_a);
+
+  nb::class_<RankGroup>(module, "RankGroup")
+      .def(nb::init<const std::shared_ptr<Driver>&, const std::vector<int>&>(), "driver"_a,
+           "devices"_a)
+      .def_prop_ro("evidence", &RankGroup::evidence)
+      .def_prop_ro("device_name",
+                   [](const RankGroup& group) { return group.rank(0)->device_info().name; });
+}
+
+void bind_models(nb::module_& module) {
+  nb::enum_<DType>(module, "DType")
+      .value("bf16", DType::BF16)
+      .value("fp16", DType::F16)
+      .value("fp32", DType::F32);
+  nb::class_<Checkpoint>(module, "Checkpoint").def_prop_ro("name", &Checkpoint::name);
+  module.def("open_checkpoint", &open_checkpoint, "folder"_a);
+  module.def("make_random_checkpoint", &bench::make_random_checkpoint, "config_json"_a);
+}
+
+void bind_requests(nb::module_& module) {
+  nb::class_<Request>(module, "Request")
+      .def(
+          "__init__",
+          [](Request* self, std::vector<std::int32_t> prompt, int max_tokens, float temperature,
+             int top_k, float top_p, std::uint64_t seed, bool ignore_eos) {
+            new (self) Request{
+                std::move(prompt), max_tokens, {temperature, top_k, top_p, seed}, ignore_eos};
+          },
+          "prompt"_a, "max_tokens"_a, "temperature"_a, "top_k"_a, "top_p"_a, "seed"_a,
+          "ignore_eos"_a)
+      .def_prop_ro("positions", [](const Request& request) {
+        return std::ssize(request.prompt) + request.max_tokens;
+      });
+  nb::class_<TargetSpec>(module, "TargetSpec")
+      .def_ro("max_context", &TargetSpec::max_context)
+      .def("check", &TargetSpec::check, "request"_a);
+  nb::class_<Round>(module, "Round")
+      .def_ro("draft_ids", &Round::draft_ids)
+      .def_ro("confidences", &Round::confidences)
+      .def_ro("accepted", &Round::accepted);
+  nb::enum_<Finish>(module, "Finish")
+      .value("NOT_YET", Finish::NotYet)
+      .value("LENGTH", Finish::Length)
+      .value("STOP_TOKEN", Finish::StopToken)
+      .value("INVALID_TARGET", Finish::InvalidTarget)
+      .value("INVALID_DRAFT", Finish::InvalidDraft);
+  nb::class_<Progress>(module, "Progress")
+      .def_ro("request", &Progress::request)
+      .def_ro("tokens", &Progress::tokens)
+      .def_ro("round", &Progress::round)
+      .def_ro("finish", &Progress::finish);
+}
+
+void bind_engine(nb::module_& module) {
+  nb::class_<Engine>(module, "Engine")
+      .def(
+          "__init__",
+          [](Engine* self, std::shared_ptr<RankGroup> group, const Checkpoint& target,
+             const Checkpoint* drafter, DType dtype, int max_batch, int max_context) {
+            new (self) Engine(std::move(group), target, drafter, {dtype, max_batch, max_context});
+          },
+          "group"_a, "target"_a, "drafter"_a.none(), "dtype"_a, "max_batch"_a, "max_context"_a,
+          WithoutGil())
+      .def_static("describe", &Engine::describe, "target"_a)
+      .def("submit", &Engine::submit, "request"_a)
+      .def("idle", &Engine::idle)
+      .def("step", &Engine::step, WithoutGil());
+}
+
+void bind_bench(nb::module_& module) {
+  module.def(
+      "time_draft_step",
+      [](const RankGroup& group, const Checkpoint& drafter, int batch, int context, int replays) {
+        return bench::time_draft_step(group.rank(0), drafter, {batch, context, replays});
+      },
+      "group"_a, "drafter"_a, "batch"_a, "context"_a, "replays"_a, WithoutGil());
+  module.def(
+      "measure_bandwidth",
+      [](const RankGroup& group) { return bench::measure_bandwidth(*group.rank(0)); }, "group"_a,
+      WithoutGil());
+}
+
+}  // namespace
+}  // namespace draftgraph
+
+NB_MODULE(_native, module) {
+  const nb::exception<draftgraph::Error> error(module, "Error");
+  nb::register_exception_translator(draftgraph::translate_error, error.ptr());
+  draftgraph::bind_devices(module);
+  draftgraph::bind_models(module);
+  draftgraph::bind_requests(module);
+  draftgraph::bind_engine(module);
+  draftgraph::bind_bench(module);
+}

@@ -1,0 +1,3 @@
+from draftgraph._cli import main
+
+main()

@@ -1,0 +1,176 @@
+"""The draftgraph command."""
+
+import secrets
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from draftgraph import Error, _bench, _generate, _models, _native
+from draftgraph._placement import MAX_RANKS, Backend, Placement, Precision, place
+from draftgraph._printing import JsonPrinter, TextPrinter
+from draftgraph._prompts import INT32_MAX, Prompt, parse_integers, read_prompts
+
+DEFAULT_PROMPT = "def read_config(path):"
+
+app = typer.Typer(
+    help="Speculative decoding in tensor-parallel CUDA graphs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+bench = typer.Typer(help="Time parts of a round on random weights.", no_args_is_help=True)
+app.add_typer(bench, name="bench")
+
+BackendOption = Annotated[Backend, Option(help="auto is CUDA if there is a GPU.")]
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def _choose_prompts(text: str | None, ids: str | None, file: Path | None) -> list[Prompt]:
+    if sum(given is not None for given in (text, ids, file)) > 1:
+        raise Error("give only one of --prompt, --prompt-ids and --prompts")
+    if file is not None:
+        return read_prompts(file)
+    if ids is not None:
+        return [Prompt("--prompt-ids", parse_integers(ids, "--prompt-ids"))]
+    return [Prompt("--prompt", DEFAULT_PROMPT if text is None else text)]
+
+
+def _parse_devices(text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    devices = parse_integers(text, "--devices")
+    if not all(0 <= device < MAX_RANKS for device in devices):
+        raise Error(f"--devices takes numbers from 0 to {MAX_RANKS - 1}, not {text}")
+    return devices
+
+
+def _choose_drafter(name: str | None, target_is_bundled: bool) -> Path | None:
+    if name is None:
+        return _models.BUNDLED_DRAFTER if target_is_bundled else None
+    return None if name == "none" else _models.find_model(name)
+
+
+def _announce(
+    target: str | None, drafter: Path | None, placement: Placement, settings: _generate.Settings
+) -> None:
+    drafted = f"drafted by {drafter.name}" if drafter else "with no drafter"
+    seed = f", seed {settings.seed}" if settings.temperature > 0 else ""
+    _say(f"{target or _models.BUNDLED_TARGET.name} {drafted}: {placement.describe()}{seed}")
+
+
+def _summarise(completions: list[_generate.Completion], seconds: float) -> None:
+    tokens = sum(len(completion.output_ids) for completion in completions)
+    rounds = [one for completion in completions for one in completion.rounds]
+    _say(
+        f"{tokens} tokens in {len(rounds)} rounds, "
+        f"mean accepted length {_generate.mean_accepted_length(rounds):.2f}, "
+        f"{tokens / seconds:.0f} tokens/s"
+    )
+
+
+@app.command()
+def generate(
+    target: Annotated[
+        str | None, Option(metavar="DIR|HUB_ID", help="A Qwen3 model. Default: the bundled one.")
+    ] = None,
+    drafter: Annotated[
+        str | None,
+        Option(
+            metavar="DIR|HUB_ID|none",
+            help="A DSpark drafter. Default: the bundled one for the bundled target, else none.",
+        ),
+    ] = None,
+    prompt: Annotated[str | None, Option(help="The text to continue.")] = None,
+    prompt_ids: Annotated[
+        str | None, Option(metavar="1,2,3", help="The tokens to continue.")
+    ] = None,
+    prompts: Annotated[
+        Path | None,
+        Option(metavar="FILE", help='JSON Lines with "text" or "prompt_ids", run as a batch.'),
+    ] = None,
+    tp: Annotated[int | None, Option(min=1, max=MAX_RANKS, help="Ranks to shard over.")] = None,
+    devices: Annotated[
+        str | None, Option(metavar="0,1", help="Each rank's device; 0,0 shares a card.")
+    ] = None,
+    backend: BackendOption = Backend.AUTO,
+    dtype: Annotated[
+        Precision, Option(help="auto is bf16 on a GPU and fp32 on the CPU; fp32 is CPU only.")
+    ] = Precision.AUTO,
+    max_tokens: Annotated[
+        int | None,
+        Option(
+            min=1, max=INT32_MAX, help=f"Default: {_generate.DEFAULT_MAX_TOKENS}, or what fits."
+        ),
+    ] = None,
+    temperature: Annotated[float, Option(help="0 is greedy.")] = 0.0,
+    top_k: Annotated[int, Option(min=0, max=INT32_MAX, help="0 is off.")] = 0,
+    top_p: Annotated[float, Option(help="1 is off.")] = 1.0,
+    seed: Annotated[int | None, Option(help="Default: a random one, which is shown.")] = None,
+    ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past end-of-text.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON line a prompt.")] = False,
+) -> None:
+    """Generate text, with the bundled pair of tiny models unless others are given."""
+    inputs = _choose_prompts(prompt, prompt_ids, prompts)
+    placement = place(backend, dtype, tp, _parse_devices(devices), 2 if target is None else 1)
+    target_folder = _models.BUNDLED_TARGET if target is None else _models.find_model(target)
+    drafter_folder = _choose_drafter(drafter, target is None)
+    target_model = _native.open_checkpoint(target_folder)
+    draft_model = _native.open_checkpoint(drafter_folder) if drafter_folder else None
+    tokenizer = _models.load_tokenizer(target_folder)
+
+    chosen_seed = secrets.randbits(32) if seed is None else seed
+    settings = _generate.Settings(max_tokens, temperature, top_k, top_p, chosen_seed, ignore_eos)
+    spec = _native.Engine.describe(target_model)
+    requests = _generate.make_requests(inputs, tokenizer, spec, settings)
+    engine = _native.Engine(
+        placement.group,
+        target_model,
+        draft_model,
+        placement.dtype,
+        max_batch=min(len(requests), _generate.MAX_BATCH),
+        max_context=max(request.positions for request in requests),
+    )
+
+    _announce(target, drafter_folder, placement, settings)
+    printer = (
+        JsonPrinter(tokenizer, placement.group.evidence)
+        if as_json
+        else TextPrinter(tokenizer, with_headings=len(inputs) > 1)
+    )
+    finished = []
+    began = time.perf_counter()
+    for completion in _generate.run(engine, inputs, requests):
+        printer.show(completion)
+        if completion.finished:
+            finished.append(completion)
+    _summarise(finished, time.perf_counter() - began)
+
+
+@bench.command("draft-step")
+def draft_step(
+    shape: Annotated[str, Option(help=", ".join(_bench.SHAPES))] = "dspark-qwen3-4b",
+    batch: Annotated[int, Option(min=1, max=_generate.MAX_BATCH)] = 1,
+    context: Annotated[int, Option(min=8, max=1 << 20)] = 512,
+    backend: BackendOption = Backend.AUTO,
+) -> None:
+    """Time one captured draft step, and print the bandwidth floor beside it."""
+    if shape not in _bench.SHAPES:
+        raise Error(f"there is no shape '{shape}'; choose from {', '.join(_bench.SHAPES)}")
+    print(_bench.report_draft_step(place(backend, Precision.BF16), shape, batch, context))
+
+
+def main() -> None:
+    # A model may write any character, whatever the terminal can show.
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="draftgraph")
+    except Error as error:
+        _say(f"error: {error}")
+        sys.exit(1)

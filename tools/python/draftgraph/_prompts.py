@@ -1,0 +1,83 @@
+"""Reads prompts from flags and from JSON Lines files."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from draftgraph import Error
+
+INT32_MAX = 2**31 - 1
+MAX_FILE_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Prompt:
+    source: str  # what errors call it
+    content: str | list[int]
+
+    def token_ids(self, tokenizer: Tokenizer | None) -> list[int]:
+        if isinstance(self.content, list):
+            for token in self.content:
+                if abs(token) > INT32_MAX:
+                    raise Error(f"token id {token} is out of range")
+            return self.content
+        if tokenizer is None:
+            raise Error("the target's tokenizer.json is missing, so prompts must be token ids")
+        try:
+            self.content.encode()
+        except UnicodeEncodeError as error:
+            raise Error(f"the text is not valid Unicode at character {error.start}") from error
+        ids: list[int] = tokenizer.encode(self.content, add_special_tokens=False).ids
+        return ids
+
+
+def parse_integers(text: str, flag: str) -> list[int]:
+    """Takes 1,2,3, also with spaces or in brackets, as a list is printed."""
+    items = re.split(r"\s*,\s*|\s+", text.strip().removeprefix("[").removesuffix("]").strip(" ,"))
+    for item in items:
+        if not re.fullmatch(r"[-+]?[0-9]{1,30}", item):
+            raise Error(f"{flag} takes whole numbers separated by commas, not '{item}'")
+    return [int(item) for item in items]
+
+
+def read_prompts(path: Path) -> list[Prompt]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise Error(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        text = data.decode("utf-8-sig")
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise Error(f"{path} is not UTF-8 (see byte {error.start}); save it as UTF-8") from error
+    # Not splitlines(), which also breaks at separators that a JSON string may hold.
+    lines = enumerate(re.split(r"\r\n|\r|\n", text), start=1)
+    prompts = [_parse_line(f"{path}, line {n}", line) for n, line in lines if line.strip()]
+    if not prompts:
+        raise Error(f"{path} has no prompts")
+    return prompts
+
+
+def _parse_line(source: str, line: str) -> Prompt:
+    wanted = 'each line must be one JSON object with "text" or "prompt_ids"'
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise Error(f"{source}, column {error.colno}: {error.msg}; {wanted}") from error
+    except (RecursionError, ValueError) as error:
+        raise Error(f"{source}: a value is too long or too deeply nested; {wanted}") from error
+    if not isinstance(record, dict):
+        raise Error(f"{source}: {wanted}")
+    ids = record.get("prompt_ids")  # the exact form, so it wins where a line has both
+    if ids is not None:
+        if not isinstance(ids, list) or any(type(token) is not int for token in ids):
+            raise Error(f'{source}: "prompt_ids" must be a list of whole numbers')
+        return Prompt(source, ids)
+    if not isinstance(record.get("text"), str):
+        problem = '"text" must be a string' if "text" in record else wanted
+        raise Error(f"{source}: {problem}")
+    return Prompt(source, record["text"])
