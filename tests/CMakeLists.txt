@@ -1,0 +1,33 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_library(draftgraph_test_support STATIC support/backend.cpp support/matrices.cpp support/models.cpp)
+draftgraph_compile_options(draftgraph_test_support)
+target_include_directories(draftgraph_test_support PUBLIC .)
+target_link_libraries(draftgraph_test_support PUBLIC
+  draftgraph_runtime_internal draftgraph::mock_cuda draftgraph_bench GTest::gmock GTest::gtest_main)
+target_compile_definitions(draftgraph_test_support PUBLIC DRAFTGRAPH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# One program for a layer. Each test carries the evidence label of its backend.
+function(draftgraph_tests layer)
+  set(target ${layer}_tests)
+  list(TRANSFORM ARGN PREPEND ${layer}/)
+  add_executable(${target} ${ARGN})
+  draftgraph_compile_options(${target})
+  target_link_libraries(${target} PRIVATE draftgraph_test_support)
+  set(labels cpu-model one-gpu two-gpu)
+  set(filters "-*/one_gpu*:*/two_gpu*" "*/one_gpu*" "*/two_gpu*")
+  foreach(label filter IN ZIP_LISTS labels filters)
+    gtest_discover_tests(${target} TEST_FILTER "${filter}" NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
+                         PROPERTIES LABELS ${label} TIMEOUT 300)
+  endforeach()
+endfunction()
+
+draftgraph_tests(capture
+  contract_test.cpp driver_test.cpp graph_cache_test.cpp guards_test.cpp rank_group_test.cpp)
+draftgraph_tests(mock_cuda cpu_driver_test.cpp)
+draftgraph_tests(kernels
+  attention_test.cpp exchange_test.cpp parity.cpp product_test.cpp sampling_test.cpp select_test.cpp
+  verify_test.cpp)
+draftgraph_tests(runtime
+  block_manager_test.cpp drafter_test.cpp engine_test.cpp reference_test.cpp sharding_test.cpp)

@@ -1,0 +1,91 @@
+#include <future>
+#include <thread>
+
+#include "draftgraph/capture_context.hpp"
+#include "draftgraph/cpu_driver.hpp"
+#include "draftgraph/mock_driver.hpp"
+#include "support/backend.hpp"
+
+namespace draftgraph::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::_;
+
+TEST(RankGroup, RanksOnOneCardDivideItsSms) {
+  const RankGroup group(make_cpu_driver(2), {0, 1, 1});
+  EXPECT_EQ(group.rank(0)->sm_budget(), 132);
+  EXPECT_EQ(group.rank(1)->sm_budget(), 66);
+  EXPECT_EQ(group.rank(2)->sm_budget(), 66);
+}
+
+TEST(RankGroup, UnknownDeviceIsRefused) {
+  EXPECT_THAT([] { const RankGroup group(make_cpu_driver(2), {0, 2}); },
+              fails_with(ErrorCode::InvalidInput, "rank 1: there is no device 2"));
+}
+
+TEST(RankGroup, EvidenceCountsDistinctRealCards) {
+  EXPECT_EQ(RankGroup(make_cpu_driver(2), {0, 1}).evidence(), "cpu-model");
+  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
+  driver->delegate_to(make_cpu_driver(2));
+  ON_CALL(*driver, device_info).WillByDefault(testing::Return(DeviceInfo{.sm_count = 8}));
+  EXPECT_EQ(RankGroup(driver, {1, 1}).evidence(), "one-gpu");
+  EXPECT_EQ(RankGroup(driver, {0, 1}).evidence(), "two-gpu");
+}
+
+TEST(RankGroup, FailureReleasesWaitingRanksAndIsTheOneReported) {
+  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
+  driver->delegate_to(make_cpu_driver(3));
+  ON_CALL(*driver, allocate(2, _, _))
+      .WillByDefault(testing::Throw(Error(ErrorCode::OutOfMemory, "card 2 is full")));
+  RankGroup group(driver, {0, 1, 2}, {.host = 1h});
+  EXPECT_THAT([&] { group.run([](Rank& rank) { rank.share(rank.allocate(8)); }); },
+              fails_with(ErrorCode::OutOfMemory, "card 2 is full"));
+  EXPECT_NO_THROW(group.run([](Rank& rank) { rank.barrier(); }));
+}
+
+TEST(RankGroup, SharingMapsEveryPeer) {
+  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
+  driver->delegate_to(make_cpu_driver(2));
+  EXPECT_CALL(*driver, map_peer(0, 1));
+  EXPECT_CALL(*driver, map_peer(1, 0));
+  RankGroup(driver, {0, 1}).run([](Rank& rank) {
+    const std::vector<Buffer> buffers = rank.share(rank.allocate(8));
+    EXPECT_EQ(buffers.at(0).device(), 0);
+    EXPECT_EQ(buffers.at(1).device(), 1);
+  });
+}
+
+TEST(Rendezvous, SilentRankIsNamed) {
+  const auto rendezvous = make_in_process_rendezvous(2, 20ms);
+  EXPECT_THAT([&] { rendezvous->all_gather(0, {}); },
+              fails_with(ErrorCode::Timeout, "rank 1 was silent"));
+}
+
+TEST(Rendezvous, HeartbeatsKeepASlowRankAlive) {
+  const auto rendezvous = make_in_process_rendezvous(2, 1s);
+  auto waiting =
+      std::async(std::launch::async, [&] { return rendezvous->all_gather(0, {"first"}); });
+  for (int beat = 0; beat < 150; ++beat) {
+    rendezvous->heartbeat(1);
+    std::this_thread::sleep_for(10ms);
+  }
+  EXPECT_EQ(rendezvous->all_gather(1, {"second"}).at(0).text, "first");
+  EXPECT_EQ(waiting.get().at(1).text, "second");
+}
+
+TEST(CaptureContext, EndsTheCaptureBeforeReportingTheBodysFailure) {
+  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
+  driver->delegate_to(make_cpu_driver(1));
+  const RankGroup group(driver, {0});
+  const testing::InSequence in_order;
+  EXPECT_CALL(*driver, begin_capture);
+  EXPECT_CALL(*driver, discard_capture);
+  Rank& rank = *group.rank(0);
+  EXPECT_THROW(CaptureContext(rank).capture(rank.stream(), [] { throw std::range_error("body"); }),
+               std::range_error);
+  EXPECT_FALSE(driver->is_capturing(rank.stream()));
+}
+
+}  // namespace
+}  // namespace draftgraph::test

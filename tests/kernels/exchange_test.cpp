@@ -1,0 +1,61 @@
+#include "kernels/parity.hpp"
+
+namespace draftgraph::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+using Exchange = BackendTest;
+DRAFTGRAPH_TEST_EVERYWHERE(Exchange);
+
+TEST_P(Exchange, AllReduceAddsInRankOrderOnEveryReplay) {
+  constexpr int kRows = 9;
+  constexpr int kColumns = 300;
+  for (const int world_size : {2, 3}) {
+    make_group(world_size)->run([&](Rank& rank) {
+      const kernels::Workspace workspace(rank, kRows, kColumns);
+      const auto share = [&](int index) { return random_floats(kRows * kColumns, 0, 1, index); };
+      const Matrix values = upload_matrix(rank, DType::F32, kColumns, share(rank.index()));
+      const Step sum = [&](Recorder& recorder) {
+        kernels::all_reduce(recorder, workspace, values);
+      };
+      rank.prime(sum);
+      rank.graphs().capture({}, rank.stream(), sum);
+      rank.barrier();
+      constexpr int kReplays = 50;
+      for (int i = 0; i < kReplays; ++i) rank.graphs().replay({});
+      rank.synchronize();
+      rank.barrier();
+
+      std::vector<float> expected = share(0);
+      for (int peer = 1; peer < world_size; ++peer)
+        std::ranges::transform(expected, share(peer), expected.begin(), std::plus());
+      for (int i = 1; i < kReplays; ++i) {
+        for (float& value : expected)
+          value = world_size == 2 ? value + value : value + value + value;
+      }
+      EXPECT_EQ(download_matrix(rank, values), expected);
+      workspace.exchange().check();
+    });
+  }
+}
+
+TEST_P(Exchange, AbsentPeerIsNamedAndNothingHangs) {
+  make_group(2, {.device = 1s})->run([&](Rank& rank) {
+    const kernels::Workspace workspace(rank, 1, 1);
+    const Matrix values = Matrix::allocate(rank, DType::F32, 1, 8);
+    rank.barrier();
+    if (rank.index() == 0) {
+      Recorder recorder(rank);
+      // Only the first of these may take the deadline, or the test runs out of time.
+      for (int i = 0; i < 500; ++i) kernels::all_reduce(recorder, workspace, values);
+      rank.synchronize();
+      EXPECT_THAT([&] { workspace.exchange().check(); },
+                  fails_with(ErrorCode::Timeout, "on the device for rank 1"));
+    }
+    rank.barrier();
+  });
+}
+
+}  // namespace
+}  // namespace draftgraph::test

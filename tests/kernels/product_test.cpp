@@ -1,0 +1,119 @@
+#include "kernels/parity.hpp"
+
+namespace draftgraph::test {
+namespace {
+
+class Products : public Parity {
+ protected:
+  // Each skinny variant, and cuBLASLt. The twins are slow at published shapes, so those get fewer.
+  void for_each_size(int world_size, const std::function<Step(Rig&, int rows)>& scenario) {
+    for (const Shape& shape : shapes()) {
+      for (const int rows :
+           shape.is_published() ? std::vector{8, 56, 72} : std::vector{1, 8, 13, 30, 64, 130}) {
+        SCOPED_TRACE(concat(rows, " rows"));
+        expect_matches_twin(shape, world_size, [&](Rig& rig) { return scenario(rig, rows); });
+      }
+    }
+  }
+
+  static kernels::ResidualStream residual_stream(Rig& rig, int rows) {
+    const int hidden = rig.shape.hidden;
+    return {rig.watch("residual", rig.random(DType::F32, rows, hidden, 1)),
+            {rig.output("scaled", rig.shape.dtype, rows, hidden),
+             rig.output("squares", DType::F32, rows,
+                        kernels::ceil_div(hidden, kernels::kTileColumns))}};
+  }
+
+  static Step residual(Rig& rig, int rows) {
+    const Shape& shape = rig.shape;
+    const int depth = shape.mlp / rig.rank.world_size();
+    const kernels::Product product{
+        "down", {rig.random(shape.dtype, rows, depth, 1, true)}, rig.weight(shape.hidden, depth)};
+    const kernels::NormWeights norm{rig.gains(shape.hidden)};
+    const kernels::ResidualUpdate update{true, norm,
+                                         rig.output("tap", shape.dtype, rows, shape.hidden)};
+    return [=, &rig, stream = residual_stream(rig, rows)](Recorder& recorder) mutable {
+      // Twice, so that the second meets the counters and epochs that the first leaves.
+      kernels::project_residual(recorder, rig.workspace, product, update, stream);
+      kernels::project_residual(recorder, rig.workspace, product, update, stream);
+    };
+  }
+};
+DRAFTGRAPH_TEST_EVERYWHERE(Products);
+
+TEST_P(Products, Logits) {
+  for (const Shape& shape : shapes()) {
+    for (const int rows : shape.is_published() ? std::vector{7} : std::vector{1, 21, 70}) {
+      expect_matches_twin(shape, 1, [&](Rig& rig) -> Step {
+        const kernels::Product product{"head", rig.normed_input(rows),
+                                       rig.weight(shape.vocabulary, shape.hidden)};
+        const Matrix logits = rig.output("logits", DType::F32, rows, shape.vocabulary);
+        return [=, &rig](Recorder& recorder) {
+          kernels::project_logits(recorder, rig.workspace, product, logits);
+        };
+      });
+    }
+  }
+}
+
+TEST_P(Products, Swiglu) {
+  for_each_size(1, [](Rig& rig, int rows) -> Step {
+    const kernels::Product product{"gate_up", rig.normed_input(rows),
+                                   rig.weight(2 * rig.shape.mlp, rig.shape.hidden)};
+    const Matrix out = rig.output("gated", rig.shape.dtype, rows, rig.shape.mlp);
+    return [=, &rig](Recorder& recorder) {
+      kernels::project_swiglu(recorder, rig.workspace, product, out);
+    };
+  });
+}
+
+TEST_P(Products, Residual) { for_each_size(1, residual); }
+
+TEST_P(Products, ResidualOnTwoRanks) { for_each_size(2, residual); }
+
+TEST_P(Products, QkvWithNormAndRope) {
+  for_each_size(1, [](Rig& rig, int rows) -> Step {
+    constexpr int kLayers = 2;
+    const Shape& shape = rig.shape;
+    // With an even count, a second sequence is padding, and so is the first one's last row.
+    const int sequences = rows % 2 == 0 ? 2 : 1;
+    const int each = rows / sequences;
+    const std::vector<Span> spans{{1, 21, each - sequences + 1}, {kPaddingSlot, 0, each}};
+    kernels::QkvOutputs outputs{
+        rig.watch("queries",
+                  Matrix::allocate(rig.rank, shape.dtype, rows, shape.heads * shape.head_size)),
+        rig.paged_kv(1 + kLayers, 2, 21 + each),
+        1,
+        {rig.rank.allocate_copy(spans), sequences, each},
+        rig.gains(shape.head_size),
+        rig.gains(kLayers * shape.head_size),
+        rig.gains(shape.head_size / 2),
+        1e-6F};
+    // From zeros, so that the error is relative to what is written and not to the whole pool.
+    const int elements = static_cast<int>(outputs.kv.pool.size() / size_of(shape.dtype));
+    outputs.kv.pool = rig.watch("kv", Matrix::allocate(rig.rank, shape.dtype, 1, elements)).buffer;
+    const int columns = (shape.heads + kLayers * 2 * shape.kv_heads) * shape.head_size;
+    const kernels::Product product{"qkv", rig.normed_input(rows),
+                                   rig.weight(columns, shape.hidden)};
+    return [=, &rig](Recorder& recorder) {
+      kernels::project_qkv(recorder, rig.workspace, product, outputs);
+    };
+  });
+}
+
+TEST_P(Products, EmbeddingOnTwoRanks) {
+  for_each_size(2, [](Rig& rig, int rows) -> Step {
+    constexpr int kShard = 100;
+    std::vector<std::int32_t> tokens(rows);
+    for (int row = 0; row < rows; ++row) tokens[row] = (199 + row * 37) % (2 * kShard);
+    return [&rig, ids = rig.rank.allocate_copy(tokens),
+            table = rig.weight(kShard, rig.shape.hidden), gain = rig.gains(rig.shape.hidden),
+            stream = residual_stream(rig, rows)](Recorder& recorder) mutable {
+      kernels::embed(recorder, rig.workspace, ids, table, rig.rank.index() * kShard,
+                     {false, {gain}}, stream);
+    };
+  });
+}
+
+}  // namespace
+}  // namespace draftgraph::test

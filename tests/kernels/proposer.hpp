@@ -1,0 +1,53 @@
+#pragma once
+
+#include "kernels/parity.hpp"
+#include "ops/accept.hpp"
+#include "ops/draft_outputs.hpp"
+
+namespace draftgraph::test {
+
+// A select chain and the outputs that follow it, as a drafter runs them.
+class Proposer {
+ public:
+  Proposer(Rig& rig, const kernels::DraftLogits& logits, bool sparse) : sparse_(sparse) {
+    const kernels::ShardedLogits& base = logits.base;
+    const int rows = base.values.rows;
+    proposal = {rig.output("drafts", DType::I32, base.batch(), base.rows_each),
+                rig.output("q", DType::F32, rows,
+                           sparse ? kernels::kTopTokens : base.values.columns, !sparse),
+                sparse ? rig.output("top ids", DType::I32, rows, kernels::kTopTokens) : Matrix{}};
+    invalid = rig.output("invalid", DType::I32, base.batch(), 1);
+    confidences_ = rig.output("confidences", DType::F32, base.batch(), base.rows_each);
+    drafts_ = {logits, rig.rank.allocate(rows * sizeof(kernels::Summary)), proposal.tokens,
+               rig.normed_input(rows)};
+    head_ = {rig.rank.allocate_copy(
+                 random_floats(rig.shape.hidden + logits.markov_w1.columns, 0, 0.03F, 0)),
+             0.1F};
+    anchors_ = upload_matrix(rig.rank, DType::I32, 1, std::vector<float>(base.batch(), 5));
+  }
+
+  void propose(Recorder& recorder, const kernels::Workspace& workspace) const {
+    const kernels::SelectOutputs chosen{proposal.tokens, drafts_.summaries, proposal.top_ids,
+                                        sparse_ ? proposal.probabilities : Matrix{}};
+    for (int position = 0; position < proposal.tokens.columns; ++position) {
+      kernels::select(recorder, workspace, drafts_.logits,
+                      position == 0 ? anchors_ : proposal.tokens.slice_columns(position - 1, 1),
+                      chosen, position);
+    }
+    kernels::write_draft_outputs(recorder, drafts_, head_,
+                                 sparse_ ? Matrix{} : proposal.probabilities, confidences_,
+                                 invalid);
+  }
+
+  kernels::Proposal proposal;
+  Matrix invalid;
+
+ private:
+  bool sparse_;
+  kernels::ChosenDrafts drafts_;
+  kernels::ConfidenceHead head_;
+  Matrix anchors_;
+  Matrix confidences_;
+};
+
+}  // namespace draftgraph::test

@@ -1,0 +1,130 @@
+#include "support/backend.hpp"
+#include "support/matrices.hpp"
+#include "support/models.hpp"
+
+namespace draftgraph::test {
+namespace {
+
+constexpr int kSlots = 2;
+constexpr int kRows = 20;
+
+// A drafter driven as a server would drive it, on random taps.
+class Server {
+ public:
+  explicit Server(const std::shared_ptr<Rank>& rank,
+                  DraftDistribution distribution = DraftDistribution::Dense)
+      : drafter(rank, *bundled_drafter(),
+                {.slots = kSlots, .max_context = 64, .distribution = distribution}),
+        taps(random_matrix(*rank, DType::BF16, kSlots * kRows, 3 * 192, 1, 0)),
+        spans_(rank->allocate(kSlots * sizeof(Span))),
+        sequences_(rank->allocate(kSlots * sizeof(Sequence))) {
+    for (int slot = 0; slot < kSlots; ++slot) drafter.add(slot, 64);
+  }
+
+  void plan(const std::vector<Span>& spans, std::uint64_t seed) {
+    std::vector<Sequence> sequences;
+    sequences.reserve(spans.size());
+    for (const Span& span : spans)
+      sequences.push_back(
+          {span.slot, span.start + span.count, 42, 0, {.temperature = 1, .seed = seed}});
+    upload_all(drafter.rank(), spans_, spans);
+    upload_all(drafter.rank(), sequences_, sequences);
+  }
+
+  Step step() {
+    return [this](Recorder& recorder) {
+      drafter.insert(recorder, taps, {spans_, kSlots, kRows});
+      drafter.draft(recorder, sequences_, kSlots);
+    };
+  }
+
+  // Every output for the first `batch` sequences.
+  std::vector<std::vector<float>> outputs(int batch) {
+    const DraftOutputs& out = drafter.outputs();
+    const int rows = batch * drafter.spec().drafts;
+    std::vector<std::vector<float>> all;
+    for (const Matrix& matrix :
+         {out.tokens.slice_rows(0, batch), out.confidences.slice_rows(0, batch),
+          out.probabilities.slice_rows(0, rows), out.top_ids.slice_rows(0, rows)}) {
+      all.push_back(download_matrix(drafter.rank(), matrix));
+    }
+    return all;
+  }
+
+  Drafter drafter;
+  Matrix taps;
+
+ private:
+  Buffer spans_;
+  Buffer sequences_;
+};
+
+class DrafterTest : public BackendTest {
+ protected:
+  void expect_replay_equals_eager(int world_size) {
+    for (const auto distribution : {DraftDistribution::Dense, DraftDistribution::Top32}) {
+      const auto group = make_group(world_size);
+      group->run([&](Rank& rank) {
+        Server server(group->rank(rank.index()), distribution);
+        rank.prime(server.step());
+        server.drafter.capture({}, server.step());
+        // The graph was captured before any of these values existed, so none can be frozen in it.
+        std::vector<std::vector<float>> earlier;
+        for (const int count : {kRows, 3}) {
+          server.plan({{1, 0, count}, {0, 0, 7}}, count);
+          rank.barrier();
+          server.drafter.replay({});
+          const auto replayed = server.outputs(kSlots);
+          run_step(rank, server.step());
+          EXPECT_TRUE(replayed == server.outputs(kSlots));
+          EXPECT_FALSE(replayed == earlier);
+          earlier = replayed;
+        }
+        server.drafter.check_status();
+        rank.barrier();
+      });
+    }
+  }
+};
+DRAFTGRAPH_TEST_EVERYWHERE(DrafterTest);
+
+TEST_P(DrafterTest, ReplayEqualsEagerBitForBit) { expect_replay_equals_eager(1); }
+TEST_P(DrafterTest, ReplayEqualsEagerBitForBitOnTwoRanks) { expect_replay_equals_eager(2); }
+
+TEST_P(DrafterTest, PaddingTouchesNoSlot) {
+  const auto group = make_group(1);
+  Server server(group->rank(0));
+  const auto draft_last_slot = [&](const Span& inserted) {
+    server.plan({inserted, {kPaddingSlot, 0, kRows}}, 1);
+    run_step(*group->rank(0), server.step());
+    return server.outputs(1);
+  };
+  const auto before = draft_last_slot({kSlots - 1, 0, 10});
+  server.taps =
+      random_matrix(*group->rank(0), DType::BF16, server.taps.rows, server.taps.columns, 1, 1);
+  EXPECT_TRUE(before == draft_last_slot({kSlots - 1, 10, 0}));
+}
+
+TEST_P(DrafterTest, BadCallsAreRefusedByName) {
+  const auto group = make_group(1);
+  Server server(group->rank(0));
+  Drafter& drafter = server.drafter;
+  Recorder recorder(drafter.rank());
+  const RowLayout layout{{}, 1, 4};
+  EXPECT_THAT([&] { drafter.insert(recorder, server.taps, layout); },
+              fails_with(ErrorCode::InvalidInput, "should be bf16 [4, 576]"));
+  EXPECT_THAT([&] { drafter.draft(recorder, {}, kSlots + 1); },
+              fails_with(ErrorCode::InvalidInput, "the batch"));
+  EXPECT_THAT([&] { drafter.add(0, 8); }, fails_with(ErrorCode::Misuse, "in use"));
+  drafter.release(0);
+  EXPECT_THAT([&] { drafter.add(0, 65); },
+              fails_with(ErrorCode::InvalidInput, "1 to 64 positions"));
+  EXPECT_TRUE(drafter.has_room(64));
+  const auto other = make_group(1);
+  Recorder foreign(*other->rank(0));
+  EXPECT_THAT([&] { drafter.draft(foreign, {}, 1); },
+              fails_with(ErrorCode::Misuse, "rank ownership"));
+}
+
+}  // namespace
+}  // namespace draftgraph::test

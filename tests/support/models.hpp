@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "draftgraph/engine.hpp"
+
+namespace draftgraph::test {
+
+std::shared_ptr<Checkpoint> bundled_target();
+std::shared_ptr<Checkpoint> bundled_drafter();
+
+// One-layer models with random weights, quick enough to sample thousands of times.
+inline constexpr int kToyVocabulary = 48;
+std::shared_ptr<Checkpoint> toy_target();
+std::shared_ptr<Checkpoint> toy_drafter();
+
+// See data/README.md.
+struct ReferenceRound {
+  int position = 0;
+  Round round;
+  std::vector<float> draft_margins;
+};
+
+struct ReferencePrompt {
+  std::vector<std::int32_t> prompt;
+  std::vector<std::int32_t> output;  // 64 tokens, and then the tail
+  std::vector<float> margins;
+  std::vector<ReferenceRound> rounds;
+};
+
+inline constexpr int kReferenceTokens = 64;
+std::vector<ReferencePrompt> reference_prompts();
+
+struct Generation {
+  std::vector<std::int32_t> tokens;
+  std::vector<Round> rounds;
+  Finish finish = Finish::NotYet;
+};
+
+// Submits the requests and steps until they are done.
+std::vector<Generation> generate(Engine& engine, const std::vector<Request>& requests);
+
+}  // namespace draftgraph::test

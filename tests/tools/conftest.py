@@ -1,0 +1,61 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from draftgraph import _models
+
+
+class Command:
+    """Runs draftgraph as a user would, in a process of its own."""
+
+    def run(self, *arguments):
+        command = [sys.executable, "-m", "draftgraph", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=240)
+
+    def records(self, *arguments, backend="cpu"):
+        result = self.run("generate", "--json", "--backend", backend, *arguments)
+        assert result.returncode == 0, result.stderr
+        return [json.loads(line) for line in result.stdout.splitlines()]
+
+    def error(self, *arguments):
+        """The one line that a refused generate prints."""
+        result = self.run("generate", "--backend", "cpu", *arguments)
+        assert (result.returncode, result.stdout) == (1, ""), result.stderr
+        (line,) = result.stderr.splitlines()
+        assert line.startswith("error: ")
+        return line
+
+
+@pytest.fixture
+def cli():
+    return Command()
+
+
+@pytest.fixture(scope="session")
+def reference():
+    path = Path(__file__).parents[1] / "data" / "tiny-dspark-expected.json"
+    return json.loads(path.read_text())["prompts"]
+
+
+@pytest.fixture
+def target(tmp_path):
+    return shutil.copytree(_models.BUNDLED_TARGET, tmp_path / "target")
+
+
+@pytest.fixture
+def drafter(tmp_path):
+    return shutil.copytree(_models.BUNDLED_DRAFTER, tmp_path / "drafter")
+
+
+@pytest.fixture
+def prompts_file(tmp_path):
+    def write(records):
+        path = tmp_path / "prompts.jsonl"
+        path.write_text("".join(json.dumps(record) + "\n" for record in records))
+        return path
+
+    return write
