@@ -62,6 +62,7 @@ struct TileSums {
 template <typename T, int kRows>
 class WeightStream {
  public:
+  // `ring` is 128-byte aligned.
   __device__ WeightStream(const Operands& operands, const StreamRange& range, void* ring,
                           int stages)
       : operands_(operands),
@@ -143,9 +144,12 @@ class WeightStream {
 
   // Rows 0 to 127 of a stage are weights, and the rest input. Swizzling the 16-byte chunks keeps
   // both the copies and the matrix loads free of bank conflicts.
+  //
+  // The XOR must come last. If the stage is a separate addend, ptxas 13.0 may fold it into a copy
+  // as a uniform register, which together with an L2 policy it encodes as an illegal instruction.
   __device__ std::uint32_t address(const Cursor& cursor, unsigned row, unsigned chunk) const {
-    return ring_ + (row * kStepRowBytes + (chunk ^ row % 8) * 16) +
-           cursor.stage * stage_bytes(kRows);
+    return (ring_ + cursor.stage * stage_bytes(kRows) + row * kStepRowBytes) ^
+           (chunk ^ row % 8) * 16;
   }
 
   // Rows past the end, here and in the input, repeat the last one. Nobody reads their sums.

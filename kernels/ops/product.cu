@@ -35,7 +35,7 @@ __device__ bool combine_blocks(const SkinnyProduct& product, const EvenSplit& sp
            ((slot * kGroups + group) * kStreamThreads + thread_index());
   };
 #pragma unroll
-  for (int i = 0; i < kGroups; ++i) __stcg(partial(block_index(), i), sums.group[i]);
+  for (int i = 0; i < kGroups; ++i) *partial(block_index(), i) = sums.group[i];
   if (!is_last_to_arrive(product.counters + first, last - first + 1)) return false;
 
   constexpr int kBlocksAtOnce = kGroups < 4 ? 8 / kGroups : 1;  // keeps 8 or so loads in flight
@@ -46,7 +46,7 @@ __device__ bool combine_blocks(const SkinnyProduct& product, const EvenSplit& sp
     for (int j = 0; j < kBlocksAtOnce; ++j) {
 #pragma unroll
       for (int i = 0; i < kGroups; ++i) {
-        if (block + j <= last) shares[j].group[i] = __ldcg(partial(block + j, i));
+        if (block + j <= last) shares[j].group[i] = load_past_l1(partial(block + j, i));
       }
     }
 #pragma unroll
@@ -76,7 +76,9 @@ __device__ void find_row_scales(const Epilogue& epilogue, float* scales) {
 template <typename T, int kRows>
 __global__ void __launch_bounds__(kStreamThreads, 1)
     skinny_product_kernel(const __grid_constant__ SkinnyProduct product, int stages) {
-  extern __shared__ __align__(128) float results[];  // [kRows][kResultStride], then the ring
+  extern __shared__ __align__(128) float dynamic_memory[];
+  const Strided<float> results{dynamic_memory, kResultStride};  // kRows rows, and then the ring
+  static_assert(sizeof(float) * kRows * kResultStride % 128 == 0);
   __shared__ float scales[kMaxSkinnyRows];
 
   const Epilogue& epilogue = product.epilogue;
@@ -87,18 +89,17 @@ __global__ void __launch_bounds__(kStreamThreads, 1)
 
   const auto finish_tile = [&](int tile, TileSums<kRows>& sums) {
     if (!combine_blocks(product, split, tile, sums)) return;
-    sums.for_each([&](int row, int column, float sum) {
-      results[row * kResultStride + column] = sum * scales[row];
-    });
+    sums.for_each(
+        [&](int row, int column, float sum) { results.row(row)[column] = sum * scales[row]; });
     __syncthreads();
     for (int row = warp_index(); row < epilogue.rows; row += kStreamWarps) {
-      send_row(epilogue, {row, tile, &results[row * kResultStride]});
+      send_row(epilogue, {row, tile, results.row(row)});
     }
     for (int row = warp_index(); row < epilogue.rows; row += kStreamWarps) {
-      finish_row<T>(epilogue, {row, tile, &results[row * kResultStride]});
+      finish_row<T>(epilogue, {row, tile, results.row(row)});
     }
   };
-  WeightStream<T, kRows>(product.operands, range, &results[kRows * kResultStride], stages)
+  WeightStream<T, kRows>(product.operands, range, results.row(kRows), stages)
       .run([](int row) { return row; }, [&] { find_row_scales(epilogue, scales); }, finish_tile);
 }
 
