@@ -19,8 +19,8 @@ using SystemAtomic = cuda::atomic_ref<Word, cuda::thread_scope_system>;
 
 template <typename V>
 struct Words {
-  static constexpr int kCount = sizeof(V) / sizeof(std::uint32_t);
-  static_assert(sizeof(V) % sizeof(std::uint32_t) == 0 && kCount * kWarpSize <= kChannelWords);
+  static constexpr int kCount = sizeof(V) / 4;
+  static_assert(sizeof(V) % 4 == 0 && kCount * kWarpSize <= kChannelWords);
   std::uint32_t at[kCount];
 };
 

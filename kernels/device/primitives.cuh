@@ -71,6 +71,24 @@ __device__ inline bool is_last_to_arrive(std::uint32_t* counter, int expected) {
   return __syncthreads_or(static_cast<int>(last)) != 0;
 }
 
+// Reads what another block wrote.
+template <typename V>
+__device__ V load_past_l1(const V* address) {
+  static_assert(sizeof(V) == 8 || sizeof(V) == 16);
+  std::uint64_t words[2] = {};
+  if constexpr (sizeof(V) == 16) {
+    asm volatile("ld.global.cg.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(words[0]), "=l"(words[1])
+                 : "l"(address)
+                 : "memory");
+  } else {
+    asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(words[0]) : "l"(address) : "memory");
+  }
+  V value;
+  memcpy(&value, words, sizeof(V));
+  return value;
+}
+
 __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
@@ -137,6 +155,7 @@ __device__ inline uint4 load_matrices_transposed(std::uint32_t row_address) {
 template <typename T>
 __device__ void multiply_add(float4& sums, const uint4& a, std::uint32_t b_low,
                              std::uint32_t b_high) {
+  // NOLINTNEXTLINE(bugprone-branch-clone): it does not compare the instructions
   if constexpr (std::is_same_v<T, __nv_bfloat16>) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
         "{%8, %9}, {%0, %1, %2, %3};"
@@ -154,6 +173,7 @@ __device__ void multiply_add(float4& sums, const uint4& a, std::uint32_t b_low,
 template <typename T>
 __device__ std::uint32_t pack(float low, float high) {
   std::uint32_t word = 0;
+  // NOLINTNEXTLINE(bugprone-branch-clone): it does not compare the instructions
   if constexpr (std::is_same_v<T, __nv_bfloat16>) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   } else {

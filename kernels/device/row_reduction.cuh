@@ -30,7 +30,8 @@ __device__ inline Summary merge_lanes(const Summary& mine, float inverse_tempera
 
 template <typename Reduction>
 __device__ void reduce_columns(const Reduction& reduction, const ReductionPlan& plan) {
-  __shared__ Summary shares[kReductionWarps];
+  __shared__ uint4 share_words[kReductionWarps];  // shared variables take no initialisers
+  auto* shares = reinterpret_cast<Summary*>(share_words);
   const int rows = reduction.rows();
   const TileRange tiles = tiles_of_this_block(reduction.logits.columns);
   const int end = min(reduction.logits.columns, tiles.end * kReductionTile);
@@ -61,13 +62,6 @@ __device__ void reduce_columns(const Reduction& reduction, const ReductionPlan& 
       plan.parts[index * plan.blocks + block_index()] = summary;
     }
   }
-}
-
-__device__ inline Summary load_past_l1(const Summary* summary) {
-  const uint4 words = __ldcg(reinterpret_cast<const uint4*>(summary));
-  Summary loaded;
-  memcpy(&loaded, &words, sizeof(loaded));
-  return loaded;
 }
 
 template <typename Reduction>

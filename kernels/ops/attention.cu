@@ -38,6 +38,7 @@ __device__ void load_tile(const Attention& attention, const KvStages<kSize>& sta
   constexpr int kPages = kKeyTile / kPageTokens;
   const KvPages& kv = attention.kv;
   const int chunk = thread_index() % kChunks;
+  const int column = chunk * 8;
   std::ptrdiff_t pages[kPages];
 #pragma unroll
   for (int i = 0; i < kPages; ++i) {  // all lookups first, so that they overlap
@@ -47,9 +48,9 @@ __device__ void load_tile(const Attention& attention, const KvStages<kSize>& sta
   for (int pass = 0; pass < kKeyTile; pass += kRowsPerPass) {
     const int row = pass + thread_index() / kChunks;
     const std::ptrdiff_t page = pages[pass / kPageTokens];
-    const bool real = page >= 0 && first_key + row < end && chunk * 8 < kv.shape.head_size;
+    const bool real = page >= 0 && first_key + row < end && column < kv.shape.head_size;
     const T* key = static_cast<const T*>(kv.pool) +
-                   (real ? page + row % kPageTokens * kv.shape.token_elements() + chunk * 8 : 0);
+                   (real ? page + row % kPageTokens * kv.shape.token_elements() + column : 0);
     copy_async(stages.key(stage, row, chunk), key, real ? 16 : 0);
     copy_async(stages.value(stage, row, chunk), key + kv.shape.page_elements(), real ? 16 : 0);
   }

@@ -68,7 +68,7 @@ __device__ Candidate top_of_shard(const Selection::Row& row, const Candidate* ti
   WarpTop best_tiles;
   for (int first = 0; first < tiles; first += kWarpSize) {
     const int tile = first + lane_index();
-    best_tiles.offer(tile < tiles ? __ldcg(tile_bests + tile) : 0);
+    best_tiles.offer(tile < tiles ? load_past_l1(tile_bests + tile) : 0);
   }
   WarpTop top = best_tiles;
   for (int place = 0; place < min(tiles, kTopTokens); ++place) {

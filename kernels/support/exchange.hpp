@@ -50,8 +50,8 @@ class PeerExchange {
   // and hand them all to consume().
   template <typename T>
   void all_gather_on_cpu(Launch& launch, std::size_t count,
-                         std::function<void(std::span<T>)> produce,
-                         std::function<void(const Gathered<T>&)> consume) const {
+                         const std::function<void(std::span<T>)>& produce,
+                         const std::function<void(const Gathered<T>&)>& consume) const {
     append_all_gather(
         launch, count * sizeof(T), [=](void* mine) { produce({static_cast<T*>(mine), count}); },
         [=](std::span<const void* const> messages) {

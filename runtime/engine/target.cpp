@@ -1,5 +1,6 @@
 #include "engine/target.hpp"
 
+#include <cmath>
 #include <limits>
 
 #include "model/limits.hpp"
@@ -65,7 +66,7 @@ void TargetSpec::check(const Request& request) const {
   expect_within("temperature", sampling.temperature, 0.0F, 1e4F);
   if (sampling.top_k < 0)
     fail(ErrorCode::InvalidInput, "top_k must be 0 or more, not ", sampling.top_k);
-  if (!(sampling.top_p > 0 && sampling.top_p <= 1)) {
+  if (std::isnan(sampling.top_p) || sampling.top_p <= 0 || sampling.top_p > 1) {
     fail(ErrorCode::InvalidInput, "top_p must be above 0 and at most 1, not ", sampling.top_p);
   }
 }

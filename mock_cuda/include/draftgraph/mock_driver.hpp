@@ -13,6 +13,7 @@ namespace draftgraph {
 
 class MockDriver : public Driver {
  public:
+  // NOLINTBEGIN(bugprone-exception-escape): a test may give any mocked call an action that throws
   MOCK_METHOD(int, device_count, (), (override));
   MOCK_METHOD(DeviceInfo, device_info, (int device), (override));
   MOCK_METHOD(void*, allocate, (int device, MemoryKind kind, std::size_t bytes), (override));
@@ -37,6 +38,8 @@ class MockDriver : public Driver {
   MOCK_METHOD(bool, is_capturing, (StreamView stream), (override));
   MOCK_METHOD(void, launch_graph, (StreamView stream, GraphView graph), (override));
   MOCK_METHOD(void, destroy_graph, (GraphView graph), (noexcept, override));
+
+  // NOLINTEND(bugprone-exception-escape)
 
   // Sends every call that has no action of its own to `real`.
   void delegate_to(const std::shared_ptr<Driver>& real) {
