@@ -14,7 +14,7 @@ from draftgraph._placement import MAX_RANKS, Backend, Placement, Precision, plac
 from draftgraph._printing import JsonPrinter, TextPrinter
 from draftgraph._prompts import INT32_MAX, Prompt, parse_integers, read_prompts
 
-DEFAULT_PROMPT = "def read_config(path):"
+DEFAULT_PROMPT = "def __eq__(self, other):"
 
 app = typer.Typer(
     help="Speculative decoding in tensor-parallel CUDA graphs.",
