@@ -67,7 +67,12 @@ RankGroup::RankGroup(const std::shared_ptr<Driver>& driver, const std::vector<in
            "; the device count is ", driver->device_count());
     }
     const int sharers = static_cast<int>(std::ranges::count(devices, device));
-    const int sm_budget = std::max(1, driver->device_info(device).sm_count / sharers);
+    const DeviceInfo info = driver->device_info(device);
+    if (sharers > info.work_queues) {
+      fail(ErrorCode::InvalidInput, sharers, " ranks cannot share device ", device, ", which runs ",
+           info.work_queues, " streams at once; CUDA_DEVICE_MAX_CONNECTIONS raises that, up to 32");
+    }
+    const int sm_budget = std::max(1, info.sm_count / sharers);
     ranks_.push_back(std::make_shared<Rank>(
         driver, rendezvous_, RankPlacement{index, size, device, sm_budget, deadlines.device}));
   }

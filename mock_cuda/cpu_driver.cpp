@@ -1,6 +1,7 @@
 #include "draftgraph/cpu_driver.hpp"
 
 #include <cstring>
+#include <limits>
 #include <string_view>
 
 #include "draftgraph/error.hpp"
@@ -58,7 +59,8 @@ class CpuDriver final : public Driver {
             .is_virtual = true,
             .compute_capability = 90,
             .sm_count = 132,
-            .shared_memory_per_block = 227 * 1024};
+            .shared_memory_per_block = 227 * 1024,
+            .work_queues = std::numeric_limits<int>::max()};
   }
 
   void* allocate(int device, MemoryKind /*kind*/, std::size_t bytes) override {

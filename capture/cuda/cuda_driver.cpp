@@ -2,6 +2,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <string_view>
 
 #include "draftgraph/error.hpp"
@@ -64,6 +66,13 @@ void unchecked(int device, const Call& call) noexcept {
   if (call() != cudaSuccess) cudaGetLastError();
 }
 
+// CUDA has no query for this, only the setting.
+int work_queues() {
+  const char* setting = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  const long wanted = setting != nullptr ? std::strtol(setting, nullptr, 10) : 0;
+  return wanted > 0 ? static_cast<int>(std::min(wanted, 32L)) : 8;
+}
+
 cudaStream_t native(StreamView stream) { return static_cast<cudaStream_t>(stream.handle); }
 cudaEvent_t native(EventView event) { return static_cast<cudaEvent_t>(event.handle); }
 cudaGraphExec_t native(GraphView graph) { return static_cast<cudaGraphExec_t>(graph.handle); }
@@ -78,7 +87,8 @@ class CudaDriver final : public Driver {
     return {.name = properties.name,
             .compute_capability = properties.major * 10 + properties.minor,
             .sm_count = properties.multiProcessorCount,
-            .shared_memory_per_block = static_cast<int>(properties.sharedMemPerBlockOptin)};
+            .shared_memory_per_block = static_cast<int>(properties.sharedMemPerBlockOptin),
+            .work_queues = work_queues()};
   }
 
   void* allocate(int device, MemoryKind kind, std::size_t bytes) override {

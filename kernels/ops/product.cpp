@@ -91,7 +91,7 @@ void launch_skinny(Recorder& recorder, const Workspace& workspace, Launch& launc
   recorder.launch(launch);
 }
 
-void launch_wide(Recorder& recorder, const Workspace& workspace, const Product& product,
+void launch_blas(Recorder& recorder, const Workspace& workspace, const Product& product,
                  const Matrix& sums) {
   Launch launch{.name = product.name + ".blas"};
   const Operands operands = declare_operands(launch, product);
@@ -105,6 +105,22 @@ void launch_wide(Recorder& recorder, const Workspace& workspace, const Product& 
   recorder.launch(launch);
 }
 
+// On a shared card, waiting peers leave a rank its budget of SMs, but scattered. A cuBLASLt kernel
+// may not start in that room, which deadlocks four ranks on an H100. The skinny kernel always does.
+void launch_in_slices(Recorder& recorder, const Workspace& workspace, const Product& product,
+                      const Matrix& sums) {
+  for (int first = 0; first < sums.rows; first += kMaxSkinnyRows) {
+    const int rows = std::min(kMaxSkinnyRows, sums.rows - first);
+    const Product slice{
+        product.name + ".slice", {product.input.values.slice_rows(first, rows)}, product.weight};
+    const ScratchScope scope(recorder.rank());
+    Launch launch{.name = slice.name};
+    Epilogue store = start_epilogue(launch, Epilogue::Kind::Store, slice);
+    store.store = writes<float>(launch, sums.slice_rows(first, rows));
+    launch_skinny(recorder, workspace, launch, slice, store);
+  }
+}
+
 // `launch` has declared what the epilogue touches. `sums` may offer a place for a wide product's.
 void launch_product(Recorder& recorder, const Workspace& workspace, Launch& launch,
                     const Product& product, const Epilogue& epilogue, Matrix sums = {}) {
@@ -114,7 +130,11 @@ void launch_product(Recorder& recorder, const Workspace& workspace, Launch& laun
     return;
   }
   if (sums.empty()) sums = Matrix::scratch(recorder, DType::F32, epilogue.rows, epilogue.columns);
-  launch_wide(recorder, workspace, product, sums);
+  if (recorder.rank().shares_device()) {
+    launch_in_slices(recorder, workspace, product, sums);
+  } else {
+    launch_blas(recorder, workspace, product, sums);
+  }
   launch_lone_epilogue(recorder, workspace, launch, {epilogue, reads(launch, sums)});
 }
 

@@ -8,7 +8,8 @@
 
 namespace draftgraph::kernels {
 
-// Products with more rows than this go to cuBLASLt, followed by the epilogue as its own launch.
+// Products with more rows than this go to cuBLASLt, or on a shared card run in slices of this many.
+// The epilogue then follows as its own launch.
 inline constexpr int kMaxSkinnyRows = 64;
 
 struct NormWeights {

@@ -24,6 +24,15 @@ TEST(RankGroup, UnknownDeviceIsRefused) {
               fails_with(ErrorCode::InvalidInput, "rank 1: there is no device 2"));
 }
 
+TEST(RankGroup, MoreRanksOnACardThanItHasQueuesAreRefused) {
+  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
+  driver->delegate_to(make_cpu_driver(2));
+  ON_CALL(*driver, device_info).WillByDefault(testing::Return(DeviceInfo{.work_queues = 2}));
+  EXPECT_EQ(RankGroup(driver, {0, 0, 1, 1}).world_size(), 4);
+  EXPECT_THAT([&] { const RankGroup group(driver, {0, 1, 1, 1}); },
+              fails_with(ErrorCode::InvalidInput, "3 ranks cannot share device 1"));
+}
+
 TEST(RankGroup, EvidenceCountsDistinctRealCards) {
   EXPECT_EQ(RankGroup(make_cpu_driver(2), {0, 1}).evidence(), "cpu-model");
   const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();

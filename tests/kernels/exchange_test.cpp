@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "kernels/parity.hpp"
 
 namespace draftgraph::test {
@@ -38,6 +40,38 @@ TEST_P(Exchange, AllReduceAddsInRankOrderOnEveryReplay) {
       workspace.exchange().check();
     });
   }
+}
+
+using SharedCard = BackendTest;
+DRAFTGRAPH_TEST_ON(SharedCard, Backend::CpuModel, Backend::OneGpu);
+
+TEST_P(SharedCard, LateRankFindsRoomBesideItsWaitingPeers) {
+  constexpr int kRows = 512;
+  constexpr int kDepth = 16;
+  const Shape shape{.dtype = DType::F16, .hidden = 384};
+  for (const int world_size : {2, 4, 8}) {
+    RankGroup(driver_, std::vector<int>(world_size)).run([&](Rank& rank) {
+      Rig rig(rank, shape, kRows);
+      const auto ones = [&](int rows) {
+        return upload_matrix(rank, shape.dtype, kDepth, std::vector<float>(rows * kDepth, 1));
+      };
+      const kernels::Activations input{ones(kRows)};
+      const kernels::Product product{"down", input, ones(shape.hidden)};
+      const kernels::ResidualUpdate update{false, {rig.gains(shape.hidden)}};
+      kernels::ResidualStream stream{
+          Matrix::allocate(rank, DType::F32, kRows, shape.hidden),
+          {Matrix::allocate(rank, shape.dtype, kRows, shape.hidden),
+           Matrix::allocate(rank, DType::F32, kRows, shape.hidden / kernels::kTileColumns)}};
+      run_step(rank, [&](Recorder& recorder) {
+        if (rank.index() == 0) std::this_thread::sleep_for(200ms);
+        kernels::project_residual(recorder, rig.workspace, product, update, stream);
+      });
+      rig.workspace.exchange().check();
+      EXPECT_THAT(download_matrix(rank, stream.sums), testing::Each(kDepth * world_size));
+    });
+  }
+  // The CPU model has no SMs to run out of, so it can only check that cuBLASLt was left out.
+  for (const Call& call : driver_->calls()) EXPECT_NE(call.name, "down.blas");
 }
 
 TEST_P(Exchange, AbsentPeerIsNamedAndNothingHangs) {

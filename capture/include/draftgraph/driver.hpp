@@ -38,6 +38,7 @@ struct DeviceInfo {
   int compute_capability = 0;  // 90 for sm_90
   int sm_count = 0;
   int shared_memory_per_block = 0;
+  int work_queues = 8;  // streams past this many share a queue, and so can hold each other up
 };
 
 class MemoryDriver {

@@ -41,6 +41,7 @@ class Rank {
   int world_size() const noexcept { return placement_.world_size; }
   int device() const noexcept { return placement_.device; }
   int sm_budget() const noexcept { return placement_.sm_budget; }
+  bool shares_device() const noexcept { return sm_budget() < device_info_.sm_count; }
   std::chrono::milliseconds device_deadline() const noexcept { return placement_.device_deadline; }
   const DeviceInfo& device_info() const noexcept { return device_info_; }
   const std::shared_ptr<Driver>& driver() const noexcept { return driver_; }
