@@ -46,6 +46,8 @@ std::vector<Graph> CaptureContext::capture(std::span<const StreamView> streams,
     body();
     if (state.refusal) std::rethrow_exception(state.refusal);
     for (std::size_t i = 0; i < streams.size(); ++i) {
+      // Checked last, since a refused launch can also name its op.
+      enforce(rules::graph_for_rank(ranks_[i]->index(), ranks_[i]->device(), streams[i].device));
       const std::shared_ptr<Driver>& driver = ranks_[i]->driver();
       graphs.push_back(Graph(driver, driver->end_capture(streams[i]),
                              std::exchange(state.retained[ranks_[i]->index()], {})));

@@ -82,6 +82,9 @@ std::vector<Buffer> Rank::share(const Buffer& mine) {
   return buffers;
 }
 
-void Rank::barrier() { rendezvous_->all_gather(index(), {}); }
+void Rank::barrier() {
+  refuse_during_capture("a barrier");
+  rendezvous_->all_gather(index(), {});
+}
 
 }  // namespace draftgraph

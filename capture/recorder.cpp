@@ -17,18 +17,6 @@ std::optional<int> foreign_device(const Launch& launch, int device) {
   return {};
 }
 
-// Remembers a failure, so that a step that swallows it cannot yield a graph with work missing.
-template <typename Action>
-auto failing_the_capture(const Action& action) {
-  try {
-    return action();
-  } catch (...) {
-    ThreadState& state = this_thread_state();
-    if (state.rules.has_intent() && !state.refusal) state.refusal = std::current_exception();
-    throw;
-  }
-}
-
 }  // namespace
 
 ScratchScope::ScratchScope(Rank& rank) : rank_(rank), mark_(rank.scratch_->mark()) {}
@@ -59,9 +47,7 @@ void Recorder::launch_each(std::span<Recorder* const> recorders, std::span<const
   });
 }
 
-Buffer Recorder::scratch(std::size_t bytes) {
-  return failing_the_capture([&] { return rank_.scratch_->take(bytes, priming_); });
-}
+Buffer Recorder::scratch(std::size_t bytes) { return rank_.scratch_->take(bytes, priming_); }
 
 void Recorder::check(const Launch& launch, std::span<const int> op_ranks) const {
   const bool primed = priming_ || rank_.primed_everywhere_.contains(launch.variant);

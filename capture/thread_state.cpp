@@ -10,7 +10,9 @@ ThreadState& this_thread_state() noexcept {
 }
 
 void enforce(const rules::Verdict& verdict) {
-  if (verdict) fail(ErrorCode::Misuse, verdict->message, " [", verdict->rule, "]");
+  if (!verdict) return;
+  const rules::Finding& finding = *verdict;
+  failing_the_capture([&] { fail(ErrorCode::Misuse, finding.message, " [", finding.rule, "]"); });
 }
 
 void refuse_during_capture(std::string_view call) {

@@ -15,13 +15,25 @@ namespace draftgraph {
 struct ThreadState {
   rules::ThreadRules rules;
   std::map<int, std::vector<Buffer>> retained;  // by rank, for the graphs being captured
-  std::exception_ptr refusal;                   // the first launch that the capture lost
+  std::exception_ptr refusal;                   // the first call that the capture lost
   std::vector<std::function<void()>> deferred_releases;
 };
 
 ThreadState& this_thread_state() noexcept;
 
-// Throws the finding, if there is one.
+// Remembers a failure, so that a step that swallows it cannot yield a graph with work missing.
+template <typename Action>
+void failing_the_capture(const Action& action) {
+  try {
+    action();
+  } catch (...) {
+    ThreadState& state = this_thread_state();
+    if (state.rules.has_intent() && !state.refusal) state.refusal = std::current_exception();
+    throw;
+  }
+}
+
+// Throws the finding, if there is one, and so fails this thread's capture.
 void enforce(const rules::Verdict& verdict);
 
 void refuse_during_capture(std::string_view call);

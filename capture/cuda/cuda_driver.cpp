@@ -250,7 +250,10 @@ std::shared_ptr<Driver> make_cuda_driver() {
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status != cudaSuccess) {
     cudaGetLastError();
-    fail(ErrorCode::Device, "no GPU can be used: ", cudaGetErrorString(status));
+    fail(ErrorCode::Device, "no GPU can be used: ",
+         status == cudaErrorInsufficientDriver
+             ? "the NVIDIA driver is missing, or too old for this build's CUDA"
+             : cudaGetErrorString(status));
   }
   return std::make_shared<CudaDriver>();
 }

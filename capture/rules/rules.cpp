@@ -20,6 +20,12 @@ Finding about(const LaunchRecord& record, std::string_view rule, const Parts&...
 
 }  // namespace
 
+Verdict graph_for_rank(int rank, int rank_device, int stream_device) {
+  if (stream_device == rank_device) return {};
+  return Finding{"wrong-device", concat("rank ", rank, ": expected capture on device ", rank_device,
+                                        ", but its stream is on device ", stream_device)};
+}
+
 Verdict ThreadRules::declare_intent(std::vector<int> ranks) {
   if (has_intent()) {
     return Finding{"nested-intent", concat("nested capture intent: this thread is capturing ",

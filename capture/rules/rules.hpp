@@ -29,6 +29,9 @@ struct LaunchRecord {
   std::string_view unprimed_variant;  // empty if the launch is primed on every rank
 };
 
+// A capture that is about to become a rank's graph.
+Verdict graph_for_rank(int rank, int rank_device, int stream_device);
+
 // The rules for one host thread. A call that draws a finding leaves the state unchanged.
 class ThreadRules {
  public:

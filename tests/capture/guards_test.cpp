@@ -71,11 +71,16 @@ TEST_P(Guards, CallsThatWaitOrAllocate) {
                             "priming is not allowed");
   expect_refused_in_capture([&](Recorder&) { rank(0).allocate(8); }, "allocation is not allowed");
   expect_refused_in_capture([&](Recorder&) { rank(0).synchronize(); }, "[unsafe-call]");
+  expect_refused_in_capture([&](Recorder&) { rank(0).barrier(); }, "a barrier is not allowed");
 }
 
 TEST_P(Guards, SwallowedRefusalStillFailsTheCapture) {
   expect_refused_in_capture([&](Recorder&) { EXPECT_THROW(select_on({1}, 0), Error); },
                             "rank ownership");
+  expect_refused_in_capture([&](Recorder&) { EXPECT_THROW(rank(0).upload({}, {}), Error); },
+                            "an upload is not allowed");
+  expect_refused_in_capture(
+      [](Recorder& recorder) { EXPECT_THROW(recorder.scratch(1 << 20), Error); }, "[unprimed]");
 }
 
 TEST_P(Guards, IntentBelongsToItsThread) {
@@ -112,6 +117,12 @@ TEST_P(Guards, GraphKeepsItsBuffersAlive) {
   EXPECT_THAT(driver_->calls(CallKind::Free), IsEmpty());
   rank(0).graphs().clear();
   EXPECT_EQ(driver_->calls(CallKind::Free).size(), 1);
+}
+
+TEST_P(TwoDeviceGuards, StreamsInAnotherOrderThanTheirRanks) {
+  const std::array swapped{rank(1).stream(), rank(0).stream()};
+  expect_refused([&] { CaptureContext({&rank(0), &rank(1)}).capture(swapped, [] {}); },
+                 "rank 0: expected capture on device 0, but its stream is on device 1");
 }
 
 TEST_P(TwoDeviceGuards, BufferOnAnotherRanksDevice) {

@@ -24,7 +24,7 @@ class CaptureContext {
   static bool active() noexcept;
 
   // Captures what `body` launches, given one stream for each declared rank. The captures are always
-  // ended, also when `body` throws. A refused launch fails the capture even if `body` catches the
+  // ended, also when `body` throws. A refused call fails the capture even if `body` catches the
   // error, because the graph would be missing work.
   std::vector<Graph> capture(std::span<const StreamView> streams,
                              const std::function<void()>& body);

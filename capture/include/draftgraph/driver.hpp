@@ -88,8 +88,8 @@ class GraphDriver {
   virtual void destroy_graph(GraphView graph) noexcept = 0;
 };
 
-// Thread-safe. Obtain one from make_cuda_driver() or make_cpu_driver(), or mock it; methods will
-// be added, so do not implement it yourself.
+// Thread-safe, and below the capture rules: it checks no intent. Obtain one from make_cuda_driver()
+// or make_cpu_driver(), or mock it; methods will be added, so do not implement it yourself.
 class Driver : public MemoryDriver, public StreamDriver, public LaunchDriver, public GraphDriver {
  public:
   virtual int device_count() = 0;

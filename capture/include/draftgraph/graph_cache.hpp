@@ -33,12 +33,13 @@ class Buckets {
   std::vector<int> sizes_;
 };
 
-// One rank's graphs. They share the rank's scratch pool and may be replayed in any order.
+// Graphs for one rank. They share the rank's scratch pool and may be replayed in any order.
 class GraphCache {
  public:
   explicit GraphCache(Rank& rank) : rank_(rank) {}
 
-  // Captures a primed step on `stream`. A failure leaves the cache as it was.
+  // Captures a primed step on `stream`, in place of any graph that has this key. A failure leaves
+  // the cache as it was.
   void capture(const GraphKey& key, StreamView stream, const Step& step);
   // One graph launch on the rank's stream.
   void replay(const GraphKey& key) const;
