@@ -2,6 +2,7 @@
 
 #include <fstream>
 #include <iterator>
+#include <map>
 #include <set>
 
 #include "draftgraph/error.hpp"
@@ -23,7 +24,13 @@ class FolderCheckpoint final : public Checkpoint {
     if (!std::filesystem::is_directory(folder_, ignored)) {
       fail(ErrorCode::InvalidInput, folder_.string(), " is not a folder");
     }
-    for (const std::string& file : weight_files()) tensors_.merge(map_safetensors(folder_ / file));
+    // As in transformers, a single file wins over an index.
+    if (std::filesystem::exists(folder_ / kSingleFile, ignored) ||
+        !std::filesystem::exists(folder_ / kIndexFile, ignored)) {
+      tensors_ = map_safetensors(folder_ / kSingleFile);
+    } else {
+      map_shards(JsonFile::read(*this, kIndexFile).object("weight_map"));
+    }
   }
 
   std::string name() const override { return folder_.string(); }
@@ -52,21 +59,29 @@ class FolderCheckpoint final : public Checkpoint {
   }
 
  private:
-  // As in transformers, a single file wins over an index.
-  std::set<std::string> weight_files() const {
-    std::error_code ignored;
-    if (std::filesystem::exists(folder_ / kSingleFile, ignored) ||
-        !std::filesystem::exists(folder_ / kIndexFile, ignored)) {
-      return {kSingleFile};
-    }
-    const JsonFile index = JsonFile::read(*this, kIndexFile).object("weight_map");
+  // A shard may hold a stale copy of a tensor, so the index decides between copies.
+  void map_shards(const JsonFile& index) {
     std::set<std::string> files;
     for (const std::string& tensor : index.keys()) {
       const std::filesystem::path file = index.text(tensor);
       if (file != file.filename()) index.refuse(tensor, "must name a file in the same folder");
       files.insert(file.string());
     }
-    return files;
+    std::multimap<std::string, StoredTensor> strays;
+    for (const std::string& file : files) {
+      for (const auto& entry : map_safetensors(folder_ / file)) {
+        if (index.text(entry.first, "") == file) {
+          tensors_.insert(entry);
+        } else {
+          strays.insert(entry);
+        }
+      }
+    }
+    for (const auto& entry : strays) {
+      if (tensors_.insert(entry).second && strays.count(entry.first) > 1) {
+        index.refuse(entry.first, "must name one of the several shards that hold that tensor");
+      }
+    }
   }
 
   std::filesystem::path folder_;

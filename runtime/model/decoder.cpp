@@ -8,6 +8,16 @@
 namespace draftgraph {
 namespace {
 
+constexpr const char* kHeadName = "lm_head.weight";
+
+// A tied model may store its one matrix under either name.
+std::string embedding_name(const Checkpoint& checkpoint, const DecoderConfig& config) {
+  const std::string name = config.tensor_prefix + "embed_tokens.weight";
+  const bool stored_as_head =
+      config.tied_embeddings && !checkpoint.has_tensor(name) && checkpoint.has_tensor(kHeadName);
+  return stored_as_head ? kHeadName : name;
+}
+
 // In fp32 throughout, as transformers computes them.
 std::vector<float> rope_frequencies(const DecoderConfig& config) {
   std::vector<float> frequencies(config.head_size / 2);
@@ -25,11 +35,11 @@ Decoder::Decoder(const WeightLoader& loader, const DecoderConfig& config,
     : config_(config),
       shard_(shard_decoder(config, loader.rank().index(), loader.rank().world_size(),
                            loader.checkpoint().name())),
-      embedding_(load_vocabulary(loader, config.tensor_prefix + "embed_tokens.weight")),
+      embedding_(load_vocabulary(loader, embedding_name(loader.checkpoint(), config))),
       layers_(load_layers(loader)),
       final_norm_(
           loader.norm(config.tensor_prefix + "norm.weight", config.hidden_size, config.epsilon)),
-      head_(config.tied_embeddings ? embedding_ : load_vocabulary(loader, "lm_head.weight")),
+      head_(load_head(loader)),
       frequencies_(loader.rank().allocate_copy(rope_frequencies(config))),
       kv_(loader.rank(), loader.dtype(), {config.layers, shard_.kv_heads.count, config.head_size},
           capacity),
@@ -42,6 +52,16 @@ std::string Decoder::tensor_name(int layer, const std::string& module) const {
 Matrix Decoder::load_vocabulary(const WeightLoader& loader, const std::string& name) const {
   return loader.stack(
       {loader.rows_of(name, config_.vocabulary, config_.hidden_size, shard_.vocabulary)});
+}
+
+// As in transformers 5, a stored head that differs from the embedding wins over the tie.
+Matrix Decoder::load_head(const WeightLoader& loader) const {
+  const Checkpoint& checkpoint = loader.checkpoint();
+  const bool tied = config_.tied_embeddings &&
+                    (!checkpoint.has_tensor(kHeadName) ||
+                     loader.same_rows(kHeadName, embedding_name(checkpoint, config_),
+                                      config_.vocabulary, config_.hidden_size, shard_.vocabulary));
+  return tied ? embedding_ : load_vocabulary(loader, kHeadName);
 }
 
 WeightPart Decoder::kv_part(const WeightLoader& loader, int layer,

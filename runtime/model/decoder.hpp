@@ -61,6 +61,7 @@ class Decoder {
                                const std::string& module) const;
   std::vector<Layer> load_layers(const WeightLoader& loader) const;
   Matrix load_vocabulary(const WeightLoader& loader, const std::string& name) const;
+  Matrix load_head(const WeightLoader& loader) const;
   // How the residual stream is left by `layer`, or by the embedding for -1.
   kernels::ResidualUpdate update_after(int layer, const Taps& taps) const;
 

@@ -5,17 +5,28 @@
 #include <cstring>
 #include <numeric>
 
+#include "draftgraph/error.hpp"
 #include "support/scalars.hpp"
 
 namespace draftgraph {
 
+// For layers with no bias. One that is stored anyway means that the config is another model's.
+HostTensor WeightLoader::unbiased(const std::string& name, int rows, int columns) const {
+  const std::string bias = name.substr(0, name.rfind('.')) + ".bias";
+  if (checkpoint_.has_tensor(bias)) {
+    fail(ErrorCode::InvalidInput, checkpoint_.name(), ": tensor '", bias,
+         "' is a bias, which is not supported");
+  }
+  return checkpoint_.tensor(name, {rows, columns});
+}
+
 WeightPart WeightLoader::rows_of(const std::string& name, int rows, int columns, Range kept) const {
-  return {checkpoint_.tensor(name, {rows, columns}), columns, kept, {0, columns}};
+  return {unbiased(name, rows, columns), columns, kept, {0, columns}};
 }
 
 WeightPart WeightLoader::columns_of(const std::string& name, int rows, int columns,
                                     Range kept) const {
-  return {checkpoint_.tensor(name, {rows, columns}), columns, {0, rows}, kept};
+  return {unbiased(name, rows, columns), columns, {0, rows}, kept};
 }
 
 Matrix WeightLoader::stack(const std::vector<WeightPart>& parts) const {
@@ -61,6 +72,16 @@ Matrix WeightLoader::upload(const std::vector<SourceRow>& rows) const {
                  std::span(staging).first(count * row_bytes));
   }
   return matrix;
+}
+
+bool WeightLoader::same_rows(const std::string& first, const std::string& second, int rows,
+                             int columns, Range kept) const {
+  const HostTensor a = checkpoint_.tensor(first, {rows, columns});
+  const HostTensor b = checkpoint_.tensor(second, {rows, columns});
+  const std::size_t row_bytes = size_of(a.dtype) * columns;
+  const std::size_t offset = row_bytes * kept.first;
+  return a.dtype == b.dtype &&
+         std::memcmp(a.data.get() + offset, b.data.get() + offset, row_bytes * kept.count) == 0;
 }
 
 std::vector<float> WeightLoader::floats(const std::string& name,

@@ -36,6 +36,10 @@ class WeightLoader {
   // A row of `even`, then a row of `odd`, and so on.
   Matrix interleave(const WeightPart& even, const WeightPart& odd) const;
 
+  // Whether two stored matrices of this shape have the same type and bytes in the `kept` rows.
+  bool same_rows(const std::string& first, const std::string& second, int rows, int columns,
+                 Range kept) const;
+
   std::vector<float> floats(const std::string& name, const std::vector<std::int64_t>& shape) const;
   kernels::NormWeights norm(const std::string& name, int size, float epsilon) const;
 
@@ -44,6 +48,7 @@ class WeightLoader {
     const WeightPart* part;
     int row;
   };
+  HostTensor unbiased(const std::string& name, int rows, int columns) const;
   Matrix upload(const std::vector<SourceRow>& rows) const;
 
   Rank& rank_;

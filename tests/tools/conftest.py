@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from draftgraph import _models
+from numpy_pair import Pair
 
 
 class Command:
@@ -49,6 +50,17 @@ def target(tmp_path):
 @pytest.fixture
 def drafter(tmp_path):
     return shutil.copytree(_models.BUNDLED_DRAFTER, tmp_path / "drafter")
+
+
+@pytest.fixture
+def pair():
+    """The smallest of random models, for tests that edit weights."""
+    sizes = ["hidden_size", "intermediate_size", "head_dim", "vocab_size"]
+    counts = ["num_hidden_layers", "num_attention_heads", "num_key_value_heads"]
+    return Pair(
+        dict.fromkeys(sizes, 8) | dict.fromkeys(counts, 1),
+        {"target_layer_ids": [0], "block_size": 2, "markov_rank": 4},
+    )
 
 
 @pytest.fixture
