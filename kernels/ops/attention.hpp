@@ -47,10 +47,13 @@ struct Attention {
 
   DRAFTGRAPH_PORTABLE int group() const { return heads / kv.shape.heads; }
   DRAFTGRAPH_PORTABLE int query_tiles() const { return ceil_div(rows_each * group(), kQueryTile); }
-  // How many keys a span's row sees.
+  // How many keys a span's row sees. Bounded by the table, so a wild span cannot stall the step.
   DRAFTGRAPH_PORTABLE int visible(const Span& span, int offset) const {
     if (span.slot < 0 || offset >= span.count) return 0;
-    return span.start + (visibility == Visibility::Causal ? offset + 1 : span.count);
+    const std::int64_t end =
+        std::int64_t{span.start} + (visibility == Visibility::Causal ? offset + 1 : span.count);
+    const int capacity = kv.pages * kPageTokens;
+    return end < 0 ? 0 : static_cast<int>(end < capacity ? end : capacity);
   }
 };
 

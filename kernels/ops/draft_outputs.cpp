@@ -52,7 +52,9 @@ void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const C
                            head.bias,
                            writes<float>(launch, probabilities.slice_rows(0, hidden.rows)),
                            writes<float>(launch, confidences.slice_rows(0, batch)),
-                           writes<std::int32_t>(launch, invalid.slice_rows(0, batch))};
+                           writes<DraftFault>(launch, invalid.slice_rows(0, batch)),
+                           launch.reads<std::int32_t>(drafts.lost_rows),
+                           static_cast<int>(drafts.lost_rows.size() / sizeof(std::int32_t))};
   if constexpr (kHasCuda) launch.gpu = draft_outputs_on_gpu(recorder.rank(), report);
   launch.cpu = {Compute{[report] { draft_outputs_on_cpu(report); }}};
   recorder.launch(launch);

@@ -1,4 +1,4 @@
-// What follows the select chain: dense q, the confidences, and the flag for unusable logits.
+// What follows the select chain: dense q, the confidences, and each sequence's DraftFault.
 #pragma once
 
 #include "ops/select.hpp"
@@ -15,10 +15,11 @@ struct ChosenDrafts {
   Buffer summaries;
   Matrix tokens;
   Activations hidden;  // what the logits were made from
+  Buffer lost_rows;    // of the PagedKv behind `hidden`; may be empty
 };
 
 // `probabilities` is like the logits and `confidences` is [batch, positions]; either may be empty.
-// `invalid` is [batch, 1], int32.
+// `invalid` is [batch, 1], of DraftFault.
 void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const ConfidenceHead& head,
                          const Matrix& probabilities, const Matrix& confidences,
                          const Matrix& invalid);
@@ -39,7 +40,9 @@ struct DraftReport {
   float bias = 0;
   Strided<float> probabilities;
   Strided<float> confidences;
-  Strided<std::int32_t> invalid;
+  Strided<DraftFault> invalid;
+  const std::int32_t* lost_rows = nullptr;
+  int slots = 0;
 
   // The token that comes before a row's draft.
   DRAFTGRAPH_PORTABLE int previous_token(int row) const {
@@ -54,10 +57,20 @@ struct DraftReport {
         1 / (1 + expf(-(projection + bias)));
   }
 
-  DRAFTGRAPH_PORTABLE void write_invalid(int index) const {
+  DRAFTGRAPH_PORTABLE DraftFault find_fault(int index) const {
+    const Sequence& sequence = logits.sequences[index];
+    if (sequence.slot < 0) return DraftFault::None;
+    if (lost_rows != nullptr && (sequence.slot >= slots || lost_rows[sequence.slot] != 0)) {
+      return DraftFault::NoRoom;
+    }
+    if (logits.valid_token(sequence.anchor) != sequence.anchor) return DraftFault::Anchor;
     bool valid = true;
     for (int i = 0; i < logits.rows_each; ++i) valid &= summaries[logits.row(index, i)].is_valid();
-    *invalid.row(index) = valid ? 0 : 1;
+    return valid ? DraftFault::None : DraftFault::Logits;
+  }
+
+  DRAFTGRAPH_PORTABLE void write_invalid(int index) const {
+    *invalid.row(index) = find_fault(index);
   }
 
   DRAFTGRAPH_PORTABLE void write_probabilities(int row, int column) const {

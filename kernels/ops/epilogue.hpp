@@ -59,6 +59,7 @@ struct RopeEpilogue {
     int position = 0;
   };
 
+  // Marks the slot if its span has rows that cannot be stored.
   DRAFTGRAPH_PORTABLE Destination locate(int row, int head) const {
     const Span span = spans[row / rows_each];
     if (span.slot < 0 || row % rows_each >= span.count) return {};
@@ -70,6 +71,7 @@ struct RopeEpilogue {
     const int page = (head - query_heads) / shape.heads;  // K, V, K, V, ...
     const std::ptrdiff_t key = kv.key_offset(span.slot, position, first_layer + page / 2,
                                              (head - query_heads) % shape.heads);
+    if (key < 0 || span.count > rows_each) kv.note_lost_row(span.slot);
     if (key < 0) return {};
     if (page % 2 == 1) return {kv.pool, key + shape.page_elements(), nullptr, position};
     return {kv.pool, key, key_gains + static_cast<std::ptrdiff_t>(page / 2) * shape.head_size,

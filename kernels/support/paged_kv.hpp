@@ -28,6 +28,7 @@ struct PagedKv {
   Buffer pool;
   KvShape shape;
   Matrix block_tables;  // [slot, page], int32
+  Buffer lost_rows;     // an int32 for each slot, set once a row could not be stored; may be empty
 };
 
 // A PagedKv as a kernel argument.
@@ -37,11 +38,20 @@ struct KvPages {
   Strided<const std::int32_t> tables;
   int slots = 0;
   int pages = 0;
+  std::int32_t* lost_rows = nullptr;
 
   // Launches declare the whole pool, because block tables are known only when they run.
   static KvPages declare(Launch& launch, const PagedKv& kv, AccessMode mode) {
-    return {launch.declare(kv.pool, mode), kv.shape, reads<std::int32_t>(launch, kv.block_tables),
-            kv.block_tables.rows, kv.block_tables.columns};
+    return {launch.declare(kv.pool, mode),
+            kv.shape,
+            reads<std::int32_t>(launch, kv.block_tables),
+            kv.block_tables.rows,
+            kv.block_tables.columns,
+            launch.declare<std::int32_t>(kv.lost_rows, mode)};
+  }
+
+  DRAFTGRAPH_PORTABLE void note_lost_row(int slot) const {
+    if (lost_rows != nullptr && slot < slots) lost_rows[slot] = 1;
   }
 
   // The element offset of a head's K, or -1 if the position has no block. V is one page later.

@@ -28,9 +28,7 @@ KvCapacity kv_capacity(const DrafterOptions& options) {
 DSparkConfig read_dspark_config(const Checkpoint& checkpoint) {
   const JsonFile file = JsonFile::read(checkpoint, "config.json");
   expect_architecture(file, "Qwen3DSparkModel", "drafter");
-  DecoderConfig decoder = read_qwen3_config(file);
-  // The setting is copied from the target's config, so a stored head wins over it.
-  decoder.tied_embeddings &= !checkpoint.has_tensor("lm_head.weight");
+  const DecoderConfig decoder = read_qwen3_config(file);
   const int target_layers = file.integer("num_target_layers", 1, kMaxLayers);
   const int markov_rank = file.integer("markov_rank", 0, 1 << 16);
   const std::string head_type = file.text("markov_head_type", "vanilla");
@@ -134,9 +132,9 @@ void DSpark::draft_along(Recorder& recorder, const Buffer& sequences, int batch,
                     position == 0 ? anchors : chain.slice_columns(position - 1, 1), chosen,
                     position);
   }
-  kernels::write_draft_outputs(recorder, {logits, chosen.summaries, chain, hidden}, confidence_,
-                               dense ? outputs_.probabilities : Matrix{}, outputs_.confidences,
-                               outputs_.invalid);
+  kernels::write_draft_outputs(
+      recorder, {logits, chosen.summaries, chain, hidden, kv().pages().lost_rows}, confidence_,
+      dense ? outputs_.probabilities : Matrix{}, outputs_.confidences, outputs_.invalid);
 }
 
 }  // namespace draftgraph

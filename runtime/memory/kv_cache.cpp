@@ -1,6 +1,7 @@
 #include "memory/kv_cache.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "draftgraph/error.hpp"
 
@@ -21,7 +22,8 @@ KvCache::KvCache(Rank& rank, DType dtype, const kernels::KvShape& shape, const K
       max_context_(capacity.max_context),
       blocks_(pool_blocks(capacity), capacity.slots),
       pages_{rank.allocate(size_of(dtype) * shape.block_elements() * blocks_.free_blocks()), shape,
-             Matrix::allocate(rank, DType::I32, capacity.slots, pages_for(capacity.max_context))} {
+             Matrix::allocate(rank, DType::I32, capacity.slots, pages_for(capacity.max_context)),
+             rank.allocate(capacity.slots * sizeof(std::int32_t))} {
   for (int slot = 0; slot < capacity.slots; ++slot) write_table(slot, {});
 }
 
@@ -46,6 +48,8 @@ void KvCache::add(int slot, int positions) {
 
 void KvCache::release(int slot) {
   write_table(slot, {});
+  rank_.upload(pages_.lost_rows.slice(slot * sizeof(std::int32_t), sizeof(std::int32_t)),
+               std::array<std::byte, sizeof(std::int32_t)>{});
   blocks_.release(slot);
 }
 

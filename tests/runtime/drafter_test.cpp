@@ -5,6 +5,8 @@
 namespace draftgraph::test {
 namespace {
 
+using testing::ElementsAre;
+
 constexpr int kSlots = 2;
 constexpr int kRows = 20;
 
@@ -21,12 +23,12 @@ class Server {
     for (int slot = 0; slot < kSlots; ++slot) drafter.add(slot, 64);
   }
 
-  void plan(const std::vector<Span>& spans, std::uint64_t seed) {
+  void plan(const std::vector<Span>& spans, std::uint64_t seed, int anchor = 42) {
     std::vector<Sequence> sequences;
     sequences.reserve(spans.size());
     for (const Span& span : spans)
       sequences.push_back(
-          {span.slot, span.start + span.count, 42, 0, {.temperature = 1, .seed = seed}});
+          {span.slot, span.start + span.count, anchor, 0, {.temperature = 1, .seed = seed}});
     upload_all(drafter.rank(), spans_, spans);
     upload_all(drafter.rank(), sequences_, sequences);
   }
@@ -49,6 +51,17 @@ class Server {
       all.push_back(download_matrix(drafter.rank(), matrix));
     }
     return all;
+  }
+
+  // Runs a step, and returns each sequence's fault.
+  std::vector<DraftFault> faults(const std::vector<Span>& spans, int anchor = 42) {
+    plan(spans, 1, anchor);
+    run_step(drafter.rank(), step());
+    std::vector<DraftFault> found;
+    for (const float fault : download_matrix(drafter.rank(), drafter.outputs().invalid)) {
+      found.push_back(static_cast<DraftFault>(fault));
+    }
+    return found;
   }
 
   Drafter drafter;
@@ -103,6 +116,43 @@ TEST_P(DrafterTest, PaddingTouchesNoSlot) {
   server.taps =
       random_matrix(*group->rank(0), DType::BF16, server.taps.rows, server.taps.columns, 1, 1);
   EXPECT_TRUE(before == draft_last_slot({kSlots - 1, 10, 0}));
+}
+
+TEST_P(DrafterTest, RowsWithNoRoomFaultTheirSequenceAloneUntilItsRelease) {
+  using enum DraftFault;
+  const auto group = make_group(1);
+  Server server(group->rank(0));
+  const Span sound{1, 0, 8};
+  const Span fits{0, 0, 9};  // with its 7 drafts, exactly
+  const auto restart = [&] {
+    server.drafter.release(0);
+    server.drafter.add(0, 16);
+  };
+  for (const Span& overrun : {Span{0, 0, 17}, Span{0, 0, 10}, Span{0, -1, 4}, Span{0, -100, 4},
+                              Span{0, 2'000'000'000, 1}}) {
+    restart();
+    EXPECT_THAT(server.faults({fits, sound}), ElementsAre(None, None));
+    EXPECT_THAT(server.faults({overrun, sound}), ElementsAre(NoRoom, None));
+    EXPECT_THAT(server.faults({fits, sound}), ElementsAre(NoRoom, None));
+  }
+  server.drafter.release(0);
+  EXPECT_THAT(server.faults({fits, sound}), ElementsAre(NoRoom, None));  // not added
+  EXPECT_THAT(server.faults({{kSlots, 0, 4}, sound}), ElementsAre(NoRoom, None));
+  // A span that counts more rows than the taps hold for it.
+  EXPECT_THAT(server.faults({{}, {1, 0, kRows + 1}}), ElementsAre(None, NoRoom));
+}
+
+TEST_P(DrafterTest, AnchorOutsideTheVocabularyIsAFaultOnTwoRanks) {
+  using enum DraftFault;
+  const auto group = make_group(2);
+  group->run([&](Rank& rank) {
+    Server server(group->rank(rank.index()));
+    const int vocabulary = server.drafter.spec().vocabulary;
+    EXPECT_THAT(server.faults({{0, 0, 8}, {}}, -1), ElementsAre(Anchor, None));
+    EXPECT_THAT(server.faults({{0, 0, 8}, {}}, vocabulary), ElementsAre(Anchor, None));
+    EXPECT_THAT(server.faults({{0, 0, 8}, {}}, vocabulary - 1), ElementsAre(None, None));
+    rank.barrier();
+  });
 }
 
 TEST_P(DrafterTest, BadCallsAreRefusedByName) {

@@ -100,7 +100,8 @@ std::vector<double> time_draft_step(const std::shared_ptr<Rank>& rank, const Che
 
   std::int32_t invalid = 0;
   rank->download(std::as_writable_bytes(std::span(&invalid, 1)), drafter.outputs().invalid.buffer);
-  if (invalid != 0) fail(ErrorCode::Device, "the step gave NaN logits, so its time means nothing");
+  if (invalid != 0)
+    fail(ErrorCode::Device, "the step gave unusable drafts, so its time means nothing");
   return times;
 }
 

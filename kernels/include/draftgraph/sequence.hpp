@@ -26,6 +26,15 @@ struct Sequence {
   Sampling sampling;
 };
 
+// Why a sequence's drafts cannot be used. They are still valid token ids.
+// NOLINTNEXTLINE(performance-enum-size): kernels write it as an int32
+enum class DraftFault : std::int32_t {
+  None,
+  Logits,  // they were NaN, or had no finite maximum
+  Anchor,  // it is not in the vocabulary
+  NoRoom,  // there is no such slot, or it had no room for some rows; lasts until its release
+};
+
 // Consecutive positions of one request.
 struct Span {
   std::int32_t slot = kPaddingSlot;

@@ -41,7 +41,7 @@ struct DraftOutputs {
   Matrix probabilities;
   Matrix top_ids;  // [slots x drafts, 32], int32; empty when dense
   int first_token = 0;
-  Matrix invalid;  // [slots, 1], int32; set where the logits were NaN or had no finite maximum
+  Matrix invalid;  // [slots, 1], int32: a DraftFault, which is zero for usable drafts
   Buffer status;   // a pinned uint32; nonzero for good once a kernel has given up on a peer
 };
 
@@ -61,7 +61,8 @@ class Drafter {
   const DrafterSpec& spec() const noexcept;
   const DraftOutputs& outputs() const noexcept;
 
-  // Gives a free slot room for `positions`, which must cover its last round's drafts too.
+  // Gives a free slot room for `positions`, which must cover its last round's drafts too. Spans
+  // are known only on the device, so one that overruns shows in the next draft, as NoRoom.
   bool has_room(int positions) const noexcept;
   void add(int slot, int positions);
   void release(int slot);
