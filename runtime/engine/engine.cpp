@@ -27,14 +27,6 @@ class Engine::State {
     for (const auto& worker : workers_) worker->capture_rounds();
   }
 
-  // The graphs hold the weights, and the group may outlive the engine.
-  ~State() {
-    for (int index = 0; index < group_->world_size(); ++index)
-      group_->rank(index)->graphs().clear();
-  }
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-
   std::int64_t submit(Request request) {
     spec_.check(request);
     return scheduler_.submit(std::move(request));

@@ -1,6 +1,7 @@
 #include "engine/worker.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "engine/target.hpp"
@@ -47,7 +48,8 @@ Worker::Worker(const std::shared_ptr<Rank>& rank, const Checkpoint& target,
       chunk_tokens_(rank->allocate(chunks_.sizes().back() * sizeof(std::int32_t))),
       chunk_span_(rank->allocate(sizeof(Span))),
       planned_slots_(rank->allocate(options.max_batch * sizeof(std::int32_t), MemoryKind::Pinned)),
-      report_{rank->allocate(options.max_batch * sizeof(kernels::Verdict), MemoryKind::Pinned)} {
+      report_{rank->allocate(options.max_batch * sizeof(kernels::Verdict), MemoryKind::Pinned)},
+      rounds_(*rank) {
   if (drafter != nullptr) {
     drafter_ = std::make_unique<Drafter>(
         rank, *drafter,
@@ -125,8 +127,8 @@ Taps Worker::scratch_taps(Recorder& recorder, int rows) const {
 
 void Worker::capture_rounds() {
   for (const int batch : batches_.sizes()) {
-    rank_->graphs().capture(round_key(batch), rank_->stream(),
-                            [&](Recorder& recorder) { record_round(recorder, batch); });
+    rounds_.capture(round_key(batch), rank_->stream(),
+                    [&](Recorder& recorder) { record_round(recorder, batch); });
   }
   rank_->synchronize();
 }
@@ -169,7 +171,7 @@ std::vector<Outcome> Worker::run_round(std::span<const std::int32_t> slots) {
   std::ranges::fill(planned, kPaddingSlot);
   std::ranges::copy(slots, planned.begin());
   if (options_.use_graphs) {
-    rank_->graphs().replay(round_key(batch));
+    rounds_.replay(round_key(batch));
   } else {
     Recorder recorder(*rank_);
     record_round(recorder, batch);
@@ -193,7 +195,10 @@ Outcome Worker::read_outcome(int place, bool with_round) const {
   if (with_round) {
     outcome.round = {pinned_row<std::int32_t>(report_.drafts, place),
                      pinned_row<float>(report_.confidences, place), verdict.accepted};
-    if (drafter_ && pinned_row<std::int32_t>(report_.invalid_drafts, place).front() != 0) {
+    const auto is_nan = [](float value) { return std::isnan(value); };
+    if (drafter_ &&
+        (pinned_row<DraftFault>(report_.invalid_drafts, place).front() != DraftFault::None ||
+         std::ranges::any_of(outcome.round->confidences, is_nan))) {
       outcome.failure = Finish::InvalidDraft;
     }
   }

@@ -48,6 +48,7 @@ class Worker {
   // Pinned, and read or written by the round's own kernels, so that a round needs no copies.
   Buffer planned_slots_;
   kernels::RoundRecord report_;
+  GraphCache rounds_;  // not the rank's cache, which other engines and the caller may share
 };
 
 }  // namespace draftgraph

@@ -129,6 +129,21 @@ TEST_P(EngineTest, DestroyingItFreesEverythingButTheScratchPool) {
   EXPECT_EQ(driver_->calls(CallKind::Allocate).size(), driver_->calls(CallKind::Free).size() + 1);
 }
 
+TEST_P(EngineTest, EnginesThatShareAGroupLeaveEachOtherAloneOnTwoRanks) {
+  const auto group = make_group(2);
+  const auto load = [&] {
+    return std::make_unique<Engine>(group, *toy_target(), toy_drafter().get(),
+                                    EngineOptions{.max_context = 64});
+  };
+  const std::vector<Request> requests{{{1, 2}, 20, {1}, true}};
+  auto first = load();
+  const std::vector<Generation> alone = generate(*first, requests);
+  const auto second = load();
+  expect_identical(generate(*first, requests), alone);
+  first.reset();
+  expect_identical(generate(*second, requests), alone);
+}
+
 TEST_P(ExactEngine, RequestGivesTheSameAloneInABatchOrAfterWaiting) {
   const std::vector<Request> requests = mixed_requests(7);
   const auto alone = run(2, {.dtype = DType::F32, .max_batch = 1}, requests);

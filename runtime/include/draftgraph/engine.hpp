@@ -48,7 +48,7 @@ enum class Finish : std::uint8_t {
   Length,
   StopToken,      // which is the last of its tokens
   InvalidTarget,  // the target's logits were NaN or had no finite maximum
-  InvalidDraft,   // the drafter's were
+  InvalidDraft,   // the drafter's were, or a confidence was NaN
 };
 
 // What one step did for one request.
@@ -60,7 +60,7 @@ struct Progress {
 };
 
 // A target and an optional drafter, sharded over a group, generating for a batch of requests.
-// It uses the group's graph caches and threads, so a group has one engine at a time.
+// Engines may share a group, if only one of them is in a call at a time.
 class Engine {
  public:
   static TargetSpec describe(const Checkpoint& target);
