@@ -2,11 +2,11 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-
-from numpy_pair import Pair
 
 
 def edit_config(folder, **changes):
@@ -123,19 +123,25 @@ def test_bad_prompt_file_runs_nothing(cli, tmp_path, second_line, cause):
     assert cause in cli.error("--prompts", path)
 
 
-@pytest.mark.parametrize("damaged", ["target", "drafter"])
-def test_nan_weights_fail_rather_than_print_nonsense(cli, tmp_path, damaged):
-    sizes = ["hidden_size", "intermediate_size", "head_dim", "vocab_size"]
-    counts = ["num_hidden_layers", "num_attention_heads", "num_key_value_heads"]
-    pair = Pair(
-        dict.fromkeys(sizes, 8) | dict.fromkeys(counts, 1),
-        {"target_layer_ids": [0], "block_size": 2, "markov_rank": 4},
-    )
-    getattr(pair, damaged).weights["lm_head.weight"][3] = np.nan
+@pytest.mark.parametrize(
+    ("damaged", "module"),
+    [("target", "lm_head"), ("drafter", "lm_head"), ("drafter", "confidence_head.proj")],
+)
+def test_nan_weights_fail_rather_than_print_nonsense(cli, tmp_path, pair, damaged, module):
+    getattr(pair, damaged).weights[f"{module}.weight"][-1] = np.nan
     result = cli.run(
         *("generate", "--json", "--prompt-ids", 1),
         *("--target", pair.target.save(tmp_path / "target", np.float32)),
         *("--drafter", pair.drafter.save(tmp_path / "drafter", np.float32)),
     )
     assert (result.returncode, result.stdout) == (1, "")
-    assert f"the {damaged}'s logits are NaN" in result.stderr
+    assert f"the {damaged}'s outputs are NaN" in result.stderr
+
+
+@pytest.mark.parametrize(("redirect", "cause"), [(">/dev/full", "No space"), (">&-", "is closed")])
+def test_output_that_cannot_be_written(redirect, cause):
+    script = f'"$0" -m draftgraph generate --backend cpu --max-tokens 1 {redirect}'
+    result = subprocess.run(["sh", "-c", script, sys.executable], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "Traceback" not in result.stderr
+    assert cause in result.stderr.splitlines()[-1]

@@ -1,10 +1,11 @@
 """The draftgraph command."""
 
+import os
 import secrets
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from typer import Option
@@ -58,9 +59,9 @@ def _choose_drafter(name: str | None, target_is_bundled: bool) -> Path | None:
 
 
 def _announce(
-    target: str | None, drafter: Path | None, placement: Placement, settings: _generate.Settings
+    target: str | None, drafter: str | None, placement: Placement, settings: _generate.Settings
 ) -> None:
-    drafted = f"drafted by {drafter.name}" if drafter else "with no drafter"
+    drafted = f"drafted by {drafter}" if drafter else "with no drafter"
     seed = f", seed {settings.seed}" if settings.temperature > 0 else ""
     _say(f"{target or _models.BUNDLED_TARGET.name} {drafted}: {placement.describe()}{seed}")
 
@@ -138,7 +139,8 @@ def generate(
         max_context=max(request.positions for request in requests),
     )
 
-    _announce(target, drafter_folder, placement, settings)
+    drafter_name = (drafter or drafter_folder.name) if drafter_folder else None
+    _announce(target, drafter_name, placement, settings)
     printer = (
         JsonPrinter(tokenizer, placement.group.evidence)
         if as_json
@@ -163,14 +165,26 @@ def draft_step(
     """Time one captured draft step, and print the bandwidth floor beside it."""
     if shape not in _bench.SHAPES:
         raise Error(f"there is no shape '{shape}'; choose from {', '.join(_bench.SHAPES)}")
-    print(_bench.report_draft_step(place(backend, Precision.BF16), shape, batch, context))
+    print(
+        _bench.report_draft_step(place(backend, Precision.BF16), shape, batch, context), flush=True
+    )
+
+
+def _exit_with(error: object) -> NoReturn:
+    _say(f"error: {error}")
+    sys.exit(1)
 
 
 def main() -> None:
+    if sys.stdout is None:
+        _exit_with("standard output is closed")
     # A model may write any character, whatever the terminal can show.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="draftgraph")
     except Error as error:
-        _say(f"error: {error}")
-        sys.exit(1)
+        _exit_with(error)
+    except OSError as error:
+        # Output that could not be written would be tried again at exit, with a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _exit_with(error)

@@ -98,7 +98,7 @@ def run(
                     completion.rounds.append(progress.round)
         if current.finish in _FAILED_MODEL:
             raise Error(
-                f"{current.prompt.source}: the {_FAILED_MODEL[current.finish]}'s logits are NaN or "
-                "infinite; its weights are damaged, or overflow this --dtype"
+                f"{current.prompt.source}: the {_FAILED_MODEL[current.finish]}'s outputs are NaN "
+                "or infinite; its weights are damaged, or overflow this --dtype"
             )
         yield current
