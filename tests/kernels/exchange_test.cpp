@@ -53,7 +53,8 @@ TEST_P(SharedCard, LateRankFindsRoomBesideItsWaitingPeers) {
     RankGroup(driver_, std::vector<int>(world_size)).run([&](Rank& rank) {
       Rig rig(rank, shape, kRows);
       const auto ones = [&](int rows) {
-        return upload_matrix(rank, shape.dtype, kDepth, std::vector<float>(static_cast<std::size_t>(rows) * kDepth, 1));
+        return upload_matrix(rank, shape.dtype, kDepth,
+                             std::vector<float>(static_cast<std::size_t>(rows) * kDepth, 1));
       };
       const kernels::Activations input{ones(kRows)};
       const kernels::Product product{"down", input, ones(shape.hidden)};
