@@ -58,7 +58,7 @@ __device__ void finish_head(const RopeEpilogue& rope, int row, int head, const f
   const RopeEpilogue::Destination to = rope.locate(row, head);
   if (to.offset < 0) return;
   T* out = static_cast<T*>(to.base) + to.offset;
-  if (to.gain == nullptr) {
+  if (!to.rotated) {
     for (int i = lane_index(); i < size; i += kWarpSize) out[i] = T(sums[i]);
     return;
   }
@@ -70,8 +70,9 @@ __device__ void finish_head(const RopeEpilogue& rope, int row, int head, const f
 #pragma unroll
   for (int i = 0; i < kPairsPerLane; ++i) {
     const int low = min(lane_index() + i * kWarpSize, size / 2 - 1);
-    const float a = sums[low] * scale * to.gain[low];
-    const float b = sums[low + size / 2] * scale * to.gain[low + size / 2];
+    const float a = sums[low] * (to.gain == nullptr ? 1 : scale * to.gain[low]);
+    const float b =
+        sums[low + size / 2] * (to.gain == nullptr ? 1 : scale * to.gain[low + size / 2]);
     float sine = 0;
     float cosine = 0;
     sincosf(static_cast<float>(to.position) * rope.frequencies[low], &sine, &cosine);

@@ -40,10 +40,13 @@ void finish_rope(const Epilogue& epilogue, int row, std::span<float> sums) {
     if (to.gain != nullptr) {
       const float mean_square = dot(head.data(), head.data(), size) / static_cast<float>(size);
       const float scale = 1 / std::sqrt(mean_square + rope.epsilon);
+      for (int i = 0; i < size; ++i) head[i] = head[i] * scale * to.gain[i];
+    }
+    if (to.rotated) {
       for (int low = 0, high = size / 2; high < size; ++low, ++high) {
         const float angle = static_cast<float>(to.position) * rope.frequencies[low];
-        const float a = head[low] * scale * to.gain[low];
-        const float b = head[high] * scale * to.gain[high];
+        const float a = head[low];
+        const float b = head[high];
         head[low] = a * std::cos(angle) - b * std::sin(angle);
         head[high] = b * std::cos(angle) + a * std::sin(angle);
       }

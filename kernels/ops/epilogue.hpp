@@ -55,7 +55,8 @@ struct RopeEpilogue {
   struct Destination {
     void* base = nullptr;
     std::ptrdiff_t offset = -1;   // negative: nowhere
-    const float* gain = nullptr;  // null for V, which is neither normed nor rotated
+    bool rotated = false;         // V is not
+    const float* gain = nullptr;  // null for a head that is not normed
     int position = 0;
   };
 
@@ -66,16 +67,16 @@ struct RopeEpilogue {
     const int position = span.start + row % rows_each;
     const KvShape& shape = kv.shape;
     if (head < query_heads) {
-      return {queries.data, queries.index(row, head * shape.head_size), query_gain, position};
+      return {queries.data, queries.index(row, head * shape.head_size), true, query_gain, position};
     }
     const int page = (head - query_heads) / shape.heads;  // K, V, K, V, ...
     const std::ptrdiff_t key = kv.key_offset(span.slot, position, first_layer + page / 2,
                                              (head - query_heads) % shape.heads);
     if (key < 0 || span.count > rows_each) kv.note_lost_row(span.slot);
     if (key < 0) return {};
-    if (page % 2 == 1) return {kv.pool, key + shape.page_elements(), nullptr, position};
-    return {kv.pool, key, key_gains + static_cast<std::ptrdiff_t>(page / 2) * shape.head_size,
-            position};
+    if (page % 2 == 1) return {kv.pool, key + shape.page_elements()};
+    const std::ptrdiff_t gain = static_cast<std::ptrdiff_t>(page / 2) * shape.head_size;
+    return {kv.pool, key, true, key_gains == nullptr ? nullptr : key_gains + gain, position};
   }
 };
 

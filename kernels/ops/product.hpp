@@ -53,7 +53,7 @@ struct QkvOutputs {
   PagedKv kv;
   int first_layer = 0;
   RowLayout layout;
-  Buffer query_gain;   // fp32 [head_size]
+  Buffer query_gain;   // fp32 [head_size]; without gains, heads are rotated but not normed
   Buffer key_gains;    // fp32 [layers in the weight, head_size]
   Buffer frequencies;  // fp32 [head_size / 2]
   float epsilon = 0;

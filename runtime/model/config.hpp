@@ -18,6 +18,7 @@ struct DecoderConfig {
   float epsilon = 0;
   double rope_theta = 0;
   bool tied_embeddings = false;
+  bool normed_heads = true;  // Q and K pass through an RMSNorm, as in Qwen3 and not in Llama
   std::string tensor_prefix;
 };
 

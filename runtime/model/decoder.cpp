@@ -73,6 +73,7 @@ WeightPart Decoder::kv_part(const WeightLoader& loader, int layer,
 
 std::vector<float> Decoder::head_gain(const WeightLoader& loader, int layer,
                                       const std::string& module) const {
+  if (!config_.normed_heads) return {};
   return loader.floats(tensor_name(layer, "self_attn." + module), {config_.head_size});
 }
 
