@@ -33,6 +33,7 @@ draftgraph_tests(kernels
 draftgraph_tests(runtime
   block_manager_test.cpp drafter_test.cpp engine_test.cpp reference_test.cpp schedule_test.cpp
   sharding_test.cpp)
+draftgraph_tests(tools bench_test.cpp)
 
 if(TARGET draftgraph_cudart)
   add_subdirectory(sim)

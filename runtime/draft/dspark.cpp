@@ -54,8 +54,8 @@ DSpark::DSpark(const WeightLoader& loader, const DSparkConfig& config,
   const int hidden = config.spec.hidden_size;
   const int tap_width = static_cast<int>(config.spec.taps.size()) * hidden;
   constexpr int kColumnAlignment = 8;  // a product's input starts on a 16-byte boundary
-  tap_columns_ = split_evenly(tap_width, kColumnAlignment, rank.index(), rank.world_size(),
-                              loader.checkpoint().name() + ": a tap width");
+  tap_columns_ = split_evenly(tap_width, kColumnAlignment, loader.shard().index,
+                              loader.shard().count, loader.checkpoint().name() + ": a tap width");
   fc_ = loader.stack({loader.columns_of("fc.weight", hidden, tap_width, tap_columns_)});
   hidden_norm_ = loader.norm("hidden_norm.weight", hidden, config.decoder.epsilon);
   context_kv_ = decoder_.load_stacked_kv(loader);

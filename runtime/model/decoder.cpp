@@ -33,7 +33,7 @@ std::vector<float> rope_frequencies(const DecoderConfig& config) {
 Decoder::Decoder(const WeightLoader& loader, const DecoderConfig& config,
                  const KvCapacity& capacity, int max_rows)
     : config_(config),
-      shard_(shard_decoder(config, loader.rank().index(), loader.rank().world_size(),
+      shard_(shard_decoder(config, loader.shard().index, loader.shard().count,
                            loader.checkpoint().name())),
       embedding_(load_vocabulary(loader, embedding_name(loader.checkpoint(), config))),
       layers_(load_layers(loader)),

@@ -17,14 +17,24 @@ struct WeightPart {
   Range columns;
 };
 
+// Which of a model's equal parts to load.
+struct ShardIndex {
+  int index = 0;
+  int count = 1;
+};
+
 // Brings one rank's part of a checkpoint to its device, in the type that it will compute in.
 class WeightLoader {
  public:
   WeightLoader(Rank& rank, const Checkpoint& checkpoint, DType dtype)
-      : rank_(rank), checkpoint_(checkpoint), dtype_(dtype) {}
+      : WeightLoader(rank, checkpoint, dtype, {rank.index(), rank.world_size()}) {}
+  // A shard other than the rank's own gives wrong results. It serves to time that shard alone.
+  WeightLoader(Rank& rank, const Checkpoint& checkpoint, DType dtype, ShardIndex shard)
+      : rank_(rank), checkpoint_(checkpoint), dtype_(dtype), shard_(shard) {}
 
   Rank& rank() const noexcept { return rank_; }
   DType dtype() const noexcept { return dtype_; }
+  ShardIndex shard() const noexcept { return shard_; }
   const Checkpoint& checkpoint() const noexcept { return checkpoint_; }
 
   // `rows` and `columns` are the stored shape.
@@ -54,6 +64,7 @@ class WeightLoader {
   Rank& rank_;
   const Checkpoint& checkpoint_;
   DType dtype_;
+  ShardIndex shard_;
 };
 
 }  // namespace draftgraph

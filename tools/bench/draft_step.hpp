@@ -1,25 +1,34 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
-#include "draftgraph/checkpoint.hpp"
-#include "draftgraph/rank.hpp"
+#include "bench/shapes.hpp"
+#include "bench/timing.hpp"
+#include "draftgraph/rank_group.hpp"
 
 namespace draftgraph::bench {
 
-struct DraftStepOptions {
-  int batch = 1;
-  int context = 512;
-  int replays = 200;
+// One graph that inserts a round's rows, runs the block and the LM head, samples the chain at
+// temperature 1, and writes dense q and the confidences.
+class DraftStep {
+ public:
+  // Loads the drafter over the group's ranks, with room for any one of `loads`. Given `shards`, a
+  // lone rank loads only the first of that many, and runs it with no peers.
+  DraftStep(std::shared_ptr<RankGroup> group, const ModelShape& shape,
+            const std::vector<Load>& loads, int shards = 1);
+  ~DraftStep();
+
+  // As the first rank sees them. Throws if the drafts are unusable.
+  Times time(const Load& load, int replays);
+
+ private:
+  class Shard;
+  std::shared_ptr<RankGroup> group_;
+  std::vector<std::unique_ptr<Shard>> shards_;
 };
 
-// The device time in ms of each warm replay of one graph that inserts a round's rows, runs the
-// block and the LM head, samples the chain at temperature 1, and writes dense q and the
-// confidences.
-std::vector<double> time_draft_step(const std::shared_ptr<Rank>& rank, const Checkpoint& checkpoint,
-                                    const DraftStepOptions& options);
-
-// Bytes read plus bytes written per second by the best of several large device copies.
-double measure_bandwidth(Rank& rank);
+// Throws if any row of a DraftOutputs::invalid holds a fault.
+void expect_usable_drafts(Rank& rank, const Matrix& invalid);
 
 }  // namespace draftgraph::bench

@@ -1,7 +1,9 @@
 #include "bench/random_checkpoint.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <mutex>
 #include <numeric>
 #include <random>
 
@@ -25,6 +27,37 @@ HostTensor pick_from_table(DType dtype, const std::vector<float>& table, std::si
   return {dtype, {values, reinterpret_cast<const std::byte*>(values->data())}};
 }
 
+// Billions of weights as windows into one repeating run of random values. The period is a prime
+// above any row count, so no two rows of a matrix are alike.
+class WeightPool {
+ public:
+  static constexpr std::size_t kPeriod = 4'194'301;
+
+  HostTensor window(std::size_t count, std::uint64_t seed) {
+    const std::scoped_lock lock(mutex_);
+    if (count + kPeriod > size_) grow(count + kPeriod);
+    return {DType::BF16, {values_, values_.get() + kValueBytes * (seed % kPeriod)}};
+  }
+
+ private:
+  static constexpr std::size_t kValueBytes = size_of(DType::BF16);
+  static constexpr float kDeviation = 0.02F;  // 1 / sqrt(width), for the widths of real models
+
+  void grow(std::size_t size) {
+    const HostTensor period = random_tensor(DType::BF16, kPeriod, 0, kDeviation, 0);
+    values_ = std::make_unique_for_overwrite<std::byte[]>(kValueBytes * size);
+    size_ = size;
+    for (std::size_t first = 0; first < size; first += kPeriod) {
+      std::memcpy(values_.get() + kValueBytes * first, period.data.get(),
+                  kValueBytes * std::min(kPeriod, size - first));
+    }
+  }
+
+  std::mutex mutex_;
+  std::shared_ptr<std::byte[]> values_;
+  std::size_t size_ = 0;
+};
+
 class RandomCheckpoint final : public Checkpoint {
  public:
   explicit RandomCheckpoint(std::string config_json) : config_json_(std::move(config_json)) {}
@@ -44,12 +77,16 @@ class RandomCheckpoint final : public Checkpoint {
         std::reduce(shape.begin(), shape.end(), std::size_t{1}, std::multiplies());
     const std::uint64_t seed = std::hash<std::string>()(tensor);
     if (tensor.ends_with("norm.weight")) return random_tensor(DType::BF16, count, 1, 0.1F, seed);
+    if (count >= kFewestPooled) return pool_.window(count, seed);
     return random_tensor(DType::BF16, count, 0, 1 / std::sqrt(static_cast<float>(shape.back())),
                          seed);
   }
 
  private:
+  static constexpr std::size_t kFewestPooled = std::size_t{1} << 20;
+
   std::string config_json_;
+  mutable WeightPool pool_;
 };
 
 }  // namespace
@@ -62,6 +99,25 @@ HostTensor random_tensor(DType dtype, std::size_t count, float mean, float devia
   for (float& value : table) value = normal(generator);
   return size_of(dtype) == 2 ? pick_from_table<std::uint16_t>(dtype, table, count, generator)
                              : pick_from_table<std::uint32_t>(dtype, table, count, generator);
+}
+
+void fill_random(Rank& rank, const Buffer& buffer, DType dtype, float deviation) {
+  const std::size_t element = size_of(dtype);
+  std::size_t filled = std::min(buffer.size(), element * WeightPool::kPeriod);
+  const HostTensor values = random_tensor(dtype, filled / element, 0, deviation, buffer.size());
+  rank.upload(buffer, {values.data.get(), filled});
+  // The device repeats them far faster than the host could send more.
+  for (; filled < buffer.size(); filled *= 2) {
+    rank.driver()->copy(rank.stream(), buffer.data() + filled, buffer.data(),
+                        std::min(filled, buffer.size() - filled));
+  }
+  rank.synchronize();
+}
+
+Matrix random_matrix(Rank& rank, DType dtype, int rows, int columns, float deviation) {
+  Matrix matrix = Matrix::allocate(rank, dtype, rows, columns);
+  fill_random(rank, matrix.buffer, dtype, deviation);
+  return matrix;
 }
 
 std::shared_ptr<Checkpoint> make_random_checkpoint(std::string config_json) {

@@ -111,10 +111,12 @@ void bind_engine(nb::module_& module) {
 void bind_bench(nb::module_& module) {
   module.def(
       "time_draft_step",
-      [](const RankGroup& group, const Checkpoint& drafter, int batch, int context, int replays) {
-        return bench::time_draft_step(group.rank(0), drafter, {batch, context, replays});
+      [](const std::shared_ptr<RankGroup>& group, const std::string& shape, int batch, int context,
+         int replays) {
+        return bench::DraftStep(group, bench::find_shape(shape), {{batch, context}})
+            .time({batch, context}, replays);
       },
-      "group"_a, "drafter"_a, "batch"_a, "context"_a, "replays"_a, WithoutGil());
+      "group"_a, "shape"_a, "batch"_a, "context"_a, "replays"_a, WithoutGil());
   module.def(
       "measure_bandwidth",
       [](const RankGroup& group) { return bench::measure_bandwidth(*group.rank(0)); }, "group"_a,

@@ -74,8 +74,8 @@ SHAPES = {
 def report_draft_step(placement: Placement, name: str, batch: int, context: int) -> str:
     shape = SHAPES[name]
     replays = 3 if placement.group.evidence == "cpu-model" else 300
-    checkpoint = _native.make_random_checkpoint(shape.config_json())
-    times = _native.time_draft_step(placement.group, checkpoint, batch, context, replays)
+    target = "tiny-qwen3" if name == "tiny-dspark" else name.removeprefix("dspark-")
+    times = _native.time_draft_step(placement.group, target, batch, context, replays)
     bandwidth = _native.measure_bandwidth(placement.group)
     size = shape.step_bytes(batch, context)
     median = statistics.median(times)

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "draftgraph/rank.hpp"
+
+namespace draftgraph::bench {
+
+// In ms, one for each repeat.
+using Times = std::vector<double>;
+
+// A batch of requests that each hold `context` positions.
+struct Load {
+  int batch = 1;
+  int context = 512;
+};
+
+double median(Times times);
+
+// Collective. Primes and captures `step`, and returns the device time of each warm replay.
+// `between` enqueues work before each replay, which is not timed.
+Times time_graph(Rank& rank, const Step& step, int replays,
+                 const std::function<void()>& between = {});
+
+// Bytes read plus bytes written per second by the best of several large device copies.
+double measure_bandwidth(Rank& rank);
+
+}  // namespace draftgraph::bench
