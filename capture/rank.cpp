@@ -21,6 +21,8 @@ Rank::Rank(std::shared_ptr<Driver> driver, std::shared_ptr<Rendezvous> rendezvou
 
 Rank::~Rank() = default;
 
+std::size_t Rank::scratch_bytes() const noexcept { return scratch_->size(); }
+
 Buffer Rank::allocate(std::size_t bytes, MemoryKind kind) {
   Buffer buffer = Buffer::allocate(driver_, device(), bytes, kind);
   if (bytes > 0) driver_->zero(stream(), buffer.data(), bytes);

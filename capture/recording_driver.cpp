@@ -79,6 +79,10 @@ void RecordingDriver::zero(StreamView stream, void* address, std::size_t bytes) 
 
 void RecordingDriver::map_peer(int device, int peer) { inner_->map_peer(device, peer); }
 
+std::size_t RecordingDriver::available_memory(int device) {
+  return inner_->available_memory(device);
+}
+
 StreamView RecordingDriver::create_stream(int device) {
   log({CallKind::CreateStream, device});
   return inner_->create_stream(device);
@@ -103,6 +107,8 @@ void RecordingDriver::wait_event(StreamView stream, EventView event) {
   const std::scoped_lock lock(mutex_);
   shapes_->wait(stream, event);
 }
+
+void RecordingDriver::synchronize_event(EventView event) { inner_->synchronize_event(event); }
 
 double RecordingDriver::elapsed_ms(EventView start, EventView end) {
   return inner_->elapsed_ms(start, end);

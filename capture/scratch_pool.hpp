@@ -18,6 +18,7 @@ class ScratchPool {
   // Growing replaces the memory. Graphs captured earlier keep the old memory alive.
   Buffer take(std::size_t bytes, bool may_grow);
 
+  std::size_t size() const noexcept { return memory_.size(); }
   std::size_t mark() const noexcept { return used_; }
   void rewind(std::size_t mark) noexcept { used_ = std::min(used_, mark); }
 

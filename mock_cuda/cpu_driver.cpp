@@ -13,10 +13,25 @@ using mock::Call;
 using mock::Status;
 using Body = std::function<void(Call&)>;
 
-constexpr std::array<std::string_view, 17> kFallibleMethods{
-    "device_info", "allocate",      "copy",         "zero",         "map_peer",    "create_stream",
-    "synchronize", "create_event",  "record_event", "wait_event",   "elapsed_ms",  "prime",
-    "launch",      "begin_capture", "end_capture",  "is_capturing", "launch_graph"};
+constexpr std::array<std::string_view, 19> kFallibleMethods{"device_info",
+                                                            "allocate",
+                                                            "copy",
+                                                            "zero",
+                                                            "map_peer",
+                                                            "create_stream",
+                                                            "synchronize",
+                                                            "create_event",
+                                                            "record_event",
+                                                            "wait_event",
+                                                            "elapsed_ms",
+                                                            "prime",
+                                                            "launch",
+                                                            "begin_capture",
+                                                            "end_capture",
+                                                            "is_capturing",
+                                                            "launch_graph",
+                                                            "available_memory",
+                                                            "synchronize_event"};
 
 ErrorCode code_for(Status status) {
   if (status == Status::OutOfMemory) return ErrorCode::OutOfMemory;
@@ -126,6 +141,15 @@ class ModelDriver final : public CpuDriver {
     });
   }
 
+  std::size_t available_memory(int device) override {
+    std::size_t available = 0;
+    call("available_memory", "querying free memory", device, [&](Call&) {
+      model_.check_device(device);
+      available = model_.memory.available(device);
+    });
+    return available;
+  }
+
   StreamView create_stream(int device) override {
     StreamView stream{device};
     call("create_stream", "creating a stream", device,
@@ -162,6 +186,11 @@ class ModelDriver final : public CpuDriver {
   void wait_event(StreamView stream, EventView event) override {
     call("wait_event", "waiting for an event", stream.device,
          [&](Call& current) { model_.events.wait(current, stream.handle, event.handle); });
+  }
+
+  void synchronize_event(EventView event) override {
+    call("synchronize_event", "queued work", event.device,
+         [&](Call& current) { model_.events.synchronize(current, event.handle); });
   }
 
   double elapsed_ms(EventView start, EventView end) override {

@@ -31,8 +31,8 @@ draftgraph_tests(kernels
   attention_test.cpp exchange_test.cpp parity.cpp product_test.cpp sampling_test.cpp select_test.cpp
   verify_test.cpp)
 draftgraph_tests(runtime
-  block_manager_test.cpp drafter_test.cpp engine_test.cpp reference_test.cpp schedule_test.cpp
-  sharding_test.cpp)
+  block_manager_test.cpp drafter_test.cpp engine_test.cpp reference_test.cpp run_ahead_test.cpp
+  schedule_test.cpp sharding_test.cpp)
 draftgraph_tests(tools bench_test.cpp)
 
 if(TARGET draftgraph_cudart)

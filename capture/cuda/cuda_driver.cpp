@@ -129,6 +129,13 @@ class CudaDriver final : public Driver {
     });
   }
 
+  std::size_t available_memory(int device) override {
+    std::size_t available = 0;
+    std::size_t total = 0;
+    checked(device, "querying free memory", [&] { return cudaMemGetInfo(&available, &total); });
+    return available;
+  }
+
   StreamView create_stream(int device) override {
     cudaStream_t stream = nullptr;
     checked(device, "creating a stream",
@@ -162,6 +169,10 @@ class CudaDriver final : public Driver {
   void wait_event(StreamView stream, EventView event) override {
     checked(stream.device, "waiting for an event",
             [&] { return cudaStreamWaitEvent(native(stream), native(event)); });
+  }
+
+  void synchronize_event(EventView event) override {
+    checked(event.device, "queued work", [&] { return cudaEventSynchronize(native(event)); });
   }
 
   double elapsed_ms(EventView start, EventView end) override {

@@ -1,7 +1,11 @@
 #include "draftgraph/engine.hpp"
 
 #include <algorithm>
+#include <deque>
+#include <map>
+#include <utility>
 
+#include "draftgraph/capture_context.hpp"
 #include "engine/scheduler.hpp"
 #include "engine/target.hpp"
 #include "engine/worker.hpp"
@@ -9,12 +13,16 @@
 
 namespace draftgraph {
 
+// A step reports one round for each running request, whenever the device ran it. So running ahead
+// changes no step's Progress: a request is at most one round ahead, and that round is either in
+// `started_` or, once an admission has had to wait for it, in `unreported_`.
 class Engine::State {
  public:
   State(std::shared_ptr<RankGroup> group, const Checkpoint& target, const Checkpoint* drafter,
         EngineOptions options, int drafts)
       : group_(std::move(group)),
         spec_(describe(target)),
+        run_ahead_(options.run_ahead && options.use_graphs),
         scheduler_(options.max_batch, drafts, spec_.stop_tokens),
         workers_(group_->world_size()) {
     spec_.max_context = std::min(spec_.max_context, options.max_context);
@@ -22,10 +30,22 @@ class Engine::State {
     group_->run([&](Rank& rank) {
       workers_[rank.index()] =
           std::make_unique<Worker>(group_->rank(rank.index()), target, drafter, options);
+      workers_[rank.index()]->prime();
     });
     if (!options.use_graphs) return;
     for (const auto& worker : workers_) worker->capture_rounds();
   }
+
+  // A rank's kernels write to its peers' memory, so every rank must be done before any frees.
+  ~State() {
+    if (started_.empty() || CaptureContext::active()) return;
+    try {
+      group_->run([](Rank& rank) { rank.synchronize(); });
+    } catch (...) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing more
+    }
+  }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
 
   std::int64_t submit(Request request) {
     spec_.check(request);
@@ -33,15 +53,14 @@ class Engine::State {
   }
 
   bool idle() const noexcept { return scheduler_.idle(); }
+  std::optional<double> last_round_ms() const noexcept { return workers_.front()->last_round_ms(); }
 
   std::vector<Progress> step() {
     if (failure_) std::rethrow_exception(failure_);
     if (idle()) return {};
     try {
       const Request* next = scheduler_.next_to_admit();
-      if (next != nullptr && workers_.front()->has_room(scheduler_.positions_needed(*next))) {
-        return {prefill(Request(*next))};
-      }
+      if (next != nullptr && find_room(*next)) return {prefill(Request(*next))};
       return run_round();
     } catch (...) {
       failure_ = std::current_exception();
@@ -50,6 +69,8 @@ class Engine::State {
   }
 
  private:
+  using Slots = std::vector<std::int32_t>;
+
   // Ranks agree bit for bit, so the first speaks for all.
   template <typename Task>
   auto on_every_worker(const Task& task) {
@@ -61,7 +82,13 @@ class Engine::State {
     return first;
   }
 
+  bool find_room(const Request& request) {
+    if (!unreleased_.empty()) settle();
+    return workers_.front()->has_room(scheduler_.positions_needed(request));
+  }
+
   Progress prefill(const Request& request) {
+    settle();
     const int positions = scheduler_.positions_needed(request);
     const int slot = scheduler_.admit();
     return advance(slot, on_every_worker([&](Worker& worker) {
@@ -70,29 +97,63 @@ class Engine::State {
   }
 
   std::vector<Progress> run_round() {
-    const std::vector<std::int32_t> slots = scheduler_.running_slots();
-    std::vector<Outcome> outcomes =
-        on_every_worker([&](Worker& worker) { return worker.run_round(slots); });
+    const Slots running = scheduler_.running_slots();
+    const std::size_t already_started = started_.size();
+    if (started_.empty()) {
+      Slots behind = running;
+      std::erase_if(behind, [&](int slot) { return unreported_.contains(slot); });
+      if (!behind.empty()) started_.push_back(std::move(behind));
+    }
+    const bool must_wait = !started_.empty();
+    if (run_ahead_ && scheduler_.may_run_ahead()) started_.push_back(running);
+    drive_workers(already_started, must_wait);
+
     std::vector<Progress> progress;
-    progress.reserve(slots.size());
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      progress.push_back(advance(slots[i], std::move(outcomes[i])));
+    progress.reserve(running.size());
+    for (const int slot : running) {
+      progress.push_back(advance(slot, std::move(unreported_.extract(slot).mapped())));
     }
     return progress;
   }
 
-  Progress advance(int slot, Outcome outcome) {
-    Progress progress = scheduler_.advance(slot, std::move(outcome));
-    if (progress.finish != Finish::NotYet) {
+  // Enqueues the rounds from `first_new` on, and then, if asked, reads the oldest.
+  void drive_workers(std::size_t first_new, bool finish_oldest) {
+    std::vector<Outcome> outcomes = on_every_worker([&](Worker& worker) {
+      for (std::size_t i = first_new; i < started_.size(); ++i) worker.start_round(started_[i]);
+      return finish_oldest ? worker.finish_round() : std::vector<Outcome>();
+    });
+    if (!finish_oldest) return;
+    for (std::size_t i = 0; i < outcomes.size(); ++i) {
+      const int slot = started_.front()[i];
+      if (std::ranges::count(unreleased_, slot) == 0) unreported_[slot] = std::move(outcomes[i]);
+    }
+    started_.pop_front();
+  }
+
+  // Leaves the ranks' streams empty, and every finished request's slot free.
+  void settle() {
+    while (!started_.empty()) drive_workers(started_.size(), true);
+    for (const int slot : std::exchange(unreleased_, {})) {
       for (const auto& worker : workers_) worker->release(slot);
     }
+  }
+
+  Progress advance(int slot, Outcome outcome) {
+    Progress progress = scheduler_.advance(slot, std::move(outcome));
+    if (progress.finish != Finish::NotYet) unreleased_.push_back(slot);
     return progress;
   }
 
   std::shared_ptr<RankGroup> group_;
   TargetSpec spec_;
+  bool run_ahead_;
   Scheduler scheduler_;
   std::vector<std::unique_ptr<Worker>> workers_;
+  std::deque<Slots> started_;          // rounds whose results are unread, oldest first
+  std::map<int, Outcome> unreported_;  // by slot
+  // Finished requests keep their K and V until somebody needs them: a round may still be using
+  // them, and a release waits for the device.
+  Slots unreleased_;
   std::exception_ptr failure_;
 };
 
@@ -111,5 +172,6 @@ Engine::~Engine() = default;
 std::int64_t Engine::submit(Request request) { return state_->submit(std::move(request)); }
 bool Engine::idle() const noexcept { return state_->idle(); }
 std::vector<Progress> Engine::step() { return state_->step(); }
+std::optional<double> Engine::last_round_ms() const noexcept { return state_->last_round_ms(); }
 
 }  // namespace draftgraph

@@ -32,6 +32,21 @@ std::vector<std::int32_t> Scheduler::running_slots() const {
   return slots;
 }
 
+// As in DSpark's reference loop, every output token that becomes an anchor gets its round, the last
+// one too, so that accepted lengths compare with published ones.
+int Scheduler::tokens_to_finish(const Request& request) const noexcept {
+  return request.max_tokens + (drafts_ > 0 ? 1 : 0);
+}
+
+bool Scheduler::may_run_ahead() const noexcept {
+  return std::ranges::none_of(running_, [&](const auto& running) {
+    const Entry& entry = running.second;
+    const bool may_reach_length = entry.produced + drafts_ + 1 >= tokens_to_finish(entry.request);
+    const bool may_stop = !entry.request.ignore_eos && !stop_tokens_.empty();
+    return may_reach_length || (may_stop && !waiting_.empty());
+  });
+}
+
 Progress Scheduler::advance(int slot, Outcome outcome) {
   Entry& entry = running_.at(slot);
   const Request& request = entry.request;
@@ -51,10 +66,7 @@ Progress Scheduler::advance(int slot, Outcome outcome) {
       progress.finish = Finish::StopToken;
     }
   }
-  // As in DSpark's reference loop, every output token that becomes an anchor gets its round, the
-  // last one too, so that accepted lengths compare with published ones.
-  const int enough = request.max_tokens + (drafts_ > 0 ? 1 : 0);
-  if (progress.finish == Finish::NotYet && entry.produced >= enough)
+  if (progress.finish == Finish::NotYet && entry.produced >= tokens_to_finish(request))
     progress.finish = Finish::Length;
   if (progress.finish != Finish::NotYet) running_.erase(slot);
   return progress;

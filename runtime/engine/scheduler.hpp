@@ -31,6 +31,10 @@ class Scheduler {
   int admit();
 
   std::vector<std::int32_t> running_slots() const;
+  // Whether to queue another round of the same batch before the coming one is read. Not if a
+  // request may reach its length, past which it has no room, nor if a stop token may make way for a
+  // request that waits.
+  bool may_run_ahead() const noexcept;
   // Frees the slot if this finishes its request.
   Progress advance(int slot, Outcome outcome);
 
@@ -40,6 +44,8 @@ class Scheduler {
     Request request;
     int produced = 0;  // by the device, which may overshoot max_tokens
   };
+
+  int tokens_to_finish(const Request& request) const noexcept;
 
   int slots_;
   int drafts_;

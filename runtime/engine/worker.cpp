@@ -1,7 +1,6 @@
 #include "engine/worker.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <ranges>
 
 #include "engine/target.hpp"
@@ -9,11 +8,23 @@
 namespace draftgraph {
 namespace {
 
-// Prompts run in chunks of a few sizes, since every cuBLASLt shape must be primed.
+// Padding stays within a quarter of the bucket.
+Buckets batch_sizes(int max_batch) {
+  std::vector<int> sizes{1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 56, 64};
+  std::erase_if(sizes, [&](int size) { return size > max_batch; });
+  sizes.push_back(max_batch);
+  return Buckets(sizes);
+}
+
+// Prompts run in chunks of a few sizes, since every cuBLASLt shape must be primed. Large chunks are
+// bound by arithmetic, so their padding costs time, and their sizes lie closer than doubling.
 Buckets chunk_sizes(int max_context) {
-  constexpr int kLargestChunk = 512;
+  constexpr int kLargestChunk = 2048;
+  constexpr int kWidestStep = 256;
   std::vector<int> sizes{8};
-  while (sizes.back() < std::min(max_context, kLargestChunk)) sizes.push_back(sizes.back() * 2);
+  while (sizes.back() < std::min(max_context, kLargestChunk)) {
+    sizes.push_back(sizes.back() + std::min(sizes.back(), kWidestStep));
+  }
   return Buckets(sizes);
 }
 
@@ -26,10 +37,13 @@ std::span<const std::byte> bytes_of(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
-template <typename T>
-std::vector<T> pinned_row(const Matrix& matrix, int row) {
-  const T* first = matrix.slice_rows(row, 1).buffer.data<T>();
-  return {first, first + (matrix.empty() ? 0 : matrix.columns)};
+std::unique_ptr<Drafter> load_drafter(const std::shared_ptr<Rank>& rank, const Checkpoint* drafter,
+                                      const EngineOptions& options, int max_insert_rows) {
+  if (drafter == nullptr) return nullptr;
+  return std::make_unique<Drafter>(
+      rank, *drafter,
+      DrafterOptions{options.dtype, options.max_batch, options.max_context, options.kv_tokens,
+                     max_insert_rows, options.distribution});
 }
 
 }  // namespace
@@ -39,42 +53,35 @@ Worker::Worker(const std::shared_ptr<Rank>& rank, const Checkpoint& target,
     : rank_(rank),
       options_(options),
       drafts_(drafter != nullptr ? Drafter::describe(*drafter).drafts : 0),
-      batches_(Buckets::up_to(options.max_batch)),
+      batches_(batch_sizes(options.max_batch)),
       chunks_(chunk_sizes(options.max_context)),
       target_(WeightLoader(*rank, target, options.dtype), read_target_config(target),
               {options.max_batch, options.max_context, options.kv_tokens},
               max_rows(chunks_, batches_, drafts_)),
+      drafter_(load_drafter(rank, drafter, options, max_rows(chunks_, batches_, drafts_))),
       states_(rank->allocate(options.max_batch * sizeof(Sequence))),
       chunk_tokens_(rank->allocate(chunks_.sizes().back() * sizeof(std::int32_t))),
       chunk_span_(rank->allocate(sizeof(Span))),
-      planned_slots_(rank->allocate(options.max_batch * sizeof(std::int32_t), MemoryKind::Pinned)),
-      report_{rank->allocate(options.max_batch * sizeof(kernels::Verdict), MemoryKind::Pinned)},
-      rounds_(*rank) {
-  if (drafter != nullptr) {
-    drafter_ = std::make_unique<Drafter>(
-        rank, *drafter,
-        DrafterOptions{options.dtype, options.max_batch, options.max_context, options.kv_tokens,
-                       max_rows(chunks_, batches_, drafts_), options.distribution});
-    const auto pinned_like = [&](const Matrix& matrix) {
-      return Matrix::allocate(*rank, matrix.dtype, matrix.rows, matrix.columns, MemoryKind::Pinned);
-    };
-    report_.drafts = pinned_like(drafter_->outputs().tokens);
-    report_.confidences = pinned_like(drafter_->outputs().confidences);
-    report_.invalid_drafts = pinned_like(drafter_->outputs().invalid);
-  }
-  // Largest first, so that the scratch pool seldom has to grow.
-  for (const int batch : std::views::reverse(batches_.sizes())) {
-    rank->prime([&](Recorder& recorder) { record_round(recorder, batch); });
-  }
+      queue_(*rank, options.max_batch, drafter_ ? drafter_->outputs() : DraftOutputs{},
+             options.time_rounds),
+      rounds_(*rank) {}
+
+// Largest first, so that the scratch pool seldom has to grow.
+void Worker::prime() {
+  for (const int batch : std::views::reverse(batches_.sizes())) prime_round(batch);
   for (const int rows : std::views::reverse(chunks_.sizes())) {
-    rank->prime([&](Recorder& recorder) { record_prefill(recorder, rows, 0); });
+    rank_->prime([&](Recorder& recorder) { record_prefill(recorder, rows, 0); });
   }
+}
+
+void Worker::prime_round(int batch) {
+  rank_->prime([&](Recorder& recorder) { record_round(recorder, batch); });
 }
 
 // The drafter's insert closes a round rather than opening the next, so the taps are only scratch,
 // and the draft K and V are complete whenever the host looks.
 void Worker::record_round(Recorder& recorder, int batch) {
-  const Buffer sequences = kernels::gather_sequences(recorder, states_, planned_slots_, batch);
+  const Buffer sequences = kernels::gather_sequences(recorder, states_, queue_.plan(), batch);
   DraftOutputs drafted;
   if (drafter_) {
     drafter_->draft(recorder, sequences, batch);
@@ -93,6 +100,7 @@ void Worker::record_round(Recorder& recorder, int batch) {
                        .confidences = drafted.confidences,
                        .invalid_drafts = drafted.invalid});
   if (drafter_) drafter_->insert(recorder, taps.values, {committed, batch, rows_each});
+  queue_.publish(recorder);
 }
 
 void Worker::record_prefill(Recorder& recorder, int rows, std::optional<int> last_row) {
@@ -102,9 +110,10 @@ void Worker::record_prefill(Recorder& recorder, int rows, std::optional<int> las
       target_.forward(recorder, chunk, kernels::Visibility::Causal, taps);
   if (drafter_) drafter_->insert(recorder, taps.values, chunk.layout);
   if (!last_row) return;
-  const Buffer sequence = kernels::gather_sequences(recorder, states_, planned_slots_, 1);
+  const Buffer sequence = kernels::gather_sequences(recorder, states_, queue_.plan(), 1);
   record_verdicts(recorder, target_.logits(recorder, hidden.slice_rows(*last_row, 1), sequence, 1),
                   {}, {});
+  queue_.publish(recorder);
 }
 
 Buffer Worker::record_verdicts(Recorder& recorder, const kernels::ShardedLogits& logits,
@@ -115,7 +124,8 @@ Buffer Worker::record_verdicts(Recorder& recorder, const kernels::ShardedLogits&
       kernels::find_distribution(recorder, workspace, logits);
   kernels::judge_drafts(recorder, workspace, distribution, proposal, round.verdicts);
   kernels::draw_next_token(recorder, workspace, distribution, proposal, round.verdicts);
-  return kernels::commit_round(recorder, logits.sequences, logits.batch(), round, states_, report_);
+  return kernels::commit_round(recorder, logits.sequences, logits.batch(), round, states_,
+                               queue_.report());
 }
 
 Taps Worker::scratch_taps(Recorder& recorder, int rows) const {
@@ -149,7 +159,7 @@ Outcome Worker::prefill(int slot, const Request& request, int positions) {
   const int length = static_cast<int>(request.prompt.size());
   rank_->upload(states_.slice(slot * sizeof(Sequence), sizeof(Sequence)),
                 bytes_of(Sequence{slot, length - 1, request.prompt.back(), 0, request.sampling}));
-  *planned_slots_.data<std::int32_t>() = slot;
+  queue_.begin(std::span(&slot, 1));
 
   for (int start = 0; start < length; start += chunks_.sizes().back()) {
     const int count = std::min(length - start, chunks_.sizes().back());
@@ -159,51 +169,34 @@ Outcome Worker::prefill(int slot, const Request& request, int positions) {
     Recorder recorder(*rank_);
     record_prefill(recorder, chunks_.fit(count),
                    start + count == length ? std::optional(count - 1) : std::nullopt);
-    wait_for_device();
+    rank_->synchronize();
+    check_status();
   }
-  return read_outcome(0, false);
+  queue_.end();
+  return queue_.take_prefill();
 }
 
-std::vector<Outcome> Worker::run_round(std::span<const std::int32_t> slots) {
-  const int count = static_cast<int>(slots.size());
-  const int batch = batches_.fit(count);
-  const std::span planned(planned_slots_.data<std::int32_t>(), batch);
-  std::ranges::fill(planned, kPaddingSlot);
-  std::ranges::copy(slots, planned.begin());
+void Worker::start_round(std::span<const std::int32_t> slots) {
+  const int batch = batches_.fit(static_cast<int>(slots.size()));
+  queue_.begin(slots);
   if (options_.use_graphs) {
     rounds_.replay(round_key(batch));
   } else {
     Recorder recorder(*rank_);
     record_round(recorder, batch);
   }
-  wait_for_device();
-  std::vector<Outcome> outcomes;
-  outcomes.reserve(count);
-  for (int place = 0; place < count; ++place) outcomes.push_back(read_outcome(place, true));
+  queue_.end();
+}
+
+std::vector<Outcome> Worker::finish_round() {
+  std::vector<Outcome> outcomes = queue_.take_round();
+  check_status();
   return outcomes;
 }
 
-void Worker::wait_for_device() {
-  rank_->synchronize();
+void Worker::check_status() const {
   if (drafter_) drafter_->check_status();
   target_.workspace().exchange().check();
-}
-
-Outcome Worker::read_outcome(int place, bool with_round) const {
-  const kernels::Verdict verdict = report_.verdicts.data<kernels::Verdict>()[place];
-  Outcome outcome{.token = verdict.token};
-  if (with_round) {
-    outcome.round = {pinned_row<std::int32_t>(report_.drafts, place),
-                     pinned_row<float>(report_.confidences, place), verdict.accepted};
-    const auto is_nan = [](float value) { return std::isnan(value); };
-    if (drafter_ &&
-        (pinned_row<DraftFault>(report_.invalid_drafts, place).front() != DraftFault::None ||
-         std::ranges::any_of(outcome.round->confidences, is_nan))) {
-      outcome.failure = Finish::InvalidDraft;
-    }
-  }
-  if (verdict.invalid != 0) outcome.failure = Finish::InvalidTarget;
-  return outcome;
 }
 
 }  // namespace draftgraph

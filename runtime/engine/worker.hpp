@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "engine/scheduler.hpp"
+#include "engine/round_queue.hpp"
 #include "model/decoder.hpp"
 
 namespace draftgraph {
@@ -15,13 +15,24 @@ class Worker {
   Worker(const std::shared_ptr<Rank>& rank, const Checkpoint& target, const Checkpoint* drafter,
          const EngineOptions& options);
 
+  const Buckets& batches() const noexcept { return batches_; }
+  // Collective. prime() covers every batch and every chunk of a prompt.
+  void prime();
+  void prime_round(int batch);
   void capture_rounds();
 
   bool has_room(int positions);
+  // Waits for the rank's stream.
   void release(int slot);
-  // All ranks make these two calls at once, and get the same outcomes.
+
+  // All ranks make the calls below at once, and get the same outcomes. A prefill needs every round
+  // to have been finished.
   Outcome prefill(int slot, const Request& request, int positions);
-  std::vector<Outcome> run_round(std::span<const std::int32_t> slots);
+  // Only enqueues. Up to RoundQueue::kDepth rounds may be unfinished.
+  void start_round(std::span<const std::int32_t> slots);
+  // Waits for the oldest unfinished round.
+  std::vector<Outcome> finish_round();
+  std::optional<double> last_round_ms() const noexcept { return queue_.last_round_ms(); }
 
  private:
   void record_round(Recorder& recorder, int batch);
@@ -32,8 +43,7 @@ class Worker {
                          const kernels::Proposal& proposal, kernels::RoundRecord round);
   Taps scratch_taps(Recorder& recorder, int rows) const;
   GraphKey round_key(int batch) const { return {"round", {batch, drafts_ + 1}}; }
-  void wait_for_device();
-  Outcome read_outcome(int place, bool with_round) const;
+  void check_status() const;
 
   std::shared_ptr<Rank> rank_;
   EngineOptions options_;
@@ -45,9 +55,7 @@ class Worker {
   Buffer states_;  // a Sequence for each slot
   Buffer chunk_tokens_;
   Buffer chunk_span_;
-  // Pinned, and read or written by the round's own kernels, so that a round needs no copies.
-  Buffer planned_slots_;
-  kernels::RoundRecord report_;
+  RoundQueue queue_;
   GraphCache rounds_;  // not the rank's cache, which other engines and the caller may share
 };
 

@@ -82,6 +82,7 @@ TEST_P(EngineTest, WarmRoundIsOneGraphLaunchARankAndNothingElse) {
     engine.submit({{5, 6, 7}, 100, {1}, true});
     engine.step();
   }
+  engine.step();  // which sends the new batch, and starts two rounds
   for (int round = 0; round < 3; ++round) {
     driver_->clear();
     EXPECT_EQ(engine.step().size(), 3);
@@ -159,6 +160,17 @@ TEST_P(ExactEngine, SampledTokensDoNotDependOnTheRankCount) {
   const auto one = run(1, {.dtype = DType::F32}, requests);
   const auto four = run(4, {.dtype = DType::F32}, requests);
   for (std::size_t i = 0; i < requests.size(); ++i) EXPECT_EQ(four[i].tokens, one[i].tokens);
+}
+
+TEST_P(ExactEngine, PromptOfSeveralChunksContinuesAsItsOwnOutputDid) {
+  Engine engine(make_group(1), *toy_target(), toy_drafter().get(), {.dtype = DType::F32});
+  Request request{std::vector<std::int32_t>(2040), 24, {}, true};
+  for (int i = 0; i < std::ssize(request.prompt); ++i) request.prompt[i] = i * i % kToyVocabulary;
+  const std::vector<std::int32_t> whole = generate(engine, {request}).front().tokens;
+  request.prompt.insert(request.prompt.end(), whole.begin(), whole.begin() + 12);
+  request.max_tokens = 12;
+  EXPECT_THAT(generate(engine, {request}).front().tokens,
+              testing::ElementsAreArray(whole.begin() + 12, whole.end()));
 }
 
 TEST(EngineFailure, RankThatDropsItsRoundIsNamedAndTheEngineStaysFailed) {

@@ -54,6 +54,8 @@ class MemoryDriver {
   virtual void zero(StreamView stream, void* address, std::size_t bytes) = 0;
   // Lets kernels on `device` reach `peer`'s memory. Repeating it is harmless.
   virtual void map_peer(int device, int peer) = 0;
+  // Of the whole device, so other processes change it too.
+  virtual std::size_t available_memory(int device) = 0;
 };
 
 class StreamDriver {
@@ -66,6 +68,8 @@ class StreamDriver {
   virtual void destroy_event(EventView event) noexcept = 0;
   virtual void record_event(StreamView stream, EventView event) = 0;
   virtual void wait_event(StreamView stream, EventView event) = 0;
+  // Holds the host until the event has completed, whatever its stream has been given since.
+  virtual void synchronize_event(EventView event) = 0;
   // Both events must have completed.
   virtual double elapsed_ms(EventView start, EventView end) = 0;
 };

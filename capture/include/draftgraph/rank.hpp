@@ -47,6 +47,8 @@ class Rank {
   const std::shared_ptr<Driver>& driver() const noexcept { return driver_; }
   StreamView stream() const noexcept { return stream_.view(); }
   GraphCache& graphs() noexcept { return graphs_; }
+  // What the hungriest step primed so far needs.
+  std::size_t scratch_bytes() const noexcept;
 
   // These wait for the rank's stream, so they are refused during capture. New memory is zeroed.
   Buffer allocate(std::size_t bytes, MemoryKind kind = MemoryKind::Device);

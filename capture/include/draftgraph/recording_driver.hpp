@@ -51,6 +51,7 @@ class RecordingDriver final : public Driver {
   void copy(StreamView stream, void* to, const void* from, std::size_t bytes) override;
   void zero(StreamView stream, void* address, std::size_t bytes) override;
   void map_peer(int device, int peer) override;
+  std::size_t available_memory(int device) override;
   StreamView create_stream(int device) override;
   void destroy_stream(StreamView stream) noexcept override;
   void synchronize(StreamView stream) override;
@@ -58,6 +59,7 @@ class RecordingDriver final : public Driver {
   void destroy_event(EventView event) noexcept override;
   void record_event(StreamView stream, EventView event) override;
   void wait_event(StreamView stream, EventView event) override;
+  void synchronize_event(EventView event) override;
   double elapsed_ms(EventView start, EventView end) override;
   void prime(StreamView stream, const Launch& launch) override;
   void launch(StreamView stream, const Launch& launch) override;

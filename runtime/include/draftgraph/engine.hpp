@@ -35,6 +35,10 @@ struct EngineOptions {
   int kv_tokens = 65536;   // of all running requests; kept within what one and max_batch can use
   DraftDistribution distribution = DraftDistribution::Dense;
   bool use_graphs = true;  // false launches each round eagerly, with the same results
+  // Queues the next round's graph before reading this one's results, so that the device never waits
+  // for the host. A request submitted meanwhile then needs a round of its own to catch up.
+  bool run_ahead = true;
+  bool time_rounds = false;  // for last_round_ms()
 };
 
 struct Round {
@@ -77,7 +81,10 @@ class Engine {
   bool idle() const noexcept;
   // Prefills the next waiting request if it has room, and otherwise runs one round of the batch.
   // Once a step has thrown, the ranks may disagree, so every later one throws too.
+  // It may return with the next round running on the ranks' streams.
   std::vector<Progress> step();
+  // With `time_rounds`, the first rank's device time for the newest round whose results were read.
+  std::optional<double> last_round_ms() const noexcept;
 
  private:
   class State;

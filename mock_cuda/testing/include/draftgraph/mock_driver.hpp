@@ -23,6 +23,7 @@ class MockDriver : public Driver {
               (override));
   MOCK_METHOD(void, zero, (StreamView stream, void* address, std::size_t bytes), (override));
   MOCK_METHOD(void, map_peer, (int device, int peer), (override));
+  MOCK_METHOD(std::size_t, available_memory, (int device), (override));
   MOCK_METHOD(StreamView, create_stream, (int device), (override));
   MOCK_METHOD(void, destroy_stream, (StreamView stream), (noexcept, override));
   MOCK_METHOD(void, synchronize, (StreamView stream), (override));
@@ -30,6 +31,7 @@ class MockDriver : public Driver {
   MOCK_METHOD(void, destroy_event, (EventView event), (noexcept, override));
   MOCK_METHOD(void, record_event, (StreamView stream, EventView event), (override));
   MOCK_METHOD(void, wait_event, (StreamView stream, EventView event), (override));
+  MOCK_METHOD(void, synchronize_event, (EventView event), (override));
   MOCK_METHOD(double, elapsed_ms, (EventView start, EventView end), (override));
   MOCK_METHOD(void, prime, (StreamView stream, const Launch& launch), (override));
   MOCK_METHOD(void, launch, (StreamView stream, const Launch& launch), (override));
@@ -55,6 +57,7 @@ class MockDriver : public Driver {
     ON_CALL(*this, copy).WillByDefault(forward(&Driver::copy));
     ON_CALL(*this, zero).WillByDefault(forward(&Driver::zero));
     ON_CALL(*this, map_peer).WillByDefault(forward(&Driver::map_peer));
+    ON_CALL(*this, available_memory).WillByDefault(forward(&Driver::available_memory));
     ON_CALL(*this, create_stream).WillByDefault(forward(&Driver::create_stream));
     ON_CALL(*this, destroy_stream).WillByDefault(forward(&Driver::destroy_stream));
     ON_CALL(*this, synchronize).WillByDefault(forward(&Driver::synchronize));
@@ -62,6 +65,7 @@ class MockDriver : public Driver {
     ON_CALL(*this, destroy_event).WillByDefault(forward(&Driver::destroy_event));
     ON_CALL(*this, record_event).WillByDefault(forward(&Driver::record_event));
     ON_CALL(*this, wait_event).WillByDefault(forward(&Driver::wait_event));
+    ON_CALL(*this, synchronize_event).WillByDefault(forward(&Driver::synchronize_event));
     ON_CALL(*this, elapsed_ms).WillByDefault(forward(&Driver::elapsed_ms));
     ON_CALL(*this, prime).WillByDefault(forward(&Driver::prime));
     ON_CALL(*this, launch).WillByDefault(forward(&Driver::launch));

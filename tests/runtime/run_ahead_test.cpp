@@ -1,0 +1,148 @@
+// The engine queues a round before it has read the one before, and callers cannot tell.
+#include <random>
+
+#include "draftgraph/testing.hpp"
+#include "support/models.hpp"
+
+namespace draftgraph::test {
+namespace {
+
+using testing::IsEmpty;
+using testing::SizeIs;
+
+// The toy target stops at 2 of its 48 tokens, so sampled requests end without warning.
+Request sampled(int max_tokens, std::uint64_t seed, bool ignore_eos) {
+  return {{1, 2}, max_tokens, {.temperature = 1, .seed = seed}, ignore_eos};
+}
+
+std::string describe(const std::vector<Progress>& step) {
+  std::string text;
+  for (const auto& [request, tokens, round, finish] : step) {
+    text += testing::PrintToString(std::tuple(request, tokens, static_cast<int>(finish)));
+    if (!round) continue;
+    text +=
+        testing::PrintToString(std::tuple(round->draft_ids, round->confidences, round->accepted));
+  }
+  return text;
+}
+
+class RunAhead : public BackendTest {
+ protected:
+  static std::unique_ptr<Engine> load(const std::shared_ptr<RankGroup>& group,
+                                      EngineOptions options = {}) {
+    options.max_context = 64;
+    return std::make_unique<Engine>(group, *toy_target(), toy_drafter().get(), options);
+  }
+
+  // Of a lone rank, since the last time.
+  std::size_t rounds_started() {
+    const std::size_t count = driver_->calls(CallKind::LaunchGraph).size();
+    driver_->clear();
+    return count;
+  }
+
+  // Every step's Progress, while requests arrive at random.
+  std::vector<std::string> serve(int world_size, const Checkpoint* drafter,
+                                 const EngineOptions& options) {
+    Engine engine(make_group(world_size), *toy_target(), drafter, options);
+    std::mt19937 random(world_size);
+    std::vector<std::string> steps;
+    for (int submitted = 0; submitted < 40 || !engine.idle();) {
+      while (submitted < 40 && random() % 8 == 0) {
+        const int max_tokens = 1 + static_cast<int>(random() % 50);
+        engine.submit(sampled(max_tokens, ++submitted, random() % 3 == 0));
+      }
+      steps.push_back(describe(engine.step()));
+    }
+    return steps;
+  }
+};
+DRAFTGRAPH_TEST_EVERYWHERE(RunAhead);
+
+using ModelledRunAhead = RunAhead;
+DRAFTGRAPH_TEST_ON(ModelledRunAhead, Backend::CpuModel);
+
+TEST_P(ModelledRunAhead, ChangesNoStepWhileRequestsComeAndGo) {
+  for (const int world_size : {1, 2}) {
+    for (const auto& drafter : {toy_drafter(), std::shared_ptr<Checkpoint>()}) {
+      for (const int kv_tokens : {80, 1000}) {  // blocks run out first, or slots do
+        EngineOptions options{DType::F32, 3, 64, kv_tokens};
+        const std::vector<std::string> ahead = serve(world_size, drafter.get(), options);
+        options.run_ahead = false;
+        EXPECT_EQ(ahead, serve(world_size, drafter.get(), options));
+      }
+    }
+  }
+}
+
+TEST_P(RunAhead, KeepsOneRoundQueuedAndWastesNoneOnARequestOfKnownLength) {
+  const auto engine = load(make_group(1));
+  engine->submit(sampled(40, 0, true));
+  engine->step();
+  engine->step();
+  EXPECT_EQ(rounds_started(), 2);
+  std::size_t reported = 1;
+  for (; !engine->idle(); ++reported) engine->step();
+  EXPECT_EQ(2 + rounds_started(), reported);
+}
+
+TEST_P(RunAhead, IsOffWhileAStopTokenCouldAdmitAWaitingRequest) {
+  const auto engine = load(make_group(1), {.max_batch = 1});
+  for (int seed = 0; seed < 6; ++seed) engine->submit(sampled(40, seed, false));
+  for (Progress last; last.request < 5;) {
+    last = engine->step().at(0);
+    EXPECT_EQ(rounds_started(), last.round ? 1 : 0);
+  }
+}
+
+TEST_P(RunAhead, LateRequestJoinsTheNextStepOnTwoRanks) {
+  const auto engine = load(make_group(2));
+  engine->submit(sampled(40, 0, true));
+  engine->step();
+  engine->step();
+  const std::int64_t late = engine->submit(sampled(40, 1, true));
+  EXPECT_THAT(engine->step(), testing::ElementsAre(testing::Field(&Progress::request, late)));
+  EXPECT_THAT(engine->step(), SizeIs(2));
+  EXPECT_THAT(engine->step(), SizeIs(2));
+}
+
+TEST_P(RunAhead, EnginesTakeTurnsAndEndWithRoundsInFlightOnTwoRanks) {
+  const auto group = make_group(2);
+  const auto alone = load(group, {.run_ahead = false});
+  const auto first = load(group);
+  alone->submit(sampled(50, 0, true));
+  first->submit(sampled(50, 0, true));
+  while (!alone->idle()) {
+    const auto passing = load(group);
+    passing->submit(sampled(50, 1, true));
+    passing->step();
+    passing->step();
+    EXPECT_EQ(describe(first->step()), describe(alone->step()));
+  }
+  EXPECT_TRUE(first->idle());
+}
+
+TEST_P(ModelledRunAhead, FailureWithARoundInFlightIsFinalAndFreesNothingInUse) {
+  for (const char* method : {"launch_graph", "record_event", "synchronize_event"}) {
+    for (const int nth : {1, 2}) {
+      auto engine = load(make_group(2));
+      engine->submit(sampled(50, 0, true));
+      engine->step();
+      engine->step();
+      model_->fail_call(method, nth);
+      for (int attempt = 0; attempt < 2; ++attempt) EXPECT_THROW(engine->step(), Error) << method;
+      engine.reset();
+      std::vector<ModelFinding> findings = model_->take_findings();
+      // A rank whose peer never launched waits in vain, and then pushes unordered.
+      if (std::string_view(method) == "launch_graph") {
+        std::erase_if(findings, [](const auto& found) {
+          return found.rule == "deadlock" || found.rule == "stream-race";
+        });
+      }
+      EXPECT_THAT(findings, IsEmpty()) << method << " " << nth;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace draftgraph::test
