@@ -1,10 +1,14 @@
 // The benchmarks' workloads at tiny shapes. Nothing here depends on how long anything takes.
 #include <set>
 
+#include "bench/capture_cost.hpp"
 #include "bench/draft_step.hpp"
+#include "bench/engine_steps.hpp"
+#include "bench/exchanges.hpp"
 #include "bench/random_checkpoint.hpp"
 #include "bench/select_chain.hpp"
 #include "bench/target_pass.hpp"
+#include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 
 namespace draftgraph::bench {
@@ -39,6 +43,61 @@ TEST_P(BenchTest, TargetRunsWithAndWithoutTaps) {
     TargetPass pass(make_group(1)->rank(0), find_shape(name), 40);
     EXPECT_THAT(pass.time(8, 40, 2), SizeIs(2));
     EXPECT_THAT(pass.time(1, 16, 2), SizeIs(2));
+  }
+}
+
+TEST_P(BenchTest, EveryRoundHasAHostTimeAndADeviceTime) {
+  const RoundTimes times = time_rounds(make_group(1), tiny(), {2, 16}, 4);
+  EXPECT_THAT(times.host, SizeIs(4));
+  EXPECT_THAT(times.device, testing::AllOf(SizeIs(4), testing::Each(testing::Gt(0))));
+}
+
+TEST_P(BenchTest, CaptureCoversSixteenBucketsAndCountsScratchApart) {
+  const auto group = make_group(1);
+  const CaptureCost cost = measure_capture(group->rank(0), tiny(), 16);
+  EXPECT_EQ(cost.buckets, 16);
+  EXPECT_THAT(driver_->graphs(), SizeIs(16));
+  EXPECT_GT(cost.scratch_bytes, 0);
+  if (on_gpu()) return;  // where loaded code and other processes take memory too
+  EXPECT_GT(cost.other_bytes, 0);
+  EXPECT_LT(cost.other_bytes, cost.scratch_bytes);
+}
+
+TEST_P(BenchTest, AllReduceRunsAloneAndOnTwoRanks) {
+  for (const int ranks : {1, 2}) {
+    EXPECT_THAT(time_all_reduce(*make_group(ranks), tiny(), 1, 2), SizeIs(2));
+  }
+}
+
+// What rank 0's captured launches write to one peer's inbox on the CPU model.
+Exchanges observe_exchanges(int ranks, int batch) {
+  const auto model = make_cpu_driver(ranks);
+  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
+  driver->delegate_to(model);
+  Exchanges seen;
+  ON_CALL(*driver, launch).WillByDefault([&](StreamView stream, const Launch& launch) {
+    model->launch(stream, launch);
+    if (stream.device != 0 || !model->is_capturing(stream)) return;
+    for (const CpuStep& step : launch.cpu) {
+      const Compute* compute = std::get_if<Compute>(&step);
+      if (compute == nullptr || !compute->touches) continue;
+      const std::vector<Touch> touches = compute->touches();
+      if (touches.empty() || touches.back().mode != AccessMode::Write) continue;
+      ++seen.count;
+      seen.bytes += static_cast<std::int64_t>(touches.back().bytes);
+    }
+  });
+  std::vector<int> devices{0, 1, 2, 3};
+  devices.resize(ranks);
+  DraftStep(std::make_shared<RankGroup>(driver, devices), tiny(), {{batch, 16}})
+      .time({batch, 16}, 1);
+  return seen;
+}
+
+TEST(Exchanges, CountIsWhatTheLaunchesSend) {
+  for (const auto& [ranks, batch] : {std::pair{2, 1}, {4, 1}, {2, 8}}) {
+    const Exchanges counted = count_exchanges(tiny(), batch);
+    EXPECT_THAT(observe_exchanges(ranks, batch), testing::FieldsAre(counted.count, counted.bytes));
   }
 }
 

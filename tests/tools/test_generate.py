@@ -106,11 +106,3 @@ def test_hub_id_is_fetched_without_pickles(monkeypatch):
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     assert _models.find_model("owner/model") == _models.BUNDLED_TARGET
     assert all(pattern.endswith((".json", ".safetensors")) for pattern in asked["owner/model"])
-
-
-def test_bench_prints_the_step_beside_its_floor(cli):
-    result = cli.run("bench", "draft-step", "--shape", "tiny-dspark", "--batch", 3, "--context", 40)
-    assert result.returncode == 0, result.stderr
-    assert re.search(
-        r"\[(cpu-model|one-gpu)\]\n +step +[\d.]+ ms.*\n +floor +[\d.]+ ms", result.stdout
-    )

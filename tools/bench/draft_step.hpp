@@ -18,6 +18,8 @@ class DraftStep {
   DraftStep(std::shared_ptr<RankGroup> group, const ModelShape& shape,
             const std::vector<Load>& loads, int shards = 1);
   ~DraftStep();
+  DraftStep(const DraftStep&) = delete;
+  DraftStep& operator=(const DraftStep&) = delete;
 
   // As the first rank sees them. Throws if the drafts are unusable.
   Times time(const Load& load, int replays);

@@ -9,8 +9,9 @@
 namespace draftgraph::bench {
 namespace {
 
-// Enqueues in bursts behind one untimed repeat, so that the host's launch cost hides behind the
-// device's work. Bursts are short, since a rank that fills its queue could block a peer's launches.
+// Collective. Enqueues in bursts behind one untimed repeat, so that the host's launch cost hides
+// behind the device's work. Bursts are short, since a rank that fills its queue could block a
+// peer's launches.
 Times time_each(Rank& rank, int count, const std::function<void()>& enqueue,
                 const std::function<void()>& between) {
   constexpr int kBurst = 10;
@@ -21,6 +22,8 @@ Times time_each(Rank& rank, int count, const std::function<void()>& enqueue,
     ends.emplace_back(rank.driver(), rank.device());
     starts.push_back(between || i == 0 ? Event(rank.driver(), rank.device()) : ends[i - 1]);
   }
+  rank.synchronize();
+  rank.barrier();  // nobody waits on the device while a peer still allocates
   Times times;
   while (std::ssize(times) < count) {
     const int burst = std::min(kBurst, count - static_cast<int>(times.size()));
@@ -53,8 +56,6 @@ Times time_graph(Rank& rank, const Step& step, int replays, const std::function<
     Recorder recorder(rank);
     step(recorder);
   });
-  rank.synchronize();
-  rank.barrier();  // nobody waits on the device while a peer still allocates
   const int warmups = replays / 10;
   Times times = time_each(rank, warmups + replays, [&] { graph.replay(rank.stream()); }, between);
   rank.barrier();  // nobody frees while a peer's kernel still waits

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "draftgraph/rank.hpp"
@@ -18,12 +20,26 @@ struct Load {
 
 double median(Times times);
 
+// The host's clock.
+class Stopwatch {
+ public:
+  // Since the last call, or since it was made.
+  double lap_ms() {
+    const Clock::time_point now = Clock::now();
+    return std::chrono::duration<double, std::milli>(now - std::exchange(last_, now)).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point last_ = Clock::now();
+};
+
 // Collective. Primes and captures `step`, and returns the device time of each warm replay.
 // `between` enqueues work before each replay, which is not timed.
 Times time_graph(Rank& rank, const Step& step, int replays,
                  const std::function<void()>& between = {});
 
-// Bytes read plus bytes written per second by the best of several large device copies.
+// Collective. Bytes read plus bytes written per second by the best of several large device copies.
 double measure_bandwidth(Rank& rank);
 
 }  // namespace draftgraph::bench

@@ -7,12 +7,11 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "bench/draft_step.hpp"
-#include "bench/random_checkpoint.hpp"
 #include "draftgraph/cpu_driver.hpp"
 #include "draftgraph/cuda_driver.hpp"
 #include "draftgraph/engine.hpp"
 #include "draftgraph/error.hpp"
+#include "python/bench_bindings.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -55,7 +54,6 @@ void bind_models(nb::module_& module) {
       .value("fp32", DType::F32);
   nb::class_<Checkpoint>(module, "Checkpoint").def_prop_ro("name", &Checkpoint::name);
   module.def("open_checkpoint", &open_checkpoint, "folder"_a);
-  module.def("make_random_checkpoint", &bench::make_random_checkpoint, "config_json"_a);
 }
 
 void bind_requests(nb::module_& module) {
@@ -108,21 +106,6 @@ void bind_engine(nb::module_& module) {
       .def("step", &Engine::step, WithoutGil());
 }
 
-void bind_bench(nb::module_& module) {
-  module.def(
-      "time_draft_step",
-      [](const std::shared_ptr<RankGroup>& group, const std::string& shape, int batch, int context,
-         int replays) {
-        return bench::DraftStep(group, bench::find_shape(shape), {{batch, context}})
-            .time({batch, context}, replays);
-      },
-      "group"_a, "shape"_a, "batch"_a, "context"_a, "replays"_a, WithoutGil());
-  module.def(
-      "measure_bandwidth",
-      [](const RankGroup& group) { return bench::measure_bandwidth(*group.rank(0)); }, "group"_a,
-      WithoutGil());
-}
-
 }  // namespace
 }  // namespace draftgraph
 
@@ -133,5 +116,5 @@ NB_MODULE(_native, module) {
   draftgraph::bind_models(module);
   draftgraph::bind_requests(module);
   draftgraph::bind_engine(module);
-  draftgraph::bind_bench(module);
+  draftgraph::bench::bind(module);
 }

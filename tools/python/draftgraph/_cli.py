@@ -1,5 +1,6 @@
 """The draftgraph command."""
 
+import math
 import os
 import secrets
 import sys
@@ -10,7 +11,8 @@ from typing import Annotated, NoReturn
 import typer
 from typer import Argument, Option
 
-from draftgraph import Error, _bench, _generate, _models, _native, _sim
+from draftgraph import Error, _generate, _models, _native, _sim
+from draftgraph._bench import chart, floors, report, rows, run, table
 from draftgraph._placement import MAX_RANKS, Backend, Placement, Precision, place
 from draftgraph._printing import JsonPrinter, TextPrinter
 from draftgraph._prompts import INT32_MAX, Prompt, parse_integers, read_prompts
@@ -23,8 +25,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-bench = typer.Typer(help="Time parts of a round on random weights.", no_args_is_help=True)
-app.add_typer(bench, name="bench")
 
 BackendOption = Annotated[Backend, Option(help="auto is CUDA if there is a GPU.")]
 
@@ -204,19 +204,62 @@ def sim(
     raise typer.Exit(_sim.run(command, settings, report, dot))
 
 
-@bench.command("draft-step")
-def draft_step(
-    shape: Annotated[str, Option(help=", ".join(_bench.SHAPES))] = "dspark-qwen3-4b",
-    batch: Annotated[int, Option(min=1, max=_generate.MAX_BATCH)] = 1,
-    context: Annotated[int, Option(min=8, max=1 << 20)] = 512,
+@app.command()
+def bench(
+    names: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[ROW|GROUP]...",
+            help="Rows, or the groups main (the default), batch, draft-context, verify-context, "
+            "large, sweeps (those four), tp and all.",
+        ),
+    ] = None,
+    baselines: Annotated[
+        str | None,
+        Option(
+            metavar="eager,graph,compile|none",
+            help="PyTorch's. Default: all three for main, graph for sweeps, and eager on the CPU.",
+        ),
+    ] = None,
+    tp: Annotated[
+        int | None, Option(min=1, max=MAX_RANKS, help="Time the draft step over this many ranks.")
+    ] = None,
+    devices: Annotated[
+        str | None, Option(metavar="0,1", help="Each rank's device; 0,0 shares a card.")
+    ] = None,
     backend: BackendOption = Backend.AUTO,
+    tflops: Annotated[
+        float, Option(help="The card's bf16 peak, for floors. The default is an H100's.")
+    ] = floors.H100_TFLOPS,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    chart_file: Annotated[
+        Path | None, Option("--chart", metavar="FILE.svg", help="Also draw the results.")
+    ] = None,
+    saved: Annotated[
+        Path | None,
+        Option("--from", metavar="FILE.json", help="Show saved results, and measure nothing."),
+    ] = None,
 ) -> None:
-    """Time one captured draft step, and print the bandwidth floor beside it."""
-    if shape not in _bench.SHAPES:
-        raise Error(f"there is no shape '{shape}'; choose from {', '.join(_bench.SHAPES)}")
-    print(
-        _bench.report_draft_step(place(backend, Precision.BF16), shape, batch, context), flush=True
-    )
+    """Time parts of a round on random weights, beside their floors and PyTorch."""
+    if chart_file is not None:
+        chart.check_drawable(chart_file)
+    if not 0 < tflops < math.inf:
+        raise Error(f"--tflops takes a positive number, not {tflops}")
+    if saved is None:
+        asked = None if baselines is None else rows.parse_baselines(baselines)
+        placement = place(backend, Precision.BF16, tp, _parse_devices(devices))
+        results = run.Run(placement, names or [], asked, tflops, _say).measure()
+    elif names or baselines or tp or devices or tflops != floors.H100_TFLOPS:
+        raise Error("--from measures nothing, so it goes only with --json and --chart")
+    else:
+        results = report.read_report(saved)
+    if as_json:
+        print(results.to_json(), flush=True)
+    else:
+        table.print_report(results)
+    if chart_file is not None:
+        chart.draw(results, chart_file)
+    raise typer.Exit(1 if results.failed else 0)
 
 
 def _exit_with(error: object) -> NoReturn:

@@ -1,0 +1,38 @@
+#include "bench/capture_cost.hpp"
+
+#include <ranges>
+
+#include "bench/timing.hpp"
+#include "engine/worker.hpp"
+#include "model/limits.hpp"
+
+namespace draftgraph::bench {
+
+CaptureCost measure_capture(const std::shared_ptr<Rank>& rank, const ModelShape& shape,
+                            int context) {
+  expect_within("the rank count", rank->world_size(), 1, 1);
+  expect_within("the context", context, 1, kMaxContext);
+  if (rank->scratch_bytes() > 0) fail(ErrorCode::Misuse, "the rank has been primed before");
+  Worker worker(rank, *random_target(shape), random_drafter(shape).get(),
+                {.max_batch = kMaxBatch, .max_context = context + shape.drafts + 1});
+  const auto available = [&] {
+    return static_cast<std::int64_t>(rank->driver()->available_memory(rank->device()));
+  };
+  const std::vector<int>& batches = worker.batches().sizes();
+  CaptureCost cost{.buckets = static_cast<int>(batches.size())};
+  const std::int64_t before = available();
+
+  Stopwatch stopwatch;
+  for (const int batch : std::views::reverse(batches)) {
+    worker.prime_round(batch);
+    if (batch == batches.back())
+      cost.scratch_bytes = static_cast<std::int64_t>(rank->scratch_bytes());
+  }
+  cost.priming_ms = stopwatch.lap_ms();
+  worker.capture_rounds();
+  cost.capture_ms = stopwatch.lap_ms();
+  cost.other_bytes = before - available() - cost.scratch_bytes;
+  return cost;
+}
+
+}  // namespace draftgraph::bench

@@ -1,0 +1,71 @@
+#include "bench/engine_steps.hpp"
+
+#include "draftgraph/engine.hpp"
+#include "model/limits.hpp"
+
+namespace draftgraph::bench {
+namespace {
+
+constexpr int kWarmups = 3;
+constexpr int kMaxRepeats = 1000;
+
+std::vector<std::int32_t> make_prompt(const ModelShape& shape, int tokens) {
+  expect_within("the prompt's length", tokens, 1, kMaxContext);
+  std::vector<std::int32_t> prompt(tokens);
+  for (int i = 0; i < tokens; ++i) prompt[i] = i % shape.vocabulary;
+  return prompt;
+}
+
+void expect_finish(const std::vector<Progress>& step, Finish expected) {
+  for (const Progress& progress : step) {
+    if (progress.finish == expected) continue;
+    fail(ErrorCode::Device, "a request ended with Finish ", static_cast<int>(progress.finish),
+         ", so the time means nothing");
+  }
+}
+
+}  // namespace
+
+RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape& shape,
+                       const Load& load, int rounds) {
+  expect_within("the round count", rounds, 1, kMaxRepeats);
+  const std::vector<std::int32_t> prompt = make_prompt(shape, load.context);
+  // Nobody comes near the end, even if every draft is accepted.
+  const int max_tokens = (kWarmups + rounds + 2) * (shape.drafts + 1);
+  Engine engine(group, *random_target(shape), random_drafter(shape).get(),
+                {.max_batch = load.batch,
+                 .max_context = load.context + max_tokens,
+                 .kv_tokens = kMaxContext,
+                 .time_rounds = true});
+  for (int i = 0; i < load.batch; ++i) {
+    engine.submit(
+        {prompt, max_tokens, {.temperature = 1, .seed = static_cast<std::uint64_t>(i)}, true});
+  }
+  for (int i = 0; i < load.batch + kWarmups; ++i) expect_finish(engine.step(), Finish::NotYet);
+
+  RoundTimes times;
+  Stopwatch stopwatch;
+  for (int i = 0; i < rounds; ++i) {
+    expect_finish(engine.step(), Finish::NotYet);
+    times.host.push_back(stopwatch.lap_ms());
+    times.device.push_back(engine.last_round_ms().value_or(0));
+  }
+  return times;
+}
+
+Times time_prefill(const std::shared_ptr<RankGroup>& group, const ModelShape& shape, int tokens,
+                   int repeats) {
+  expect_within("the repeat count", repeats, 1, kMaxRepeats);
+  const Request request{make_prompt(shape, tokens), 1, {}, true};
+  Engine engine(group, *random_target(shape), nullptr, {.max_batch = 1, .max_context = tokens + 1});
+  Times times;
+  for (int i = -kWarmups; i < repeats; ++i) {
+    engine.submit(request);
+    Stopwatch stopwatch;
+    expect_finish(engine.step(), Finish::Length);
+    if (i >= 0) times.push_back(stopwatch.lap_ms());
+  }
+  return times;
+}
+
+}  // namespace draftgraph::bench

@@ -1,0 +1,23 @@
+// Engine::step as its caller sees it, on the host's clock.
+#pragma once
+
+#include "bench/shapes.hpp"
+#include "bench/timing.hpp"
+#include "draftgraph/rank_group.hpp"
+
+namespace draftgraph::bench {
+
+struct RoundTimes {
+  Times host;    // from one step's return to the next's
+  Times device;  // between events around the graph of the round that the step reported
+};
+
+// Sampled rounds of a target and its drafter, from prompts of `load.context` tokens on.
+RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape& shape,
+                       const Load& load, int rounds);
+
+// The step that takes a prompt through a target with no drafter, and returns its first token.
+Times time_prefill(const std::shared_ptr<RankGroup>& group, const ModelShape& shape, int tokens,
+                   int repeats);
+
+}  // namespace draftgraph::bench

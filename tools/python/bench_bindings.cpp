@@ -1,0 +1,96 @@
+#include "python/bench_bindings.hpp"
+
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bench/capture_cost.hpp"
+#include "bench/draft_step.hpp"
+#include "bench/engine_steps.hpp"
+#include "bench/exchanges.hpp"
+#include "bench/select_chain.hpp"
+#include "bench/target_pass.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace draftgraph::bench {
+namespace {
+
+void bind_records(nb::module_& module) {
+  nb::class_<ModelShape>(module, "ModelShape")
+      .def_ro("hidden", &ModelShape::hidden)
+      .def_ro("mlp", &ModelShape::mlp)
+      .def_ro("layers", &ModelShape::layers)
+      .def_ro("heads", &ModelShape::heads)
+      .def_ro("kv_heads", &ModelShape::kv_heads)
+      .def_ro("head_size", &ModelShape::head_size)
+      .def_ro("vocabulary", &ModelShape::vocabulary)
+      .def_ro("normed_heads", &ModelShape::normed_heads)
+      .def_ro("tied_embeddings", &ModelShape::tied_embeddings)
+      .def_ro("taps", &ModelShape::taps)
+      .def_ro("draft_layers", &ModelShape::draft_layers)
+      .def_ro("drafts", &ModelShape::drafts)
+      .def_ro("markov_rank", &ModelShape::markov_rank);
+  module.def("find_shape", &find_shape, "name"_a);
+  nb::class_<Load>(module, "Load").def(nb::init<int, int>(), "batch"_a, "context"_a);
+  nb::class_<RoundTimes>(module, "RoundTimes")
+      .def_ro("host", &RoundTimes::host)
+      .def_ro("device", &RoundTimes::device);
+  nb::class_<CaptureCost>(module, "CaptureCost")
+      .def_ro("buckets", &CaptureCost::buckets)
+      .def_ro("priming_ms", &CaptureCost::priming_ms)
+      .def_ro("capture_ms", &CaptureCost::capture_ms)
+      .def_ro("scratch_bytes", &CaptureCost::scratch_bytes)
+      .def_ro("other_bytes", &CaptureCost::other_bytes);
+  nb::class_<Exchanges>(module, "Exchanges")
+      .def_ro("count", &Exchanges::count)
+      .def_ro("bytes", &Exchanges::bytes);
+}
+
+void bind_loaded_models(nb::module_& module) {
+  nb::class_<DraftStep>(module, "DraftStep")
+      .def(nb::init<std::shared_ptr<RankGroup>, const ModelShape&, const std::vector<Load>&, int>(),
+           "group"_a, "shape"_a, "loads"_a, "shards"_a)
+      .def("time", &DraftStep::time, "load"_a, "replays"_a);
+  nb::class_<TargetPass>(module, "TargetPass")
+      .def(
+          "__init__",
+          [](TargetPass* self, const RankGroup& group, const ModelShape& shape, int longest) {
+            new (self) TargetPass(group.rank(0), shape, longest);
+          },
+          "group"_a, "shape"_a, "longest_context"_a)
+      .def("time", &TargetPass::time, "tokens"_a, "context"_a, "replays"_a);
+}
+
+void bind_measurements(nb::module_& module) {
+  module.def(
+      "measure_bandwidth", [](const RankGroup& group) { return measure_bandwidth(*group.rank(0)); },
+      "group"_a);
+  module.def(
+      "time_select_chain",
+      [](const RankGroup& group, const ModelShape& shape, int batch, int replays) {
+        return time_select_chain(*group.rank(0), shape, batch, replays);
+      },
+      "group"_a, "shape"_a, "batch"_a, "replays"_a);
+  module.def(
+      "measure_capture",
+      [](const RankGroup& group, const ModelShape& shape, int context) {
+        return measure_capture(group.rank(0), shape, context);
+      },
+      "group"_a, "shape"_a, "context"_a);
+  module.def("time_rounds", &time_rounds, "group"_a, "shape"_a, "load"_a, "rounds"_a);
+  module.def("time_prefill", &time_prefill, "group"_a, "shape"_a, "tokens"_a, "repeats"_a);
+  module.def("count_exchanges", &count_exchanges, "shape"_a, "batch"_a);
+  module.def("time_all_reduce", &time_all_reduce, "group"_a, "shape"_a, "batch"_a, "replays"_a);
+}
+
+}  // namespace
+
+void bind(nb::module_& module) {
+  bind_records(module);
+  bind_loaded_models(module);
+  bind_measurements(module);
+}
+
+}  // namespace draftgraph::bench

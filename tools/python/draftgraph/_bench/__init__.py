@@ -1,0 +1,1 @@
+"""`draftgraph bench`: our times beside their floors and beside PyTorch."""

@@ -1,0 +1,91 @@
+"""A report as a picture: bars for single rows, and a line for each sweep."""
+
+import importlib.util
+from collections.abc import Callable
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from draftgraph import Error
+from draftgraph._bench.report import Report, Result
+from draftgraph._bench.table import format_time
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SERIES: list[tuple[str, str, Callable[[Result], float | None]]] = [
+    ("PyTorch eager", "#f5d7b5", lambda result: result.pytorch_ms.get("eager")),
+    ("PyTorch graph", "#eda75c", lambda result: result.pytorch_ms.get("graph")),
+    ("torch.compile in a graph", "#c2600a", lambda result: result.pytorch_ms.get("compile")),
+    ("draftgraph", "#1f6fb5", attrgetter("ms")),
+    ("floor", "#8c8c8c", attrgetter("floor_ms")),
+]
+_SWEEPS = {  # by group: the title and the axis
+    "batch": ("draft step by batch", "batch"),
+    "draft-context": ("draft step by context", "context"),
+    "verify-context": ("verify by context", "context"),
+}
+_COLUMNS = 3
+
+
+def check_drawable(path: Path) -> None:
+    """So that a long run does not end in a chart that cannot be drawn."""
+    if path.suffix not in (".svg", ".png", ".pdf"):
+        raise Error(f"--chart takes a .svg, .png or .pdf file, not {path}")
+    if not path.parent.is_dir():
+        raise Error(f"--chart: there is no folder {path.parent}")
+    if importlib.util.find_spec("matplotlib") is None:
+        raise Error("--chart needs matplotlib: pip install 'draftgraph[chart]'")
+
+
+def _draw_bars(axes: "Axes", result: Result) -> None:
+    bars = [(label, colour, ms) for label, colour, read in _SERIES if (ms := read(result))]
+    # Eager is several times the rest, and would flatten them.
+    longest = max((abs(ms) for label, _, ms in bars if "eager" not in label), default=1)
+    longest = max(longest, result.reach_ms or 0)
+    for label, colour, ms in bars:
+        cut = ms > 1.15 * longest
+        drawn = axes.barh(label, 1.15 * longest if cut else ms, color=colour, hatch="/" * cut)
+        axes.bar_label(drawn, [format_time(ms) + " (cut)" * cut], padding=3, fontsize=8)
+    if result.reach_ms is not None:
+        axes.axvline(result.reach_ms, color="#1f6fb5", linestyle=":", linewidth=1, zorder=0)
+    axes.set(xlim=(0, 1.75 * longest), ylim=(max(len(bars), 3) - 0.5, -0.5), xticks=[])
+    axes.spines["bottom"].set_visible(False)
+    axes.set_title(f"{result.title} [{result.evidence}]".replace(", ", ",\n", 1), fontsize=9)
+
+
+def _draw_sweep(axes: "Axes", results: list[Result]) -> None:
+    title, axis = _SWEEPS[results[0].group]
+    for label, colour, read in _SERIES:
+        if points := [(getattr(result, axis), ms) for result in results if (ms := read(result))]:
+            axes.plot(*zip(*points, strict=True), ".-", color=colour, label=label)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel=axis, ylabel="ms", ylim=(0, None))
+    axes.set_title(f"{title} [{results[0].evidence}]", fontsize=9)
+    axes.legend(fontsize=8, frameon=False)
+
+
+def draw(report: Report, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    panels: dict[str, list[Result]] = {}
+    for result in sorted(report.results, key=lambda result: result.group in _SWEEPS):
+        if result.ms is not None:
+            key = result.group if result.group in _SWEEPS else result.name
+            panels.setdefault(key, []).append(result)
+    if not panels:
+        raise Error("no row has a time, so there is nothing to chart")
+    columns = min(_COLUMNS, len(panels))
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(4.4 * columns, 2.3 * rows + 0.5), layout="constrained")
+    figure.suptitle(f"{report.device}. Lower is better;\ndotted lines are aims.", fontsize=10)
+    for place, results in enumerate(panels.values(), start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=8)
+        if results[0].group in _SWEEPS:
+            _draw_sweep(axes, results)
+        else:
+            _draw_bars(axes, results[0])
+    figure.savefig(path)

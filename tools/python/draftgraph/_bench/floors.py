@@ -1,0 +1,79 @@
+"""The least that a row can take: its bytes read once, or its arithmetic, whichever is slower."""
+
+from dataclasses import dataclass
+
+from draftgraph import _native
+from draftgraph._bench.rows import Row, Workload
+
+H100_TFLOPS = 989.0  # dense bf16, the SXM card's rated peak
+_BF16_BYTES = 2
+
+
+@dataclass(frozen=True)
+class Work:
+    values_read: float
+    multiply_adds: float
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(self.values_read + other.values_read, self.multiply_adds + other.multiply_adds)
+
+    def times(self, factor: float) -> "Work":
+        return Work(self.values_read * factor, self.multiply_adds * factor)
+
+    def floor_ms(self, bytes_per_second: float, tflops: float) -> float:
+        reading = _BF16_BYTES * self.values_read / bytes_per_second
+        return 1e3 * max(reading, 2 * self.multiply_adds / (tflops * 1e12))
+
+
+def _product(weights: int, rows: int) -> Work:
+    return Work(weights, weights * rows)
+
+
+def _kv_columns(shape: _native.ModelShape) -> int:
+    return 2 * shape.kv_heads * shape.head_size
+
+
+def _layer(shape: _native.ModelShape, row: Row, tokens: int, keys_seen: float) -> Work:
+    query_columns = shape.heads * shape.head_size
+    weights = shape.hidden * (2 * query_columns + _kv_columns(shape) + 3 * shape.mlp)
+    attention = Work(row.context * _kv_columns(shape), 2 * query_columns * tokens * keys_seen)
+    return _product(weights, row.batch * tokens) + attention.times(row.batch)
+
+
+def _select_chain(shape: _native.ModelShape, row: Row) -> Work:
+    return _product(shape.vocabulary * shape.markov_rank, row.batch * shape.drafts)
+
+
+def _draft_step(shape: _native.ModelShape, row: Row) -> Work:
+    inserted_columns = len(shape.taps) * shape.hidden + shape.draft_layers * _kv_columns(shape)
+    return (
+        _product(shape.hidden * inserted_columns, row.batch * (shape.drafts + 1))
+        + _layer(shape, row, shape.drafts, row.context + shape.drafts).times(shape.draft_layers)
+        + _product(shape.vocabulary * shape.hidden, row.batch * shape.drafts)
+        + _select_chain(shape, row)
+    )
+
+
+def _target_pass(shape: _native.ModelShape, row: Row, logit_rows: int) -> Work:
+    layer = _layer(shape, row, row.tokens, row.context + (row.tokens + 1) / 2)
+    return layer.times(shape.layers) + _product(shape.vocabulary * shape.hidden, logit_rows)
+
+
+def work_of(row: Row, cards: int = 1) -> Work | None:
+    """Of each card, given the `cards` that a sharded step runs on. None where no floor applies."""
+    shape = _native.find_shape(row.model)
+    match row.workload:
+        case Workload.DRAFT | Workload.PROJECTION:
+            return _draft_step(shape, row).times(1 / row.shards)
+        case Workload.SHARDED_DRAFT:
+            return _draft_step(shape, row).times(1 / cards)
+        case Workload.SELECT:
+            return _select_chain(shape, row)
+        case Workload.TARGET:
+            return _target_pass(shape, row, row.tokens)
+        case Workload.PREFILL:
+            return _target_pass(shape, row, 1)
+        case Workload.ROUND:
+            return Work(0, 0)
+        case _:
+            return None

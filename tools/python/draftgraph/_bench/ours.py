@@ -1,0 +1,137 @@
+"""Measures draftgraph's side of each row, through the C++ workloads."""
+
+from dataclasses import replace
+from statistics import median
+
+from draftgraph import _native
+from draftgraph._bench.rows import Row, Workload
+from draftgraph._placement import Backend, Precision, place
+
+# TensorRT-LLM's authors give 6 to 7 us for its one-shot all-reduce between two H100s.
+NVLINK_EXCHANGE_MS = 0.0065
+_MIB = 1 << 20
+
+Measurement = tuple[float, dict[str, float | str]]
+
+
+def loading_key(row: Row) -> tuple[str, str, int, bool]:
+    """Rows with one key share a loaded model. Room for long contexts changes how attention is
+    split, so the context sweeps get a model of their own."""
+    return (row.workload.name, row.model, row.shards, row.group.endswith("context"))
+
+
+def _spread(times: list[float]) -> Measurement:
+    return median(times), {"repeats": len(times), "min_ms": min(times), "max_ms": max(times)}
+
+
+class Session:
+    def __init__(self, backend: Backend, devices: list[int], rows: list[Row]) -> None:
+        self._backend = backend
+        self._devices = devices
+        self._rows = rows
+        self._replays = 2 if backend is Backend.CPU else 100
+        self._loaded: _native.DraftStep | _native.TargetPass | None = None
+        self._loaded_key: object = None
+        self._measured: dict[Row, Measurement] = {}
+
+    def bandwidth(self) -> float:
+        self._loaded = None
+        return _native.measure_bandwidth(self._group())
+
+    def measure(self, row: Row) -> Measurement:
+        unnamed = replace(row, name="")  # a projection reuses the rows that it is made from
+        if unnamed not in self._measured:
+            self._measured[unnamed] = self._measure(row)
+        return self._measured[unnamed]
+
+    def _measure(self, row: Row) -> Measurement:
+        if loading_key(row) != self._loaded_key:
+            self._loaded, self._loaded_key = None, loading_key(row)
+        shape = _native.find_shape(row.model)
+        match row.workload:
+            case Workload.DRAFT | Workload.SHARDED_DRAFT:
+                return self._draft_step(row, shape)
+            case Workload.TARGET:
+                return self._target_pass(row, shape)
+            case Workload.SELECT:
+                times = _native.time_select_chain(self._group(), shape, row.batch, self._replays)
+                return _spread(times)
+            case Workload.PREFILL:
+                repeats = min(self._replays, 10)
+                return _spread(_native.time_prefill(self._group(), shape, row.tokens, repeats))
+            case Workload.ROUND:
+                return self._round(row, shape)
+            case Workload.CAPTURE:
+                return self._capture(row, shape)
+            case Workload.EXCHANGE:
+                return self._exchange(row, shape)
+            case Workload.PROJECTION:
+                return self._projection(row)
+
+    def _group(self, devices: list[int] | None = None) -> _native.RankGroup:
+        return place(self._backend, Precision.BF16, devices=devices or self._devices[:1]).group
+
+    def _sharing_a_model(self, row: Row) -> list[Row]:
+        return [row, *(other for other in self._rows if loading_key(other) == loading_key(row))]
+
+    def _draft_step(self, row: Row, shape: _native.ModelShape) -> Measurement:
+        if not isinstance(self._loaded, _native.DraftStep):
+            loads = [_native.Load(each.batch, each.context) for each in self._sharing_a_model(row)]
+            if row.workload is Workload.SHARDED_DRAFT:
+                self._loaded = _native.DraftStep(self._group(self._devices), shape, loads, 1)
+            else:
+                self._loaded = _native.DraftStep(self._group(), shape, loads, row.shards)
+        ms, details = _spread(
+            self._loaded.time(_native.Load(row.batch, row.context), self._replays)
+        )
+        if row.shards > 1:
+            exchanges = _native.count_exchanges(shape, row.batch)
+            details |= {"exchanges": exchanges.count, "bytes_to_each_peer": exchanges.bytes}
+        return ms, details
+
+    def _target_pass(self, row: Row, shape: _native.ModelShape) -> Measurement:
+        if not isinstance(self._loaded, _native.TargetPass):
+            longest = max(each.context for each in self._sharing_a_model(row))
+            self._loaded = _native.TargetPass(self._group(), shape, longest)
+        return _spread(self._loaded.time(row.tokens, row.context, self._replays))
+
+    def _round(self, row: Row, shape: _native.ModelShape) -> Measurement:
+        load = _native.Load(row.batch, row.context)
+        times = _native.time_rounds(self._group(), shape, load, self._replays)
+        overheads = [host - device for host, device in zip(times.host, times.device, strict=True)]
+        ms, details = _spread(overheads)
+        return ms, details | {
+            "mean_ms": sum(overheads) / len(overheads),
+            "host_ms": median(times.host),
+            "device_ms": median(times.device),
+        }
+
+    def _capture(self, row: Row, shape: _native.ModelShape) -> Measurement:
+        cost = _native.measure_capture(self._group(), shape, row.context)
+        return cost.priming_ms + cost.capture_ms, {
+            "buckets": cost.buckets,
+            "priming_ms": cost.priming_ms,
+            "scratch_mib": cost.scratch_bytes / _MIB,
+            "beyond_scratch_mib": cost.other_bytes / _MIB,
+        }
+
+    def _exchange(self, row: Row, shape: _native.ModelShape) -> Measurement:
+        alone, paired = (
+            median(_native.time_all_reduce(self._group(devices), shape, row.batch, self._replays))
+            for devices in (self._devices[:1], self._devices[:1] * 2)
+        )
+        return paired - alone, {"with_peer_ms": paired, "without_peer_ms": alone}
+
+    def _projection(self, row: Row) -> Measurement:
+        share_ms, share = self.measure(replace(row, workload=Workload.DRAFT))
+        one_card_ms, _ = self.measure(replace(row, workload=Workload.EXCHANGE, shards=1))
+        count = int(share["exchanges"])
+        exchange_ms = max(one_card_ms, NVLINK_EXCHANGE_MS)
+        return share_ms + count * exchange_ms, {
+            "share_ms": share_ms,
+            "exchanges": count,
+            "assumed_exchange_ms": exchange_ms,
+            "at_one_card_cost_ms": share_ms + count * one_card_ms,
+            "assumes": "no exchange overlaps other work, and each costs the larger of its one-card "
+            "cost and a published all-reduce between two H100s over NVLink",
+        }

@@ -1,0 +1,1 @@
+"""The PyTorch baselines. Only a worker process imports these modules."""

@@ -1,0 +1,60 @@
+"""A run's results, and their JSON."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from draftgraph import Error
+from draftgraph._bench.rows import Baseline
+
+
+@dataclass
+class Result:
+    name: str
+    group: str
+    title: str
+    evidence: str
+    batch: int
+    context: int
+    projected: bool = False
+    ms: float | None = None
+    floor_ms: float | None = None
+    reach_ms: float | None = None
+    pytorch_ms: dict[str, float] = field(default_factory=dict)  # by baseline
+    details: dict[str, float | str] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)  # by "draftgraph", "floor" or baseline
+
+    @property
+    def slower_than_graph(self) -> bool:
+        graph = self.pytorch_ms.get(Baseline.GRAPH)
+        return self.ms is not None and graph is not None and self.ms > graph
+
+
+@dataclass
+class Report:
+    device: str
+    tflops: float
+    bytes_per_second: float | None = None
+    pytorch: str = "not asked for"  # its version, or why it did not run
+    results: list[Result] = field(default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        return any(result.errors for result in self.results)
+
+    def to_json(self) -> str:
+        results = [
+            asdict(result) | {"slower_than_graph": result.slower_than_graph}
+            for result in self.results
+        ]
+        return json.dumps(asdict(self) | {"results": results}, indent=2)
+
+
+def read_report(path: Path) -> Report:
+    try:
+        record = json.loads(path.read_bytes())
+        for result in record["results"]:
+            del result["slower_than_graph"]
+        return Report(**record | {"results": [Result(**result) for result in record["results"]]})
+    except (ValueError, KeyError, TypeError) as error:
+        raise Error(f"{path} is not the output of `bench --json`: {error!r}") from error

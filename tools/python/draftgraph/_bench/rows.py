@@ -1,0 +1,130 @@
+"""What can be measured, and the names by which the command line asks for it."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, StrEnum, auto
+
+from draftgraph import Error
+
+_BATCHES = (1, 2, 4, 8, 9, 10, 12, 16, 32, 64)  # from 10 on, a block has more than 64 rows
+_CONTEXTS = (128, 512, 2048, 8192, 32768)
+
+
+class Baseline(StrEnum):
+    EAGER = "eager"
+    GRAPH = "graph"
+    COMPILE = "compile"
+
+
+class Workload(Enum):
+    DRAFT = auto()
+    SELECT = auto()
+    TARGET = auto()
+    PREFILL = auto()
+    ROUND = auto()
+    CAPTURE = auto()
+    EXCHANGE = auto()
+    PROJECTION = auto()
+    SHARDED_DRAFT = auto()
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    group: str
+    workload: Workload
+    model: str = "qwen3-4b"
+    batch: int = 1
+    context: int = 512
+    tokens: int = 1  # that a target runs on
+    shards: int = 1
+    reach_ms: float | None = None  # the aim on an H100
+    reach_mib: float | None = None
+
+    @property
+    def title(self) -> str:
+        step = f"dspark-{self.model} draft step, batch {self.batch}"
+        share = f", one rank's share of TP{self.shards}" if self.shards > 1 else ""
+        tokens = f"verify of {self.tokens} tokens" if self.tokens > 1 else "one token"
+        return {
+            Workload.DRAFT: f"{step}, context {self.context}{share}",
+            Workload.SELECT: f"dspark-{self.model} select chain, batch {self.batch}, cold L2",
+            Workload.TARGET: f"{self.model} {tokens}, context {self.context}",
+            Workload.PREFILL: f"{self.model} prefill of {self.tokens} tokens",
+            Workload.ROUND: f"{self.model} round on the host, minus its device time",
+            Workload.CAPTURE: f"{self.model} round, priming and capture of all buckets",
+            Workload.EXCHANGE: "one exchange between two ranks on one card",
+            Workload.PROJECTION: f"PROJECTION, not measured: {step} on {self.shards} cards",
+            Workload.SHARDED_DRAFT: f"{step}, context {self.context}, over {self.shards} ranks",
+        }[self.workload]
+
+    @property
+    def has_baselines(self) -> bool:
+        in_pytorch = (Workload.DRAFT, Workload.SELECT, Workload.TARGET, Workload.PREFILL)
+        return self.workload in in_pytorch and self.shards == 1
+
+    def shrunk(self) -> "Row":
+        """The same work at a size for the CPU model, where no aim applies."""
+        return replace(
+            self,
+            model="tiny-llama" if self.model.startswith("llama") else "tiny-qwen3",
+            context=self.context // 16,
+            tokens=self.tokens // 16 if self.workload is Workload.PREFILL else self.tokens,
+            reach_ms=None,
+            reach_mib=None,
+        )
+
+
+def all_rows(ranks: int) -> list[Row]:
+    draft, target = Workload.DRAFT, Workload.TARGET
+    return [
+        Row("draft-b1", "main", draft, reach_ms=0.85),
+        Row("draft-b8", "main", draft, batch=8, reach_ms=1.05),
+        Row("select", "main", Workload.SELECT, reach_ms=0.11),
+        Row("verify", "main", target, tokens=8, reach_ms=3.3),
+        Row("llama", "main", target, model="llama-3.2-1b", reach_ms=0.97),
+        Row("round", "main", Workload.ROUND, reach_ms=0.01),
+        Row("capture", "main", Workload.CAPTURE, reach_ms=1000, reach_mib=64),
+        *(Row(f"batch-{n}", "batch", draft, batch=n) for n in _BATCHES),
+        *(Row(f"draft-context-{n}", "draft-context", draft, context=n) for n in _CONTEXTS),
+        *(
+            Row(f"verify-context-{n}", "verify-context", target, context=n, tokens=8)
+            for n in _CONTEXTS
+        ),
+        Row("prefill", "large", Workload.PREFILL, context=0, tokens=2048),
+        *(Row(f"draft-8b-b{n}", "large", draft, model="qwen3-8b", batch=n) for n in (1, 8)),
+        *(Row(f"tp{n}-share", "tp", draft, shards=n) for n in (2, 4)),
+        Row("exchange", "tp", Workload.EXCHANGE),
+        *(Row(f"tp{n}-projection", "tp", Workload.PROJECTION, shards=n) for n in (2, 4)),
+        Row("tp-step", "tp", Workload.SHARDED_DRAFT, shards=ranks),
+    ]
+
+
+def _names_of(row: Row) -> set[str]:
+    return {row.name, row.group, "all"} | (set() if row.group in ("main", "tp") else {"sweeps"})
+
+
+def choose_rows(names: list[str], ranks: int) -> list[Row]:
+    rows = all_rows(ranks)
+    for name in names:
+        if not any(name in _names_of(row) for row in rows):
+            groups = ", ".join(dict.fromkeys(row.group for row in rows))
+            raise Error(
+                f"there is no row or group '{name}'; the groups are {groups}, sweeps and all, "
+                f"and the rows are {', '.join(row.name for row in rows)}"
+            )
+    if ranks == 1:
+        if "tp-step" in names:
+            raise Error("tp-step needs several ranks: give --tp 2, or --devices 0,0 on one card")
+        rows = [row for row in rows if row.workload is not Workload.SHARDED_DRAFT]
+    wanted = set(names or ["main" if ranks == 1 else "tp-step"])
+    chosen = [row for row in rows if wanted & _names_of(row)]
+    if ranks > 1 and all(row.workload is not Workload.SHARDED_DRAFT for row in chosen):
+        raise Error("only tp-step runs on several ranks; name it too, or drop --tp and --devices")
+    return chosen
+
+
+def parse_baselines(text: str) -> list[Baseline]:
+    names = [] if text == "none" else text.split(",")
+    if not set(names) <= set(Baseline):
+        raise Error(f"--baselines takes none, or some of {','.join(Baseline)}, not '{text}'")
+    return [baseline for baseline in Baseline if baseline in names]

@@ -1,0 +1,124 @@
+"""A whole run: our side of every row, the floors, and then PyTorch's side."""
+
+from collections.abc import Callable
+
+from draftgraph import Error
+from draftgraph._bench import baselines, floors, ours
+from draftgraph._bench.report import Report, Result
+from draftgraph._bench.rows import Baseline, Row, Workload, choose_rows
+from draftgraph._bench.worker import Worker, WorkerError
+from draftgraph._placement import Backend, Placement
+
+
+class Run:
+    def __init__(
+        self,
+        placement: Placement,
+        names: list[str],
+        asked: list[Baseline] | None,
+        tflops: float,
+        say: Callable[[str], None],
+    ) -> None:
+        """`asked` replaces each row's usual baselines."""
+        self._placement = placement
+        self._on_cpu = placement.group.evidence == "cpu-model"
+        self._asked = asked
+        self._say = say
+        rows = choose_rows(names, len(placement.devices))
+        if asked and self._on_cpu and Baseline.GRAPH in asked:
+            raise Error("the graph baseline needs a GPU; on the CPU there are eager and compile")
+        if asked and not baselines.is_installed():
+            raise Error("--baselines needs PyTorch, which is not installed")
+        rows = [row.shrunk() for row in rows] if self._on_cpu else rows
+        self._results = {row: self._empty_result(row) for row in rows}
+        self._report = Report(
+            placement.group.device_name, tflops, results=list(self._results.values())
+        )
+
+    def measure(self) -> Report:
+        self._measure_ours()
+        self._measure_baselines()
+        return self._report
+
+    def _empty_result(self, row: Row) -> Result:
+        on_whole_group = self._on_cpu or row.workload is Workload.SHARDED_DRAFT
+        return Result(
+            row.name,
+            row.group,
+            row.title,
+            self._placement.group.evidence if on_whole_group else "one-gpu",
+            row.batch,
+            row.context,
+            projected=row.workload is Workload.PROJECTION,
+            reach_ms=row.reach_ms,
+            details={} if row.reach_mib is None else {"reach_mib": row.reach_mib},
+        )
+
+    def _measure_ours(self) -> None:
+        # Capture goes first, so that it pays for loading the kernels as a new server does.
+        rows = sorted(
+            self._results,
+            key=lambda row: (row.workload is not Workload.CAPTURE, ours.loading_key(row)),
+        )
+        backend = Backend.CPU if self._on_cpu else Backend.CUDA
+        worker = Worker(f"{ours.__name__}:Session", backend, self._placement.devices, rows)
+        try:
+            for row in rows:
+                self._measure_row(worker, row)
+            self._add_floors(worker)
+        finally:
+            worker.stop()
+
+    def _measure_row(self, worker: Worker, row: Row) -> None:
+        result = self._results[row]
+        try:
+            result.ms, details = worker.call("measure", row)
+        except WorkerError as error:
+            result.errors["draftgraph"] = str(error)
+            self._say(f"{row.name} failed: {error}")
+            return
+        result.details = details | result.details
+        self._say(f"{row.name}: {result.ms:.4f} ms")
+
+    def _add_floors(self, worker: Worker) -> None:
+        try:
+            bandwidth = self._report.bytes_per_second = worker.call("bandwidth")
+        except WorkerError as error:
+            for result in self._results.values():
+                result.errors["floor"] = str(error)
+            return
+        for row, result in self._results.items():
+            if work := floors.work_of(row, len(set(self._placement.devices))):
+                result.floor_ms = work.floor_ms(bandwidth, self._report.tflops)
+
+    def _baselines_for(self, row: Row) -> list[Baseline]:
+        if not row.has_baselines:
+            return []
+        if self._asked is not None:
+            return self._asked
+        if self._on_cpu:
+            return [Baseline.EAGER]
+        return list(Baseline) if row.group == "main" else [Baseline.GRAPH]
+
+    def _measure_baselines(self) -> None:
+        jobs = [
+            baselines.Job(row, chosen, result)
+            for row, result in self._results.items()
+            if (chosen := self._baselines_for(row))
+        ]
+        if not jobs:
+            return
+        if not baselines.is_installed():
+            self._report.pytorch = "not installed, so there are no baselines"
+            return
+        device = "cpu" if self._on_cpu else f"cuda:{self._placement.devices[0]}"
+        pytorch = baselines.Baselines(device, jobs, self._say)
+        try:
+            self._report.pytorch = pytorch.start()
+            pytorch.run()
+        except WorkerError as error:
+            self._report.pytorch = f"cannot run on {device}"
+            for job in jobs:
+                job.result.errors |= dict.fromkeys(job.baselines, str(error))
+        finally:
+            pytorch.stop()

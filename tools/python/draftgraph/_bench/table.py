@@ -1,0 +1,71 @@
+"""A report as text."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from draftgraph._bench.report import Report, Result
+from draftgraph._bench.rows import Baseline
+
+_WIDTH_WITHOUT_TERMINAL = 200
+_ONLY_IN_JSON = ("repeats", "min_ms", "max_ms", "pytorch_attention")
+
+
+def format_time(ms: float | None) -> str:
+    if ms is None:
+        return ""
+    if abs(ms) < 0.5:
+        return f"{ms * 1e3:.1f} us"
+    return f"{ms:.3f} ms" if ms < 100 else f"{ms / 1e3:.3f} s"
+
+
+def _format_detail(key: str, value: float | str) -> str:
+    label = key.removesuffix("_ms").removesuffix("_mib").replace("_", " ")
+    if not isinstance(value, str) and key.endswith("_ms"):
+        return f"{label} {format_time(value)}"
+    return f"{label} {value:.1f} MiB" if key.endswith("_mib") else f"{label} {value}"
+
+
+def _notes(result: Result) -> list[str]:
+    details = [
+        _format_detail(*item) for item in result.details.items() if item[0] not in _ONLY_IN_JSON
+    ]
+    notes = ["; ".join(details)] if details else []
+    if result.slower_than_graph:
+        notes.append("SLOWER than the PyTorch graph")
+    return notes + [f"{who} FAILED: {error}" for who, error in result.errors.items()]
+
+
+def print_report(report: Report) -> None:
+    baselines = [
+        baseline
+        for baseline in Baseline
+        if any(baseline in {*result.pytorch_ms, *result.errors} for result in report.results)
+    ]
+    headings = ["draftgraph", "floor", "H100 reach", *(f"PyTorch {name}" for name in baselines)]
+    table = Table(
+        Column("row", no_wrap=True),
+        "what",
+        *(Column(heading, justify="right", min_width=9) for heading in headings),
+        Column("evidence", no_wrap=True),
+        box=box.SIMPLE_HEAD,
+    )
+    for result in report.results:
+        times = {"draftgraph": result.ms, "floor": result.floor_ms, "reach": result.reach_ms}
+        times |= {baseline: result.pytorch_ms.get(baseline) for baseline in baselines}
+        cells = ["failed" if who in result.errors else format_time(ms) for who, ms in times.items()]
+        table.add_row(result.name, result.title, *cells, result.evidence)
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_WITHOUT_TERMINAL
+    console.print(f"{report.device}, random bf16 weights, medians. PyTorch: {report.pytorch}.")
+    if report.bytes_per_second is not None:
+        console.print(
+            f"Floors assume the {report.bytes_per_second / 1e9:.0f} GB/s that a copy reached, "
+            f"and {report.tflops:g} TFLOP/s."
+        )
+    console.print(table)
+    for result in report.results:
+        for note in _notes(result):
+            console.print(f"{result.name}: {note}", soft_wrap=True)
