@@ -10,7 +10,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = ("capture", "mock_cuda", "kernels", "runtime", "tools", "tests")
-INCLUDED = ("kernels", "kernels/include", "capture/include", "mock_cuda/include")
+INCLUDED = (
+    "kernels",
+    "runtime",
+    "tools",
+    "kernels/include",
+    "capture/include",
+    "mock_cuda/include",
+)
 
 
 def cuda_flags(entry: dict[str, str]) -> list[str]:

@@ -117,6 +117,11 @@ def test_saved_results_flag_what_is_slower_than_the_graph(cli, saved):
     )
 
 
+def test_saved_results_can_be_narrowed(cli, saved):
+    assert list(bench(cli, "sweeps", "--from", saved)) == ["batch-1", "batch-2"]
+    assert "no row or group 'llama'" in cli.run("bench", "llama", "--from", saved).stderr
+
+
 def test_saved_failure_is_shown_and_sets_the_status(cli, saved):
     saved.write_text(saved.read_text().replace('"errors": {}', '"errors": {"compile": "[no]"}', 1))
     result = cli.run("bench", "--from", saved)
@@ -148,7 +153,7 @@ def test_chart_is_drawn_from_saved_results(cli, saved, tmp_path):
         (["--chart", "missing/chart.svg"], "no folder missing"),
         (["--from", __file__], "is not the output of"),
         (["--from", "missing.json"], "missing.json"),
-        (["verify", "--from", "saved.json"], "--from measures nothing"),
+        (["--tp", 2, "--from", "saved.json"], "--from measures nothing"),
     ],
 )
 def test_bad_flags_get_one_clear_line(cli, arguments, message):

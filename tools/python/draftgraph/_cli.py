@@ -249,10 +249,11 @@ def bench(
         asked = None if baselines is None else rows.parse_baselines(baselines)
         placement = place(backend, Precision.BF16, tp, _parse_devices(devices))
         results = run.Run(placement, names or [], asked, tflops, _say).measure()
-    elif names or baselines or tp or devices or tflops != floors.H100_TFLOPS:
-        raise Error("--from measures nothing, so it goes only with --json and --chart")
+    elif baselines or tp or devices or tflops != floors.H100_TFLOPS:
+        raise Error("--from measures nothing, so it goes only with names, --json and --chart")
     else:
         results = report.read_report(saved)
+        results.keep_only(names or ["all"])
     if as_json:
         print(results.to_json(), flush=True)
     else:

@@ -1,6 +1,7 @@
 """A report as a picture: bars for single rows, and a line for each sweep."""
 
 import importlib.util
+import textwrap
 from collections.abc import Callable
 from operator import attrgetter
 from pathlib import Path
@@ -18,6 +19,7 @@ _SERIES: list[tuple[str, str, Callable[[Result], float | None]]] = [
     ("PyTorch graph", "#eda75c", lambda result: result.pytorch_ms.get("graph")),
     ("torch.compile in a graph", "#c2600a", lambda result: result.pytorch_ms.get("compile")),
     ("draftgraph", "#1f6fb5", attrgetter("ms")),
+    ("reach", "#a9c9e6", attrgetter("reach_ms")),
     ("floor", "#8c8c8c", attrgetter("floor_ms")),
 ]
 _SWEEPS = {  # by group: the title and the axis
@@ -42,16 +44,15 @@ def _draw_bars(axes: "Axes", result: Result) -> None:
     bars = [(label, colour, ms) for label, colour, read in _SERIES if (ms := read(result))]
     # Eager is several times the rest, and would flatten them.
     longest = max((abs(ms) for label, _, ms in bars if "eager" not in label), default=1)
-    longest = max(longest, result.reach_ms or 0)
     for label, colour, ms in bars:
         cut = ms > 1.15 * longest
         drawn = axes.barh(label, 1.15 * longest if cut else ms, color=colour, hatch="/" * cut)
         axes.bar_label(drawn, [format_time(ms) + " (cut)" * cut], padding=3, fontsize=8)
-    if result.reach_ms is not None:
-        axes.axvline(result.reach_ms, color="#1f6fb5", linestyle=":", linewidth=1, zorder=0)
     axes.set(xlim=(0, 1.75 * longest), ylim=(max(len(bars), 3) - 0.5, -0.5), xticks=[])
     axes.spines["bottom"].set_visible(False)
-    axes.set_title(f"{result.title} [{result.evidence}]".replace(", ", ",\n", 1), fontsize=9)
+    axes.set_title(
+        textwrap.fill(f"{result.title} [{result.evidence}]", 40, break_on_hyphens=False), fontsize=9
+    )
 
 
 def _draw_sweep(axes: "Axes", results: list[Result]) -> None:
@@ -79,7 +80,7 @@ def draw(report: Report, path: Path) -> None:
     columns = min(_COLUMNS, len(panels))
     rows = -(-len(panels) // columns)
     figure = Figure(figsize=(4.4 * columns, 2.3 * rows + 0.5), layout="constrained")
-    figure.suptitle(f"{report.device}. Lower is better;\ndotted lines are aims.", fontsize=10)
+    figure.suptitle(f"{report.device}, lower is better", fontsize=10)
     for place, results in enumerate(panels.values(), start=1):
         axes = figure.add_subplot(rows, columns, place)
         axes.spines[["top", "right"]].set_visible(False)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from draftgraph import Error
-from draftgraph._bench.rows import Baseline
+from draftgraph._bench.rows import Baseline, names_for
 
 
 @dataclass
@@ -41,6 +41,16 @@ class Report:
     @property
     def failed(self) -> bool:
         return any(result.errors for result in self.results)
+
+    def keep_only(self, names: list[str]) -> None:
+        known = [names_for(result.name, result.group) for result in self.results]
+        if missing := set(names).difference(*known):
+            raise Error(f"the results have no row or group '{min(missing)}'")
+        self.results = [
+            result
+            for result, its_names in zip(self.results, known, strict=True)
+            if its_names.intersection(names)
+        ]
 
     def to_json(self) -> str:
         results = [

@@ -99,14 +99,15 @@ def all_rows(ranks: int) -> list[Row]:
     ]
 
 
-def _names_of(row: Row) -> set[str]:
-    return {row.name, row.group, "all"} | (set() if row.group in ("main", "tp") else {"sweeps"})
+def names_for(name: str, group: str) -> set[str]:
+    """All that ask for the row with this name and group."""
+    return {name, group, "all"} | (set() if group in ("main", "tp") else {"sweeps"})
 
 
 def choose_rows(names: list[str], ranks: int) -> list[Row]:
     rows = all_rows(ranks)
     for name in names:
-        if not any(name in _names_of(row) for row in rows):
+        if not any(name in names_for(row.name, row.group) for row in rows):
             groups = ", ".join(dict.fromkeys(row.group for row in rows))
             raise Error(
                 f"there is no row or group '{name}'; the groups are {groups}, sweeps and all, "
@@ -117,7 +118,7 @@ def choose_rows(names: list[str], ranks: int) -> list[Row]:
             raise Error("tp-step needs several ranks: give --tp 2, or --devices 0,0 on one card")
         rows = [row for row in rows if row.workload is not Workload.SHARDED_DRAFT]
     wanted = set(names or ["main" if ranks == 1 else "tp-step"])
-    chosen = [row for row in rows if wanted & _names_of(row)]
+    chosen = [row for row in rows if wanted & names_for(row.name, row.group)]
     if ranks > 1 and all(row.workload is not Workload.SHARDED_DRAFT for row in chosen):
         raise Error("only tp-step runs on several ranks; name it too, or drop --tp and --devices")
     return chosen

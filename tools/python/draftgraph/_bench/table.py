@@ -1,6 +1,5 @@
 """A report as text."""
 
-from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
@@ -8,6 +7,7 @@ from draftgraph._bench.report import Report, Result
 from draftgraph._bench.rows import Baseline
 
 _WIDTH_WITHOUT_TERMINAL = 200
+_WIDTH_FOR_TITLES = 130
 _ONLY_IN_JSON = ("repeats", "min_ms", "max_ms", "pytorch_attention")
 
 
@@ -42,23 +42,25 @@ def print_report(report: Report) -> None:
         for baseline in Baseline
         if any(baseline in {*result.pytorch_ms, *result.errors} for result in report.results)
     ]
-    headings = ["draftgraph", "floor", "H100 reach", *(f"PyTorch {name}" for name in baselines)]
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_WITHOUT_TERMINAL
+    titled = console.width >= _WIDTH_FOR_TITLES
+    headings = ["draftgraph", "floor", "H100\nreach", *(f"PyTorch\n{name}" for name in baselines)]
     table = Table(
-        Column("row", no_wrap=True),
-        "what",
-        *(Column(heading, justify="right", min_width=9) for heading in headings),
-        Column("evidence", no_wrap=True),
-        box=box.SIMPLE_HEAD,
+        Column("row", overflow="fold"),
+        *["what"] * titled,
+        *(Column(heading, justify="right", no_wrap=True) for heading in headings),
+        Column("evidence", overflow="fold"),
+        box=None,
+        pad_edge=False,
     )
     for result in report.results:
         times = {"draftgraph": result.ms, "floor": result.floor_ms, "reach": result.reach_ms}
         times |= {baseline: result.pytorch_ms.get(baseline) for baseline in baselines}
         cells = ["failed" if who in result.errors else format_time(ms) for who, ms in times.items()]
-        table.add_row(result.name, result.title, *cells, result.evidence)
+        table.add_row(result.name, *[result.title] * titled, *cells, result.evidence)
 
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = _WIDTH_WITHOUT_TERMINAL
     console.print(f"{report.device}, random bf16 weights, medians. PyTorch: {report.pytorch}.")
     if report.bytes_per_second is not None:
         console.print(
