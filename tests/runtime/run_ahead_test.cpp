@@ -1,6 +1,7 @@
 // The engine queues a round before it has read the one before, and callers cannot tell.
 #include <random>
 
+#include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 #include "support/models.hpp"
 
@@ -142,6 +143,21 @@ TEST_P(ModelledRunAhead, FailureWithARoundInFlightIsFinalAndFreesNothingInUse) {
       EXPECT_THAT(findings, IsEmpty()) << method << " " << nth;
     }
   }
+}
+
+TEST(RunAheadEnding, EveryRankIsWaitedForBeforeAnyFrees) {
+  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
+  driver->delegate_to(make_cpu_driver(2));
+  Engine engine(std::make_shared<RankGroup>(driver, std::vector{0, 1}), *toy_target(), nullptr,
+                {.max_context = 64});
+  engine.submit(sampled(50, 0, true));
+  engine.step();
+  engine.step();
+  testing::ExpectationSet waits;
+  for (const int device : {0, 1}) {
+    waits += EXPECT_CALL(*driver, synchronize(testing::Field(&StreamView::device, device)));
+  }
+  EXPECT_CALL(*driver, free).Times(testing::AtLeast(1)).After(waits);
 }
 
 }  // namespace
