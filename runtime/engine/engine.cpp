@@ -13,9 +13,8 @@
 
 namespace draftgraph {
 
-// A step reports one round for each running request, whenever the device ran it. So running ahead
-// changes no step's Progress: a request is at most one round ahead, and that round is either in
-// `started_` or, once an admission has had to wait for it, in `unreported_`.
+// A step reports one round. The device may be one round further: that round is in `started_` or,
+// once an admission has had to wait for it, in `unreported_`.
 class Engine::State {
  public:
   State(std::shared_ptr<RankGroup> group, const Checkpoint& target, const Checkpoint* drafter,
@@ -99,19 +98,15 @@ class Engine::State {
   std::vector<Progress> run_round() {
     const Slots running = scheduler_.running_slots();
     const std::size_t already_started = started_.size();
-    if (started_.empty()) {
-      Slots behind = running;
-      std::erase_if(behind, [&](int slot) { return unreported_.contains(slot); });
-      if (!behind.empty()) started_.push_back(std::move(behind));
-    }
+    if (started_.empty() && unreported_.empty()) started_.push_back(running);
     const bool must_wait = !started_.empty();
     if (run_ahead_ && scheduler_.may_run_ahead()) started_.push_back(running);
     drive_workers(already_started, must_wait);
 
     std::vector<Progress> progress;
-    progress.reserve(running.size());
-    for (const int slot : running) {
-      progress.push_back(advance(slot, std::move(unreported_.extract(slot).mapped())));
+    progress.reserve(unreported_.size());
+    for (auto& [slot, outcome] : std::exchange(unreported_, {})) {
+      progress.push_back(advance(slot, std::move(outcome)));
     }
     return progress;
   }

@@ -1,4 +1,5 @@
-// The engine queues a round before it has read the one before, and callers cannot tell.
+// The engine queues a round before it has read the one before, which changes no request's results.
+#include <map>
 #include <random>
 
 #include "draftgraph/mock_driver.hpp"
@@ -35,27 +36,29 @@ class RunAhead : public BackendTest {
     return std::make_unique<Engine>(group, *toy_target(), toy_drafter().get(), options);
   }
 
-  // Of a lone rank, since the last time.
+  // On all ranks, since the last time.
   std::size_t rounds_started() {
     const std::size_t count = driver_->calls(CallKind::LaunchGraph).size();
     driver_->clear();
     return count;
   }
 
-  // Every step's Progress, while requests arrive at random.
-  std::vector<std::string> serve(int world_size, const Checkpoint* drafter,
-                                 const EngineOptions& options) {
+  // Every request's Progress, while they arrive at random.
+  std::map<std::int64_t, std::string> serve(int world_size, const Checkpoint* drafter,
+                                            const EngineOptions& options) {
     Engine engine(make_group(world_size), *toy_target(), drafter, options);
+    std::mt19937 arrivals(world_size);
     std::mt19937 random(world_size);
-    std::vector<std::string> steps;
+    std::map<std::int64_t, std::string> requests;
     for (int submitted = 0; submitted < 40 || !engine.idle();) {
-      while (submitted < 40 && random() % 8 == 0) {
+      while (submitted < 40 && arrivals() % 8 == 0) {
         const int max_tokens = 1 + static_cast<int>(random() % 50);
         engine.submit(sampled(max_tokens, ++submitted, random() % 3 == 0));
       }
-      steps.push_back(describe(engine.step()));
+      for (const Progress& progress : engine.step())
+        requests[progress.request] += describe({progress});
     }
-    return steps;
+    return requests;
   }
 };
 DRAFTGRAPH_TEST_EVERYWHERE(RunAhead);
@@ -63,12 +66,13 @@ DRAFTGRAPH_TEST_EVERYWHERE(RunAhead);
 using ModelledRunAhead = RunAhead;
 DRAFTGRAPH_TEST_ON(ModelledRunAhead, Backend::CpuModel);
 
-TEST_P(ModelledRunAhead, ChangesNoStepWhileRequestsComeAndGo) {
+TEST_P(ModelledRunAhead, ChangesNoRequestWhileOthersComeAndGo) {
   for (const int world_size : {1, 2}) {
     for (const auto& drafter : {toy_drafter(), std::shared_ptr<Checkpoint>()}) {
       for (const int kv_tokens : {80, 1000}) {  // blocks run out first, or slots do
         EngineOptions options{DType::F32, 3, 64, kv_tokens};
-        const std::vector<std::string> ahead = serve(world_size, drafter.get(), options);
+        const auto ahead = serve(world_size, drafter.get(), options);
+        EXPECT_THAT(ahead, SizeIs(40));
         options.run_ahead = false;
         EXPECT_EQ(ahead, serve(world_size, drafter.get(), options));
       }
@@ -96,14 +100,16 @@ TEST_P(RunAhead, IsOffWhileAStopTokenCouldAdmitAWaitingRequest) {
   }
 }
 
-TEST_P(RunAhead, LateRequestJoinsTheNextStepOnTwoRanks) {
+TEST_P(RunAhead, LateRequestJoinsAfterTheQueuedRoundOnTwoRanks) {
   const auto engine = load(make_group(2));
   engine->submit(sampled(40, 0, true));
   engine->step();
   engine->step();
   const std::int64_t late = engine->submit(sampled(40, 1, true));
   EXPECT_THAT(engine->step(), testing::ElementsAre(testing::Field(&Progress::request, late)));
-  EXPECT_THAT(engine->step(), SizeIs(2));
+  rounds_started();
+  EXPECT_THAT(engine->step(), testing::ElementsAre(testing::Field(&Progress::request, late - 1)));
+  EXPECT_EQ(rounds_started(), 2) << "one on each rank, and none for the late request alone";
   EXPECT_THAT(engine->step(), SizeIs(2));
 }
 

@@ -36,7 +36,7 @@ struct EngineOptions {
   DraftDistribution distribution = DraftDistribution::Dense;
   bool use_graphs = true;  // false launches each round eagerly, with the same results
   // Queues the next round's graph before reading this one's results, so that the device never waits
-  // for the host. A request submitted meanwhile then needs a round of its own to catch up.
+  // for the host. A request submitted meanwhile joins the round after that one.
   bool run_ahead = true;
   bool time_rounds = false;  // for last_round_ms()
 };
