@@ -122,6 +122,17 @@ def test_saved_results_can_be_narrowed(cli, saved):
     assert "no row or group 'llama'" in cli.run("bench", "llama", "--from", saved).stderr
 
 
+def test_saved_results_may_have_more_keys_but_not_other_types(cli, saved):
+    record = json.loads(saved.read_text())
+    saved.write_text(json.dumps(record | {"commit": "abc"}))
+    assert json.loads(cli.run("bench", "--from", saved, "--json").stdout) == record
+    for key, value in [("ms", "1.2"), ("errors", None), ("pytorch_ms", {"graph": []})]:
+        saved.write_text(json.dumps(record | {"results": [record["results"][0] | {key: value}]}))
+        result = cli.run("bench", "--from", saved)
+        assert result.returncode == 1
+        assert f"'{key}' cannot be" in result.stderr
+
+
 def test_saved_failure_is_shown_and_sets_the_status(cli, saved):
     saved.write_text(saved.read_text().replace('"errors": {}', '"errors": {"compile": "[no]"}', 1))
     result = cli.run("bench", "--from", saved)

@@ -3,6 +3,8 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
 from draftgraph import Error
 from draftgraph._bench.rows import Baseline, names_for
@@ -60,11 +62,29 @@ class Report:
         return json.dumps(asdict(self) | {"results": results}, indent=2)
 
 
+def _has_type(value: object, hint: Any) -> bool:
+    arguments = get_args(hint)
+    if isinstance(hint, UnionType):
+        return any(_has_type(value, choice) for choice in arguments)
+    if get_origin(hint) is dict:
+        return isinstance(value, dict) and all(_has_type(v, arguments[1]) for v in value.values())
+    return isinstance(value, int | float if hint is float else get_origin(hint) or hint)
+
+
+def _fields_of(kind: type, record: Any) -> dict[str, Any]:
+    """Other keys are ignored, so that results may be annotated or come from a later version."""
+    hints = get_type_hints(kind)
+    values = {key: record[key] for key in hints if key in record}
+    for key, value in values.items():
+        if not _has_type(value, hints[key]):
+            raise TypeError(f"'{key}' cannot be {json.dumps(value)}")
+    return values
+
+
 def read_report(path: Path) -> Report:
     try:
-        record = json.loads(path.read_bytes())
-        for result in record["results"]:
-            del result["slower_than_graph"]
-        return Report(**record | {"results": [Result(**result) for result in record["results"]]})
+        record = _fields_of(Report, json.loads(path.read_bytes()))
+        results = [Result(**_fields_of(Result, result)) for result in record["results"]]
+        return Report(**record | {"results": results})
     except (ValueError, KeyError, TypeError) as error:
         raise Error(f"{path} is not the output of `bench --json`: {error!r}") from error

@@ -42,10 +42,12 @@ class Run:
 
     def _empty_result(self, row: Row) -> Result:
         on_whole_group = self._on_cpu or row.workload is Workload.SHARDED_DRAFT
+        devices = self._placement.devices
+        shares = row.workload is Workload.SHARDED_DRAFT and len(set(devices)) < len(devices)
         return Result(
             row.name,
             row.group,
-            row.title,
+            f"{row.title} that share a device" if shares else row.title,
             self._placement.group.evidence if on_whole_group else "one-gpu",
             row.batch,
             row.context,

@@ -14,7 +14,7 @@ _ONLY_IN_JSON = ("repeats", "min_ms", "max_ms", "pytorch_attention")
 def format_time(ms: float | None) -> str:
     if ms is None:
         return ""
-    if abs(ms) < 0.5:
+    if abs(ms) < 0.3:
         return f"{ms * 1e3:.1f} us"
     return f"{ms:.3f} ms" if ms < 100 else f"{ms / 1e3:.3f} s"
 
