@@ -2,11 +2,11 @@ draftgraph_layer(kernels
   SOURCES
     support/exchange.cpp support/matrix.cpp support/scalars.cpp support/workspace.cpp
     ops/accept.cpp ops/attention.cpp ops/bookkeeping.cpp ops/distribution.cpp
-    ops/draft_outputs.cpp ops/epilogue.cpp ops/product.cpp ops/select.cpp
+    ops/draft_outputs.cpp ops/epilogue.cpp ops/pipeline.cpp ops/product.cpp ops/select.cpp
   CUDA_SOURCES
-    support/blas.cpp
+    device/tensor_copy.cu support/blas.cpp
     ops/accept.cu ops/attention.cu ops/bookkeeping.cu ops/distribution.cu
-    ops/draft_outputs.cu ops/product.cu ops/select.cu
+    ops/draft_outputs.cu ops/epilogue.cu ops/pipeline.cu ops/select.cu
   STANDS_ON draftgraph::capture)
 
 # Lets the twins' dot products vectorise, without the OpenMP runtime.

@@ -7,15 +7,9 @@
 // from every peer, which each peer posted after it had finished reading e.
 #pragma once
 
-#include <cuda/atomic>
-
-#include "device/primitives.cuh"
-#include "support/exchange.hpp"
+#include "device/deadline.cuh"
 
 namespace draftgraph::kernels {
-
-template <typename Word>
-using SystemAtomic = cuda::atomic_ref<Word, cuda::thread_scope_system>;
 
 template <typename V>
 struct Words {
@@ -42,33 +36,13 @@ __device__ void post(const Mailbox& box, int channel, const V& value) {
   }
 }
 
-__device__ inline std::uint64_t nanoseconds_now() {
-  std::uint64_t time = 0;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
-
-// True once `source` is past the deadline, or any earlier wait was. `since` starts at zero.
-__device__ inline bool should_give_up(const Mailbox& box, int source, std::uint64_t& since) {
-  const SystemAtomic<std::uint32_t> status(*box.status);
-  if (status.load(cuda::memory_order_relaxed) != 0) return true;
-  const std::uint64_t now = nanoseconds_now();
-  if (since == 0) since = now;
-  if (now < since + box.deadline_ns) return false;
-  status.store(source + 1, cuda::memory_order_relaxed);
-  return true;
-}
-
 // The value that the same lane of `source` posted, or zeros after a missed deadline.
 template <typename V>
 __device__ V collect(const Mailbox& box, int channel, int source) {
-  // The status is in host memory, so only a wait that is already long looks at it.
-  constexpr unsigned kPollsPerCheck = 256;
   const std::uint32_t epoch = box.epochs[channel];
   std::uint64_t* slot = box.inboxes[box.rank] + box.slot(epoch, source, channel) + lane_index();
   Words<V> words;
-  std::uint64_t since = 0;
-  for (unsigned polls = 1;; ++polls) {
+  const auto read_words = [&] {
     bool arrived = true;
     std::uint64_t* next = slot;
     for (int i = 0; i < Words<V>::kCount; ++i, next += kWarpSize) {
@@ -77,11 +51,11 @@ __device__ V collect(const Mailbox& box, int channel, int source) {
       arrived &= word >> 32 == epoch;
       words.at[i] = static_cast<std::uint32_t>(word);
     }
-    if (arrived) break;
-    if (polls % kPollsPerCheck == 0 && should_give_up(box, source, since)) {
-      words = {};
-      break;
-    }
+    return arrived;
+  };
+  if (!spin_until(box.deadline, source + 1, read_words,
+                  [](std::uint32_t status) { return status != 0; })) {
+    words = {};
   }
   __syncwarp();
   V value;

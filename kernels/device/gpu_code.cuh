@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 
 #include "device/primitives.cuh"
 #include "draftgraph/error.hpp"
 #include "draftgraph/rank.hpp"
+#include "support/paged_kv.hpp"
 
 namespace draftgraph::kernels {
 
@@ -14,37 +16,36 @@ struct Geometry {
   dim3 blocks;
   int threads = 0;
   int shared_bytes = 0;
+  bool blocks_meet = false;  // they wait for each other, so all must be resident at once
 };
 
-// The device must run code that was compiled with the wait in it, not older code that lacks it.
-inline bool has_dependent_launch(const DeviceInfo& device) {
-#ifdef __CUDA_ARCH_LIST__
-  constexpr std::array kBuiltFor{__CUDA_ARCH_LIST__};
-#else
-  constexpr std::array kBuiltFor{0};
-#endif
-  return std::ranges::any_of(
-      kBuiltFor, [&](int arch) { return arch >= 900 && arch <= device.compute_capability * 10; });
-}
-
+// The arguments come from make_arguments(is_sm90_code), as a tuple, only when a GPU launches the
+// kernel. What counts is the code that runs, which may have been compiled for an older device.
 // Failures surface as the runtime's last error, which the driver checks.
-template <typename... Arguments>
-GpuCode kernel_code(const Rank& rank, void (*kernel)(Arguments...), const Geometry& geometry,
-                    const Arguments&... arguments) {
-  const bool dependent = has_dependent_launch(rank.device_info());
+template <typename... Arguments, typename MakeArguments>
+GpuCode deferred_kernel_code(const Rank& rank, void (*kernel)(Arguments...),
+                             const Geometry& geometry, const MakeArguments& make_arguments) {
+  // Ranks that share a card keep to their budgets instead, since they must run side by side.
+  const bool cooperative = geometry.blocks_meet && !rank.shares_device();
   const int shared_limit = rank.device_info().shared_memory_per_block;
   const auto enqueue = [=](StreamView stream) {
-    cudaLaunchAttribute early_start{};
-    early_start.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early_start.val.programmaticStreamSerializationAllowed = 1;
+    cudaFuncAttributes code{};
+    if (cudaFuncGetAttributes(&code, kernel) != cudaSuccess) return;
+    const bool is_sm90_code = code.ptxVersion >= 90;
+    std::array<cudaLaunchAttribute, 2> attributes{};
+    attributes[0].id = cudaLaunchAttributeCooperative;
+    attributes[0].val.cooperative = cooperative ? 1 : 0;
+    attributes[1].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[1].val.programmaticStreamSerializationAllowed = 1;
     cudaLaunchConfig_t config{};
     config.gridDim = geometry.blocks;
     config.blockDim = dim3(geometry.threads);
     config.dynamicSmemBytes = geometry.shared_bytes;
     config.stream = static_cast<cudaStream_t>(stream.handle);
-    config.attrs = &early_start;
-    config.numAttrs = dependent ? 1 : 0;
-    cudaLaunchKernelEx(&config, kernel, arguments...);
+    config.attrs = attributes.data();
+    config.numAttrs = is_sm90_code ? 2 : 1;
+    std::apply([&](const auto&... arguments) { cudaLaunchKernelEx(&config, kernel, arguments...); },
+               make_arguments(is_sm90_code));
   };
   const auto prime = [=](StreamView /*stream*/) {
     cudaFuncAttributes attributes{};
@@ -58,10 +59,22 @@ GpuCode kernel_code(const Rank& rank, void (*kernel)(Arguments...), const Geomet
   return {enqueue, prime};
 }
 
+template <typename... Arguments>
+GpuCode kernel_code(const Rank& rank, void (*kernel)(Arguments...), const Geometry& geometry,
+                    const Arguments&... arguments) {
+  return deferred_kernel_code(rank, kernel, geometry,
+                              [=](bool /*is_sm90_code*/) { return std::tuple(arguments...); });
+}
+
 // A launch may be bound for the CPU model, so one that no kernel can run fails only on a GPU.
 inline GpuCode refused_on_gpu(const std::string& reason) {
   const auto refuse = [reason](StreamView /*stream*/) { fail(ErrorCode::InvalidInput, reason); };
   return {refuse, refuse};
+}
+
+inline GpuCode refuse_head_size(int size) {
+  return refused_on_gpu(concat(
+      "head_dim is ", size, ", but the GPU kernels take multiples of 8 up to ", kMaxGpuHeadSize));
 }
 
 // Calls make(T{}) for the element type that `dtype` names.

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 #include <type_traits>
 
 #include "support/portable.hpp"
@@ -15,11 +16,22 @@ namespace draftgraph::kernels {
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
-__device__ inline int thread_index() { return static_cast<int>(threadIdx.x); }
+// Volatile, or the compiler works out every stage's addresses at a pipeline's start and spills
+// them.
+__device__ inline int thread_index() {
+  int index = 0;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index >= 0 && index < 1024);
+  return index;
+}
 __device__ inline int block_index() { return static_cast<int>(blockIdx.x); }
 __device__ inline int block_count() { return static_cast<int>(gridDim.x); }
 __device__ inline int lane_index() { return thread_index() % kWarpSize; }
 __device__ inline int warp_index() { return thread_index() / kWarpSize; }
+
+// For a whole warp. The compiler knows that its lanes agree on this, and so on what follows from
+// it.
+__device__ inline int uniform_warp_index() { return __shfl_sync(kAllLanes, warp_index(), 0); }
 
 // Programmatic dependent launch. Every kernel waits before it writes anything or reads anything but
 // weights; that also makes the ordering transitive.
@@ -89,24 +101,42 @@ __device__ V load_past_l1(const V* address) {
   return value;
 }
 
+// Unlike a plain store, these tell the compiler that shared memory is untouched.
+__device__ inline void store_global(float* to, float value) {
+  asm volatile("st.global.cg.f32 [%0], %1;" ::"l"(to), "f"(value));
+}
+__device__ inline void clear_global(uint2* to) {
+  asm volatile("st.global.cg.v2.u32 [%0], {0, 0};" ::"l"(to));
+}
+__device__ inline void clear_global(uint4* to) {
+  asm volatile("st.global.cg.v4.u32 [%0], {0, 0, 0, 0};" ::"l"(to));
+}
+
 __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+// By a whole warp, for hot loops. The compiler works the plain one out anew at each use, slowly.
+__device__ inline std::uint32_t kept_shared_address(const void* pointer) {
+  return __shfl_sync(kAllLanes, shared_address(pointer) + (thread_index() % kWarpSize), 0);
+}
+
+// Reads kernel arguments as ordinary memory, which unlike the constant cache serves a warp at once.
+__device__ inline uint4 load_generic(const uint4* from) {
+  uint4 out;
+  asm volatile("ld.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
+               : "l"(from));
+  return out;
+}
+
+__device__ inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // Copies `bytes` (0 to 16) and fills the rest of the 16 with zeros.
 __device__ inline void copy_async(std::uint32_t to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
                : "memory");
-}
-
-// The same under an L2 policy. It also pulls in the rest of the 256 bytes around `from`, which
-// memory serves more efficiently in one piece.
-__device__ inline void copy_streaming(std::uint32_t to, const void* from, int bytes,
-                                      std::uint64_t policy) {
-  asm volatile(
-      "cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(to),
-      "l"(from), "r"(bytes), "l"(policy)
-      : "memory");
 }
 
 __device__ inline std::uint64_t evict_first_policy() {
@@ -120,17 +150,7 @@ __device__ inline std::uint64_t evict_normal_policy() {
   return policy;
 }
 
-__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-// Waits until at most `pending` (0 to kMost) of this thread's committed groups are in flight.
-template <int kMost>
-__device__ void wait_for_copies(int pending = kMost) {
-  if (pending >= kMost) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(kMost) : "memory");
-  } else if constexpr (kMost > 0) {
-    wait_for_copies<kMost - 1>(pending);
-  }
-}
+__device__ inline void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Four 8 x 8 matrices of 16-bit values; lanes 8i to 8i + 7 give the row addresses of matrix i.
 __device__ inline uint4 load_matrices(std::uint32_t row_address) {
@@ -180,6 +200,39 @@ __device__ std::uint32_t pack(float low, float high) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   }
   return word;
+}
+
+__device__ inline bool is_aligned(const void* address, std::size_t bytes) {
+  return reinterpret_cast<std::uintptr_t>(address) % bytes == 0;
+}
+
+// The first `count` of four values, in one access where that is possible. The rest read as zero.
+__device__ inline float4 load_four(const float* from, int count) {
+  if (count >= 4 && is_aligned(from, 16)) return *reinterpret_cast<const float4*>(from);
+  return {count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0,
+          count > 3 ? from[3] : 0};
+}
+
+template <typename T>
+__device__ void store_four(T* to, int count, float4 four) {
+  if (count >= 4 && is_aligned(to, 4 * sizeof(T))) {
+    if constexpr (std::is_same_v<T, float>) {
+      *reinterpret_cast<float4*>(to) = four;
+    } else {
+      *reinterpret_cast<uint2*>(to) = {pack<T>(four.x, four.y), pack<T>(four.z, four.w)};
+    }
+    return;
+  }
+  if (count > 0) to[0] = T(four.x);
+  if (count > 1) to[1] = T(four.y);
+  if (count > 2) to[2] = T(four.z);
+  if (count > 3) to[3] = T(four.w);
+}
+
+// Whole turns come off in double precision, which leaves the hardware's error of 5e-7 at any angle.
+__device__ inline void sine_and_cosine(float angle, float& sine, float& cosine) {
+  const double turns = angle * (std::numbers::inv_pi / 2);
+  __sincosf(static_cast<float>((turns - rint(turns)) * (2 * std::numbers::pi)), &sine, &cosine);
 }
 
 __device__ inline void add_scaled(float4& sum, const float4& term, float scale = 1) {

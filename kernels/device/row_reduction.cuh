@@ -12,80 +12,109 @@ namespace draftgraph::kernels {
 inline constexpr int kReductionWarps = 8;
 inline constexpr int kReductionThreads = kReductionWarps * kWarpSize;
 
-struct TileRange {
-  int begin;
-  int end;
-};
-
-__device__ inline TileRange tiles_of_this_block(int columns) {
-  const int tiles = ceil_div(columns, kReductionTile);
-  return {tiles * block_index() / block_count(), tiles * (block_index() + 1) / block_count()};
+__device__ inline Candidate best_of_lanes(Candidate mine) {
+  const auto score = static_cast<std::uint32_t>(mine >> 32);
+  const std::uint32_t best = __reduce_max_sync(kAllLanes, score);
+  return Candidate{best} << 32 |
+         __reduce_max_sync(kAllLanes, score == best ? static_cast<std::uint32_t>(mine) : 0);
 }
 
 __device__ inline Summary merge_lanes(const Summary& mine, float inverse_temperature) {
-  const float max = lane_max(mine.max);
-  return {lane_max(mine.best), max,
+  const float max = from_ordered_bits(__reduce_max_sync(kAllLanes, ordered_bits(mine.max)));
+  return {best_of_lanes(mine.best), max,
           lane_sum(mine.sum * softmax_weight(mine.max, max, inverse_temperature))};
 }
 
-template <typename Reduction>
-__device__ void reduce_columns(const Reduction& reduction, const ReductionPlan& plan) {
-  __shared__ uint4 share_words[kReductionWarps];  // shared variables take no initialisers
-  auto* shares = reinterpret_cast<Summary*>(share_words);
-  const int rows = reduction.rows();
-  const TileRange tiles = tiles_of_this_block(reduction.logits.columns);
-  const int end = min(reduction.logits.columns, tiles.end * kReductionTile);
-  const int warps_per_row = max(1, kReductionWarps / rows);  // a few rows still use every warp
-  for (int first = 0; first < rows; first += kReductionWarps) {
-    const int index = first + warp_index() / warps_per_row;
-    const int part = warp_index() % warps_per_row;
-    Summary summary;
-    float inverse_temperature = 1;
-    if (index < rows) {
-      const auto row = reduction.open(index);
-      inverse_temperature = row.inverse_temperature;
-#pragma unroll 2
-      for (int column = (tiles.begin + part) * kReductionTile + lane_index() * kTokensPerDraw;
-           column < end; column += warps_per_row * kReductionTile) {
-        summary.merge(row.score(column), inverse_temperature);
-      }
-      summary = merge_lanes(summary, inverse_temperature);
-    }
-    if (warps_per_row > 1) {  // then this loop runs once
-      if (lane_index() == 0) shares[warp_index()] = summary;
+// Which of up to 8 rows a warp takes, and which of that row's tiles. A few rows still use every
+// warp.
+struct WarpShare {
+  int tile_step;
+  int row;
+  int first_tile;
+  bool active;
+
+  __device__ explicit WarpShare(int rows)
+      : tile_step(kReductionWarps / rows),
+        row(warp_index() / tile_step),
+        first_tile(warp_index() % tile_step),
+        active(row < rows) {}
+
+  // By the whole block, with a barrier before the next call. It leaves the row's Summary in the
+  // thread for which it returns true.
+  __device__ bool merge(Summary& summary, float inverse_temperature) const {
+    __shared__ uint4 share_words[kReductionWarps];  // shared variables take no initialisers
+    auto* shares = reinterpret_cast<Summary*>(share_words);
+    const bool leads = active && first_tile == 0;
+    const int lane = lane_index();
+    summary = merge_lanes(summary, inverse_temperature);
+    if (tile_step > 1) {
+      if (lane == 0) shares[warp_index()] = summary;
       __syncthreads();
-      const bool has_share = part == 0 && index < rows && lane_index() < warps_per_row;
-      summary = merge_lanes(has_share ? shares[warp_index() + lane_index()] : Summary{},
-                            inverse_temperature);
+      if (leads)
+        summary = merge_lanes(lane < tile_step ? shares[warp_index() + lane] : Summary{},
+                              inverse_temperature);
     }
-    if (index < rows && part == 0 && lane_index() == 0) {
-      plan.parts[index * plan.blocks + block_index()] = summary;
-    }
+    return leads && lane == 0;
   }
+};
+
+// Calls visit(part) for this lane's share of what other blocks left, with empty ones as filler.
+template <typename Visit>
+__device__ void for_lane_parts(const Summary* parts, int count, const Visit& visit) {
+  constexpr int kAtOnce = 5;  // an H100's 132 blocks in one trip to L2
+  for (int first = lane_index(); first < count; first += kAtOnce * kWarpSize) {
+    Summary loaded[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i * kWarpSize < count) loaded[i] = load_past_l1(&parts[first + i * kWarpSize]);
+    }
+#pragma unroll
+    for (const Summary& part : loaded) visit(part);
+  }
+}
+
+// By one warp: a row's Summary over all blocks and ranks.
+__device__ inline Summary merge_parts(const Summary* parts, int count, float inverse_temperature,
+                                      const Mailbox& mailbox, int channel) {
+  Summary summary;
+  for_lane_parts(parts, count,
+                 [&](const Summary& part) { summary.merge(part, inverse_temperature); });
+  return across_ranks(
+      mailbox, channel, merge_lanes(summary, inverse_temperature),
+      [&](Summary& whole, const Summary& shard) { whole.merge(shard, inverse_temperature); });
 }
 
 template <typename Reduction>
 __device__ void reduce_rows(const Reduction& reduction, const ReductionPlan& plan) {
-  reduce_columns(reduction, plan);
+  const int columns = reduction.logits.columns;
+  const int tiles = ceil_div(columns, kReductionTile);
+  const auto begin = [&](int block) { return tiles * block / plan.blocks * kReductionTile; };
+  const int end = min(columns, begin(block_index() + 1));
+  for (int first = 0; first < reduction.rows(); first += kReductionWarps) {
+    const WarpShare share(
+        min(reduction.rows() - first, +kReductionWarps));  // only the last shares rows
+    const int index = first + share.row;
+    Summary summary;
+    float inverse_temperature = 1;
+    if (share.active) {
+      const auto row = reduction.open(index);
+      inverse_temperature = row.inverse_temperature;
+#pragma unroll 2
+      for (int column = begin(block_index()) + share.first_tile * kReductionTile +
+                        lane_index() * kTokensPerDraw;
+           column < end; column += share.tile_step * kReductionTile) {
+        summary.merge(row.score(column), inverse_temperature);
+      }
+    }
+    if (share.merge(summary, inverse_temperature))
+      plan.parts[index * plan.blocks + block_index()] = summary;
+  }
   if (!is_last_to_arrive(plan.counter, plan.blocks)) return;
   for (int index = warp_index(); index < reduction.rows(); index += kReductionWarps) {
-    const float inverse_temperature = reduction.open(index).inverse_temperature;
-    constexpr int kAtOnce = 5;  // an H100's 132 blocks in one trip to L2
-    Summary summary;
-    for (int first = lane_index(); first < plan.blocks; first += kAtOnce * kWarpSize) {
-      Summary parts[kAtOnce];
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int block = first + i * kWarpSize;
-        if (block < plan.blocks) parts[i] = load_past_l1(&plan.parts[index * plan.blocks + block]);
-      }
-#pragma unroll
-      for (const Summary& part : parts) summary.merge(part, inverse_temperature);
-    }
-    summary = across_ranks(
-        plan.mailbox, index, merge_lanes(summary, inverse_temperature),
-        [&](Summary& whole, const Summary& shard) { whole.merge(shard, inverse_temperature); });
-    if (lane_index() == 0) reduction.finish(index, summary);
+    const Summary whole =
+        merge_parts(plan.parts + std::ptrdiff_t{index} * plan.blocks, plan.blocks,
+                    reduction.open(index).inverse_temperature, plan.mailbox, index);
+    if (lane_index() == 0) reduction.finish(index, whole);
   }
 }
 

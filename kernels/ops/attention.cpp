@@ -5,13 +5,14 @@
 #include <numbers>
 
 #include "draftgraph/error.hpp"
+#include "ops/pipeline.hpp"
 #include "support/scalars.hpp"
 
 namespace draftgraph::kernels {
 namespace {
 
 // Adds one query's softmax-weighted values to `values`, and returns their total weight.
-SplitTotal attend_one(const Attention& attention, int row, int head, std::span<float> values) {
+float attend_one(const Attention& attention, int row, int head, std::span<float> values) {
   const int size = attention.kv.shape.head_size;
   const Span span = attention.spans[row / attention.rows_each];
   const std::vector<float> query = load_floats(attention.dtype, attention.queries.data,
@@ -30,100 +31,76 @@ SplitTotal attend_one(const Attention& attention, int row, int head, std::span<f
   };
 
   std::vector<float> scores(attention.visible(span, row % attention.rows_each));
-  SplitTotal total{-INFINITY, 0};
+  float max = -INFINITY;
+  float sum = 0;
   for (int position = 0; position < std::ssize(scores); ++position) {
     load(position, 0);
     scores[position] = dot(query.data(), vector.data(), size) * scale;
-    total.max = std::max(total.max, scores[position]);
+    max = std::max(max, scores[position]);
   }
   for (int position = 0; position < std::ssize(scores); ++position) {
     load(position, 1);
-    const float weight = std::exp2(scores[position] - total.max);
-    total.sum += weight;
+    const float weight = std::exp2(scores[position] - max);
+    sum += weight;
     for (int i = 0; i < size; ++i) values[i] += weight * vector[i];
   }
-  return total;
+  return sum;
 }
 
-void store_head(const Attention& attention, int query, std::vector<float> values, float sum) {
-  for (float& value : values) value = sum == 0 ? 0 : value / sum;
-  const int column = query % attention.heads * attention.kv.shape.head_size;
-  store_floats(attention.dtype, attention.out.data,
-               attention.out.index(query / attention.heads, column), values);
-}
-
-int query_count(const Attention& attention) {
-  return attention.sequences * attention.rows_each * attention.heads;
-}
-
-// The twin puts all of a query's keys in its first split, so its bits do not depend on the batch.
+// The twin does not split the context, so its bits do not depend on the batch.
 void attend_on_cpu(const Attention& attention) {
-  const std::size_t size = attention.kv.shape.head_size;
-  for (int query = 0; query < query_count(attention); ++query) {
+  const int size = attention.kv.shape.head_size;
+  for (int query = 0; query < attention.query_count(); ++query) {
+    const int row = query / attention.heads;
+    const int head = query % attention.heads;
     std::vector<float> values(size);
-    const SplitTotal total =
-        attend_one(attention, query / attention.heads, query % attention.heads, values);
-    if (attention.splits == 1) {
-      store_head(attention, query, values, total.sum);
-    } else {
-      const std::size_t first_split = static_cast<std::size_t>(query) * attention.splits;
-      attention.split_totals[first_split] = total;
-      std::ranges::copy(values, attention.split_values + first_split * size);
-    }
+    const float sum = attend_one(attention, row, head, values);
+    for (float& value : values) value = sum == 0 ? 0 : value / sum;
+    store_floats(attention.dtype, attention.out.data, attention.out.index(row, head * size),
+                 values);
   }
 }
 
-void merge_splits_on_cpu(const Attention& attention) {
-  const std::size_t size = attention.kv.shape.head_size;
-  for (int query = 0; query < query_count(attention); ++query) {
-    const std::size_t first_split = static_cast<std::size_t>(query) * attention.splits;
-    const float* values = attention.split_values + first_split * size;
-    store_head(attention, query, {values, values + size}, attention.split_totals[first_split].sum);
-  }
+// Lengths are known only on the device, so the context is split as far as fills the SMs.
+int count_splits(const Attention& attention, int blocks) {
+  constexpr int kFewestPages = 4;
+  const int most = std::min(kMaxSplits, ceil_div(attention.kv.pages, kFewestPages));
+  return std::clamp(blocks / attention.stage_items(), 1, most);
 }
 
 }  // namespace
 
-void attend(Recorder& recorder, const Matrix& queries, const PagedKv& kv, int layer,
+void attend(Pipeline& pipeline, const Matrix& queries, const PagedKv& kv, int layer,
             const RowLayout& layout, Visibility visibility, const Matrix& out) {
-  const ScratchScope scope(recorder.rank());
   const int head_size = kv.shape.head_size;
-  Launch launch{.name = "attention",
-                .variant = concat("attention ", name_of(queries.dtype), " head ", head_size)};
-  Attention attention{queries.dtype,
-                      reads(launch, queries),
-                      KvPages::declare(launch, kv, AccessMode::Read),
-                      layer,
-                      launch.reads<Span>(layout.spans.slice(0, layout.sequences * sizeof(Span))),
-                      layout.sequences,
-                      layout.rows_each,
-                      queries.columns / head_size,
-                      visibility};
-  // Lengths are known only on the device, so the context is split as far as fills the SMs.
-  const int blocks = layout.sequences * kv.shape.heads * attention.query_tiles();
-  const int key_tiles = ceil_div(kv.block_tables.columns * kPageTokens, kKeyTile);
-  attention.splits =
-      std::clamp(recorder.rank().sm_budget() / blocks, 1, std::min(kMaxSplits, key_tiles));
-
-  Launch merge{.name = "attention.merge", .variant = concat("merge ", name_of(queries.dtype))};
-  attention.out = writes(attention.splits == 1 ? launch : merge, out);
-  if (attention.splits > 1) {
-    const std::size_t parts = static_cast<std::size_t>(query_count(attention)) * attention.splits;
-    const Buffer values = recorder.scratch(parts * head_size * sizeof(float));
-    const Buffer totals = recorder.scratch(parts * sizeof(SplitTotal));
-    attention.split_values = launch.writes<float>(values);
-    attention.split_totals = launch.writes<SplitTotal>(totals);
-    merge.reads(values);
-    merge.reads(totals);
-  }
-  if constexpr (kHasCuda) launch.gpu = attention_on_gpu(recorder.rank(), attention);
+  Launch launch{.name = "attention"};
+  Attention attention{
+      queries.dtype,
+      reads(launch, queries),
+      KvPages::declare(launch, kv, AccessMode::Read),
+      static_cast<int>(kv.pool.size() / size_of(queries.dtype) / kv.shape.token_elements()),
+      layer,
+      launch.reads<Span>(layout.spans.slice(0, layout.sequences * sizeof(Span))),
+      layout.sequences,
+      layout.rows_each,
+      queries.columns / head_size,
+      visibility,
+      writes(launch, out)};
   launch.cpu = {Compute{[attention] { attend_on_cpu(attention); }}};
-  recorder.launch(launch);
-  if (attention.splits == 1) return;
-
-  if constexpr (kHasCuda) merge.gpu = merge_splits_on_gpu(recorder.rank(), attention);
-  merge.cpu = {Compute{[attention] { merge_splits_on_cpu(attention); }}};
-  recorder.launch(merge);
+  if (layout.rows_each > kMaxSkinnyRows) {
+    launch.variant = concat("prompt attention ", name_of(queries.dtype), " head ", head_size);
+    if constexpr (kHasCuda) launch.gpu = prompt_attention_on_gpu(pipeline.rank(), attention);
+    pipeline.launch_alone(launch);
+    return;
+  }
+  if (kv.shape.suits_gpu()) attention.splits = count_splits(attention, pipeline.rank().sm_budget());
+  if (attention.splits > 1) {
+    const std::size_t parts = static_cast<std::size_t>(attention.query_count()) * attention.splits;
+    attention.split_values = launch.writes<std::uint32_t>(
+        pipeline.workspace().handover().slice(0, parts * (head_size + 2) * sizeof(std::uint32_t)));
+    attention.split_totals = attention.split_values + parts * head_size;
+  }
+  pipeline.add(launch, attention);
 }
 
 }  // namespace draftgraph::kernels

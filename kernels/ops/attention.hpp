@@ -11,42 +11,44 @@ enum class Visibility : std::uint8_t {
   WholeSpan,  // every row sees the context and all of its span, both ways
 };
 
-// On a GPU, head sizes are multiples of 8 up to this.
-inline constexpr int kMaxGpuHeadSize = 128;
+class Pipeline;
 
-// `queries` and `out` are [rows, heads x head_size]. Padding rows come out as zeros.
-void attend(Recorder& recorder, const Matrix& queries, const PagedKv& kv, int layer,
+// `queries` and `out` are [rows, heads x head_size]. Padding rows come out as zeros. Positions
+// before a span's start are read ahead, so an earlier pipeline must have written them.
+void attend(Pipeline& pipeline, const Matrix& queries, const PagedKv& kv, int layer,
             const RowLayout& layout, Visibility visibility, const Matrix& out);
 
-// ---- Between attention.cpp and attention.cu.
+// ---- Between attention.cpp and the kernels.
 
-// A block takes this many queries of one KV head, and keys this many at a time.
-inline constexpr int kQueryTile = 64;
-inline constexpr int kKeyTile = 64;
+// In a pipeline, a block takes this many queries of one KV head.
+inline constexpr int kStageQueries = 32;
 inline constexpr int kMaxSplits = 32;
-
-struct SplitTotal {
-  float max;  // in base-2 exponents
-  float sum;
-};
 
 struct Attention {
   DType dtype = DType::BF16;
   Strided<const void> queries;
   KvPages kv;
+  int pool_rows = 0;  // see KvPages::key_row()
   int layer = 0;
   const Span* spans = nullptr;
   int sequences = 0;
   int rows_each = 0;
   int heads = 0;
   Visibility visibility = Visibility::Causal;
-  Strided<void> out;  // written by the merge if there is more than one split
+  Strided<void> out;
   int splits = 1;
-  float* split_values = nullptr;       // [rows x heads][splits][head_size], not normalised
-  SplitTotal* split_totals = nullptr;  // [rows x heads][splits]
+  // Blocks hand over their splits here.
+  std::uint32_t* split_values = nullptr;  // [rows x heads][splits][head_size], not normalised
+  std::uint32_t* split_totals = nullptr;  // [rows x heads][splits][max, sum]
 
-  DRAFTGRAPH_PORTABLE int group() const { return heads / kv.shape.heads; }
-  DRAFTGRAPH_PORTABLE int query_tiles() const { return ceil_div(rows_each * group(), kQueryTile); }
+  DRAFTGRAPH_PORTABLE int group() const { return quotient(heads, kv.shape.heads); }
+  DRAFTGRAPH_PORTABLE int query_count() const { return sequences * rows_each * heads; }
+  DRAFTGRAPH_PORTABLE int query_tiles(int each) const {
+    return ceil_div(rows_each * group(), each);
+  }
+  DRAFTGRAPH_PORTABLE int stage_items() const {
+    return sequences * kv.shape.heads * query_tiles(kStageQueries);
+  }
   // How many keys a span's row sees. Bounded by the table, so a wild span cannot stall the step.
   DRAFTGRAPH_PORTABLE int visible(const Span& span, int offset) const {
     if (span.slot < 0 || offset >= span.count) return 0;
@@ -57,7 +59,6 @@ struct Attention {
   }
 };
 
-GpuCode attention_on_gpu(const Rank& rank, const Attention& attention);
-GpuCode merge_splits_on_gpu(const Rank& rank, const Attention& attention);
+GpuCode prompt_attention_on_gpu(const Rank& rank, const Attention& attention);
 
 }  // namespace draftgraph::kernels

@@ -74,13 +74,13 @@ struct DraftReport {
   }
 
   DRAFTGRAPH_PORTABLE void write_probabilities(int row, int column) const {
-    const Quad quad = load_quad(logits.values.row(row), column, logits.columns, 0);
+    Quad quad = load_quad(logits.values.row(row), column, logits.columns, 0);
     const Sampling sampling = logits.sequences[row / logits.rows_each].sampling;
     const Summary summary = summaries[row];
-    for (int i = 0; i < kTokensPerDraw && column + i < logits.columns; ++i) {
-      probabilities.row(row)[column + i] =
-          summary.probability(quad[i], logits.first_token + column + i, sampling);
+    for (int i = 0; i < kTokensPerDraw; ++i) {
+      quad[i] = summary.probability(quad[i], logits.first_token + column + i, sampling);
     }
+    store_quad(probabilities.row(row), column, logits.columns, quad);
   }
 };
 

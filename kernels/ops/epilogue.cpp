@@ -33,8 +33,9 @@ void finish_residual(const Epilogue& epilogue, int row, std::span<float> values)
 void finish_rope(const Epilogue& epilogue, int row, std::span<float> sums) {
   const RopeEpilogue& rope = epilogue.rope;
   const int size = rope.kv.shape.head_size;
+  const RopeEpilogue::Place place = rope.place(row);
   for (int first = 0; first < epilogue.columns; first += size) {
-    const RopeEpilogue::Destination to = rope.locate(row, first / size);
+    const RopeEpilogue::Destination to = rope.locate(place, first / size);
     if (to.offset < 0) continue;
     const std::span<float> head = sums.subspan(first, size);
     if (to.gain != nullptr) {
@@ -44,7 +45,7 @@ void finish_rope(const Epilogue& epilogue, int row, std::span<float> sums) {
     }
     if (to.rotated) {
       for (int low = 0, high = size / 2; high < size; ++low, ++high) {
-        const float angle = static_cast<float>(to.position) * rope.frequencies[low];
+        const float angle = static_cast<float>(place.position) * rope.frequencies[low];
         const float a = head[low];
         const float b = head[high];
         head[low] = a * std::cos(angle) - b * std::sin(angle);

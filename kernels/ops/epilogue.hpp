@@ -21,7 +21,7 @@ struct RowScale {
   float gain_peak = 1;
 
   DRAFTGRAPH_PORTABLE float from_sum_of_squares(float sum) const {
-    return squares.data == nullptr ? 1 : gain_peak / sqrtf(sum * inverse_width + epsilon);
+    return squares.data == nullptr ? 1 : gain_peak * inverse_root(sum * inverse_width + epsilon);
   }
   DRAFTGRAPH_PORTABLE float of_row(int row) const {
     float sum = 0;
@@ -51,32 +51,44 @@ struct RopeEpilogue {
   const float* frequencies = nullptr;
   float epsilon = 0;
 
-  // Where one head of one row goes.
+  // Where a row goes.
+  struct Place {
+    int query_row = -1;        // negative for padding
+    std::ptrdiff_t keys = -1;  // of the first layer's first head; negative without a block
+    int position = 0;
+  };
+  // Where one of its heads goes.
   struct Destination {
     void* base = nullptr;
     std::ptrdiff_t offset = -1;   // negative: nowhere
     bool rotated = false;         // V is not
     const float* gain = nullptr;  // null for a head that is not normed
-    int position = 0;
   };
 
   // Marks the slot if its span has rows that cannot be stored.
-  DRAFTGRAPH_PORTABLE Destination locate(int row, int head) const {
-    const Span span = spans[row / rows_each];
-    if (span.slot < 0 || row % rows_each >= span.count) return {};
-    const int position = span.start + row % rows_each;
+  DRAFTGRAPH_PORTABLE Place place(int row) const {
+    const Span span = spans[quotient(row, rows_each)];
+    const int offset = modulo(row, rows_each);
+    if (span.slot < 0 || offset >= span.count) return {};
+    const int position = span.start + offset;
+    const std::ptrdiff_t keys = kv.key_offset(span.slot, position, first_layer, 0);
+    if (keys < 0 || span.count > rows_each) kv.note_lost_row(span.slot);
+    return {row, keys, position};
+  }
+
+  DRAFTGRAPH_PORTABLE Destination locate(const Place& row, int head) const {
     const KvShape& shape = kv.shape;
     if (head < query_heads) {
-      return {queries.data, queries.index(row, head * shape.head_size), true, query_gain, position};
+      if (row.query_row < 0) return {};
+      return {queries.data, queries.index(row.query_row, head * shape.head_size), true, query_gain};
     }
-    const int page = (head - query_heads) / shape.heads;  // K, V, K, V, ...
-    const std::ptrdiff_t key = kv.key_offset(span.slot, position, first_layer + page / 2,
-                                             (head - query_heads) % shape.heads);
-    if (key < 0 || span.count > rows_each) kv.note_lost_row(span.slot);
-    if (key < 0) return {};
-    if (page % 2 == 1) return {kv.pool, key + shape.page_elements()};
+    if (row.keys < 0) return {};
+    const int page = quotient(head - query_heads, shape.heads);  // K, V, K, V, ...
+    const int column = modulo(head - query_heads, shape.heads) * shape.head_size;
+    const std::ptrdiff_t offset = row.keys + page * shape.page_elements() + column;
+    if (page % 2 == 1) return {kv.pool, offset};
     const std::ptrdiff_t gain = static_cast<std::ptrdiff_t>(page / 2) * shape.head_size;
-    return {kv.pool, key, true, key_gains == nullptr ? nullptr : key_gains + gain, position};
+    return {kv.pool, offset, true, key_gains == nullptr ? nullptr : key_gains + gain};
   }
 };
 
@@ -96,11 +108,14 @@ struct Epilogue {
   ResidualEpilogue residual;
   RopeEpilogue rope;
 
-  DRAFTGRAPH_PORTABLE int tiles() const { return ceil_div(columns, tile_columns); }
+  DRAFTGRAPH_PORTABLE bool is_elementwise() const {
+    return (kind == Kind::Store || kind == Kind::Swiglu) && !mailbox.has_peers();
+  }
+  DRAFTGRAPH_PORTABLE int tiles() const { return quotient_up(columns, tile_columns); }
 };
 
 DRAFTGRAPH_PORTABLE inline float swiglu(float gate, float up) {
-  return gate / (1 + expf(-gate)) * up;
+  return gate * reciprocal(1 + exponential(-gate)) * up;
 }
 
 // The twin. Appends steps that take [rows, columns] sums from `produce` and apply the epilogue.

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "draftgraph/error.hpp"
+#include "ops/pipeline.hpp"
 #include "support/blas.hpp"
 #include "support/scalars.hpp"
 
@@ -51,91 +52,100 @@ void add_residual(Launch& launch, const Workspace& workspace, const ResidualUpda
   stream.normed.epsilon = update.next_norm.epsilon;
 }
 
-void launch_lone_epilogue(Recorder& recorder, const Workspace& workspace, Launch& launch,
-                          const LoneEpilogue& lone) {
+void launch_lone_epilogue(Pipeline& pipeline, Launch& launch, const LoneEpilogue& lone) {
   const Epilogue& epilogue = lone.epilogue;
   launch.variant = concat("epilogue ", name_of(epilogue.dtype));
-  if constexpr (kHasCuda) launch.gpu = lone_epilogue_on_gpu(recorder.rank(), lone);
-  apply_epilogue_on_cpu(launch, workspace.exchange(), epilogue, [lone](Strided<float> sums) {
-    const bool embedding = lone.tokens != nullptr;
-    for (int row = 0; row < lone.epilogue.rows; ++row) {
-      const std::span<float> out(sums.row(row), lone.epilogue.columns);
-      const int from = embedding ? lone.tokens[row] - lone.first_token : row;
-      if (embedding && (from < 0 || from >= lone.token_count)) {
-        std::ranges::fill(out, 0.0F);
-      } else {
-        load_floats(embedding ? lone.epilogue.dtype : DType::F32, lone.source.data,
-                    lone.source.index(from), out);
-      }
-    }
-  });
-  recorder.launch(launch);
+  if constexpr (kHasCuda) launch.gpu = lone_epilogue_on_gpu(pipeline.rank(), lone);
+  apply_epilogue_on_cpu(launch, pipeline.workspace().exchange(), epilogue,
+                        [lone](Strided<float> sums) {
+                          const bool embedding = lone.tokens != nullptr;
+                          for (int row = 0; row < lone.epilogue.rows; ++row) {
+                            const std::span<float> out(sums.row(row), lone.epilogue.columns);
+                            const int from = embedding ? lone.tokens[row] - lone.first_token : row;
+                            if (embedding && (from < 0 || from >= lone.token_count)) {
+                              std::ranges::fill(out, 0.0F);
+                            } else {
+                              load_floats(embedding ? lone.epilogue.dtype : DType::F32,
+                                          lone.source.data, lone.source.index(from), out);
+                            }
+                          }
+                        });
+  pipeline.launch_alone(launch);
 }
 
-void launch_skinny(Recorder& recorder, const Workspace& workspace, Launch& launch,
-                   const Product& product, const Epilogue& epilogue) {
-  const Operands operands = declare_operands(launch, product);
-  // The split depends on the weight alone, so a row's bits do not depend on the batch around it.
+// The split depends on the weight alone, so a row's bits do not depend on the batch around it.
+int count_blocks(int tiles, int depth, int budget) {
   constexpr int kFewestStepsPerBlock = 4;
-  const int steps = epilogue.tiles() * ceil_div(operands.depth, kStepDepth);
-  const int blocks = std::clamp(steps / kFewestStepsPerBlock, 1,
-                                std::min(recorder.rank().sm_budget(), Workspace::kCounters));
-  const int rows = padded_rows(operands.rows);
-  const Buffer partials = recorder.scratch(sizeof(float) * blocks * 2 * rows * kTileColumns);
-  const SkinnyProduct skinny{operands, epilogue, blocks, launch.writes<float>(partials),
-                             launch.writes<std::uint32_t>(workspace.counters())};
-  launch.variant = concat("skinny product ", name_of(operands.dtype), " x", rows);
-  if constexpr (kHasCuda) launch.gpu = skinny_product_on_gpu(recorder.rank(), skinny);
-  apply_epilogue_on_cpu(launch, workspace.exchange(), skinny.epilogue,
-                        [operands](Strided<float> sums) { multiply_on_cpu(operands, sums); });
-  recorder.launch(launch);
+  const int most =
+      std::clamp(tiles * ceil_div(depth, kStepDepth) / kFewestStepsPerBlock, 1, budget);
+  // It is worth a few idle SMs if no block has to straddle two tiles.
+  return most % tiles <= most / 32 ? most - most % tiles : most;
 }
 
-void launch_blas(Recorder& recorder, const Workspace& workspace, const Product& product,
-                 const Matrix& sums) {
+void add_skinny(Pipeline& pipeline, Launch& launch, const Product& product,
+                const Epilogue& epilogue) {
+  const Operands operands = declare_operands(launch, product);
+  if (std::int64_t{epilogue.tiles()} * ceil_div(operands.depth, kStepDepth) >= kMaxQuotient) {
+    fail(ErrorCode::InvalidInput, "'", launch.name,
+         "': a rank's share of a weight must be under 16 GiB, and this is ", operands.columns,
+         " x ", operands.depth, "; use more ranks");
+  }
+  const int blocks = count_blocks(epilogue.tiles(), operands.depth, pipeline.rank().sm_budget());
+  const int rows = padded_rows(operands.rows);
+  const std::size_t parts = blocks + (epilogue.is_elementwise() ? 0 : epilogue.tiles());
+  const Buffer handover =
+      pipeline.workspace().handover().slice(0, sizeof(std::uint32_t) * parts * rows * kTileColumns);
+  const SkinnyProduct skinny{operands, epilogue, rows, blocks,
+                             launch.writes<std::uint32_t>(handover)};
+  apply_epilogue_on_cpu(launch, pipeline.workspace().exchange(), epilogue,
+                        [operands](Strided<float> sums) { multiply_on_cpu(operands, sums); });
+  pipeline.add(launch, skinny);
+}
+
+void launch_blas(Pipeline& pipeline, const Product& product, const Matrix& sums) {
   Launch launch{.name = product.name + ".blas"};
   const Operands operands = declare_operands(launch, product);
   const Strided<float> out = writes<float>(launch, sums);
-  [[maybe_unused]] void* scratch = launch.writes(recorder.scratch(kBlasScratchBytes));
+  [[maybe_unused]] void* scratch = launch.writes(pipeline.recorder().scratch(kBlasScratchBytes));
   // Shards differ in size, so the variant leaves the weight's shape to the library's own plans.
   launch.variant = concat("cuBLASLt ", name_of(operands.dtype), " x", operands.rows);
   if constexpr (kHasCuda)
-    launch.gpu = blas_product_on_gpu(workspace.blas(), operands, out, scratch);
+    launch.gpu = blas_product_on_gpu(pipeline.workspace().blas(), operands, out, scratch);
   launch.cpu = {Compute{[=] { multiply_on_cpu(operands, out); }}};
-  recorder.launch(launch);
+  pipeline.launch_alone(launch);
 }
 
 // On a shared card, waiting peers leave a rank its budget of SMs, but scattered. A cuBLASLt kernel
-// may not start in that room, which deadlocks four ranks on an H100. The skinny kernel always does.
-void launch_in_slices(Recorder& recorder, const Workspace& workspace, const Product& product,
-                      const Matrix& sums) {
+// may not start in that room, which deadlocks four ranks on an H100. A pipeline always does.
+void launch_in_slices(Pipeline& pipeline, const Product& product, const Matrix& sums) {
   for (int first = 0; first < sums.rows; first += kMaxSkinnyRows) {
     const int rows = std::min(kMaxSkinnyRows, sums.rows - first);
     const Product slice{
         product.name + ".slice", {product.input.values.slice_rows(first, rows)}, product.weight};
-    const ScratchScope scope(recorder.rank());
     Launch launch{.name = slice.name};
     Epilogue store = start_epilogue(launch, Epilogue::Kind::Store, slice);
     store.store = writes<float>(launch, sums.slice_rows(first, rows));
-    launch_skinny(recorder, workspace, launch, slice, store);
+    add_skinny(pipeline, launch, slice, store);
   }
 }
 
 // `launch` has declared what the epilogue touches. `sums` may offer a place for a wide product's.
-void launch_product(Recorder& recorder, const Workspace& workspace, Launch& launch,
-                    const Product& product, const Epilogue& epilogue, Matrix sums = {}) {
-  const ScratchScope scope(recorder.rank());
-  if (epilogue.rows <= kMaxSkinnyRows) {
-    launch_skinny(recorder, workspace, launch, product, epilogue);
+void launch_product(Pipeline& pipeline, Launch& launch, const Product& product,
+                    const Epilogue& epilogue, Matrix sums = {}) {
+  const bool fits_handover = epilogue.is_elementwise() || epilogue.tiles() <= kMaxRowwiseTiles;
+  if (epilogue.rows <= kMaxSkinnyRows && fits_handover) {
+    add_skinny(pipeline, launch, product, epilogue);
     return;
   }
-  if (sums.empty()) sums = Matrix::scratch(recorder, DType::F32, epilogue.rows, epilogue.columns);
-  if (recorder.rank().shares_device()) {
-    launch_in_slices(recorder, workspace, product, sums);
+  const ScratchScope scope(pipeline.rank());
+  if (sums.empty())
+    sums = Matrix::scratch(pipeline.recorder(), DType::F32, epilogue.rows, epilogue.columns);
+  if (pipeline.rank().shares_device()) {
+    launch_in_slices(pipeline, product, sums);
   } else {
-    launch_blas(recorder, workspace, product, sums);
+    launch_blas(pipeline, product, sums);
   }
-  launch_lone_epilogue(recorder, workspace, launch, {epilogue, reads(launch, sums)});
+  launch_lone_epilogue(pipeline, launch, {epilogue, reads(launch, sums)});
 }
 
 }  // namespace
@@ -169,26 +179,23 @@ ResidualStream ResidualStream::scratch(Recorder& recorder, DType dtype, int rows
            Matrix::scratch(recorder, DType::F32, rows, ceil_div(columns, kTileColumns))}};
 }
 
-void project_logits(Recorder& recorder, const Workspace& workspace, const Product& product,
-                    const Matrix& logits) {
+void project_logits(Pipeline& pipeline, const Product& product, const Matrix& logits) {
   Launch launch{.name = product.name};
   Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Store, product);
   expect_shape(launch.name, "output", logits, DType::F32, epilogue.rows, epilogue.columns);
   epilogue.store = writes<float>(launch, logits);
-  launch_product(recorder, workspace, launch, product, epilogue, logits);
+  launch_product(pipeline, launch, product, epilogue, logits);
 }
 
-void project_swiglu(Recorder& recorder, const Workspace& workspace, const Product& product,
-                    const Matrix& out) {
+void project_swiglu(Pipeline& pipeline, const Product& product, const Matrix& out) {
   Launch launch{.name = product.name};
   Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Swiglu, product);
   expect_shape(launch.name, "output", out, epilogue.dtype, epilogue.rows, epilogue.columns / 2);
   epilogue.swiglu = writes(launch, out);
-  launch_product(recorder, workspace, launch, product, epilogue);
+  launch_product(pipeline, launch, product, epilogue);
 }
 
-void project_qkv(Recorder& recorder, const Workspace& workspace, const Product& product,
-                 const QkvOutputs& outputs) {
+void project_qkv(Pipeline& pipeline, const Product& product, const QkvOutputs& outputs) {
   Launch launch{.name = product.name};
   Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Rope, product);
   const int head_size = outputs.kv.shape.head_size;
@@ -206,28 +213,27 @@ void project_qkv(Recorder& recorder, const Workspace& workspace, const Product& 
                    launch.reads<float>(outputs.key_gains),
                    launch.reads<float>(outputs.frequencies),
                    outputs.epsilon};
-  launch_product(recorder, workspace, launch, product, epilogue);
+  launch_product(pipeline, launch, product, epilogue);
 }
 
-void project_residual(Recorder& recorder, const Workspace& workspace, const Product& product,
-                      const ResidualUpdate& update, ResidualStream& stream) {
+void project_residual(Pipeline& pipeline, const Product& product, const ResidualUpdate& update,
+                      ResidualStream& stream) {
   Launch launch{.name = product.name};
   Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Residual, product);
-  add_residual(launch, workspace, update, stream, epilogue);
-  launch_product(recorder, workspace, launch, product, epilogue);
+  add_residual(launch, pipeline.workspace(), update, stream, epilogue);
+  launch_product(pipeline, launch, product, epilogue);
 }
 
-void embed(Recorder& recorder, const Workspace& workspace, const Buffer& tokens,
-           const Matrix& table, int first_token, const ResidualUpdate& update,
-           ResidualStream& stream) {
+void embed(Pipeline& pipeline, const Buffer& tokens, const Matrix& table, int first_token,
+           const ResidualUpdate& update, ResidualStream& stream) {
   Launch launch{.name = "embed"};
   Epilogue epilogue{.kind = Epilogue::Kind::Residual,
                     .dtype = table.dtype,
                     .rows = stream.sums.rows,
                     .columns = table.columns};
-  add_residual(launch, workspace, update, stream, epilogue);
+  add_residual(launch, pipeline.workspace(), update, stream, epilogue);
   const Buffer used_tokens = tokens.slice(0, epilogue.rows * sizeof(std::int32_t));
-  launch_lone_epilogue(recorder, workspace, launch,
+  launch_lone_epilogue(pipeline, launch,
                        {epilogue, reads(launch, table), launch.reads<std::int32_t>(used_tokens),
                         first_token, table.rows});
 }
@@ -238,7 +244,9 @@ void all_reduce(Recorder& recorder, const Workspace& workspace, const Matrix& va
   Epilogue epilogue{
       .rows = values.rows, .columns = values.columns, .store = writes<float>(launch, values)};
   epilogue.mailbox = workspace.exchange().open(launch, epilogue.rows * epilogue.tiles());
-  launch_lone_epilogue(recorder, workspace, launch, {epilogue, reads(launch, values)});
+  run_pipeline(recorder, workspace, [&](Pipeline& pipeline) {
+    launch_lone_epilogue(pipeline, launch, {epilogue, reads(launch, values)});
+  });
 }
 
 }  // namespace draftgraph::kernels

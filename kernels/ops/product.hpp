@@ -8,8 +8,10 @@
 
 namespace draftgraph::kernels {
 
-// Products with more rows than this go to cuBLASLt, or on a shared card run in slices of this many.
-// The epilogue then follows as its own launch.
+class Pipeline;
+
+// Products of up to this many rows are stages of a pipeline. Those with more go to cuBLASLt, or on
+// a shared card run in slices of this many. The epilogue then follows as its own launch.
 inline constexpr int kMaxSkinnyRows = 64;
 
 struct NormWeights {
@@ -65,30 +67,26 @@ struct Product {
   Matrix weight;
 };
 
-void project_logits(Recorder& recorder, const Workspace& workspace, const Product& product,
-                    const Matrix& logits);
+void project_logits(Pipeline& pipeline, const Product& product, const Matrix& logits);
 
 // The weight's rows alternate between gate and up.
-void project_swiglu(Recorder& recorder, const Workspace& workspace, const Product& product,
-                    const Matrix& out);
+void project_swiglu(Pipeline& pipeline, const Product& product, const Matrix& out);
 
 // Norms and rotates each Q and K head, and writes K and V to their pages.
-void project_qkv(Recorder& recorder, const Workspace& workspace, const Product& product,
-                 const QkvOutputs& outputs);
+void project_qkv(Pipeline& pipeline, const Product& product, const QkvOutputs& outputs);
 
 // Each rank holds some of the weight's columns; their sums are added in rank order.
-void project_residual(Recorder& recorder, const Workspace& workspace, const Product& product,
-                      const ResidualUpdate& update, ResidualStream& stream);
+void project_residual(Pipeline& pipeline, const Product& product, const ResidualUpdate& update,
+                      ResidualStream& stream);
 
 // `table` holds this rank's rows of the embedding, from `first_token` on. `tokens` is int32.
-void embed(Recorder& recorder, const Workspace& workspace, const Buffer& tokens,
-           const Matrix& table, int first_token, const ResidualUpdate& update,
-           ResidualStream& stream);
+void embed(Pipeline& pipeline, const Buffer& tokens, const Matrix& table, int first_token,
+           const ResidualUpdate& update, ResidualStream& stream);
 
 // Sums an fp32 matrix across ranks, in place, to the same bits on each.
 void all_reduce(Recorder& recorder, const Workspace& workspace, const Matrix& values);
 
-// ---- Between product.cpp, product.cu and the ops that build on them.
+// ---- Between product.cpp, the kernels and the ops that build on them.
 
 struct Operands {
   DType dtype = DType::BF16;
@@ -99,16 +97,25 @@ struct Operands {
   int columns = 0;
 };
 
-// The skinny kernels take the depth in steps of this many, and are built for 8, 16, 32 and 64 rows.
+// A stage takes the depth in steps of this many.
 inline constexpr int kStepDepth = 64;
+// Its code is built for 8 rows, 16, 32 and so on.
 int padded_rows(int rows);
+
+// A stage whose epilogue needs whole rows has at most this many tiles. Wider ones count as large.
+inline constexpr int kMaxRowwiseTiles = 128;
 
 struct SkinnyProduct {
   Operands operands;
   Epilogue epilogue;
+  int padded_rows = 0;
   int blocks = 0;
-  float* partials = nullptr;  // [blocks][2][padded rows x kTileColumns]
-  std::uint32_t* counters = nullptr;
+  std::uint32_t* parts = nullptr;  // the blocks hand over their sums of parts of tiles here
+
+  DRAFTGRAPH_PORTABLE Strided<std::uint32_t> part(int index) const {
+    return {parts + static_cast<std::ptrdiff_t>(index) * epilogue.rows * kTileColumns,
+            kTileColumns};
+  }
 };
 
 // An epilogue on its own. Its sums are rows of `source`: fp32 ones in order, or, given `tokens`,
@@ -124,7 +131,6 @@ struct LoneEpilogue {
 // The twin.
 void multiply_on_cpu(const Operands& operands, Strided<float> sums);
 
-GpuCode skinny_product_on_gpu(const Rank& rank, const SkinnyProduct& product);
 GpuCode lone_epilogue_on_gpu(const Rank& rank, const LoneEpilogue& lone);
 
 }  // namespace draftgraph::kernels

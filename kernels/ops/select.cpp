@@ -57,19 +57,39 @@ void select_top_on_cpu(Launch& launch, const Workspace& workspace, const Selecti
       });
 }
 
+ChainPlan plan_chain(Launch& launch, Recorder& recorder, const Workspace& workspace,
+                     const Selection& selection, int positions) {
+  const std::size_t batch = selection.rows();
+  const int tiles = ceil_div(selection.logits.columns, kReductionTile);
+  const int segment_tiles =
+      std::min(kMaxSegmentTiles, ceil_div(tiles, recorder.rank().sm_budget()));
+  ChainPlan plan{.positions = positions,
+                 .segment_tiles = segment_tiles,
+                 .segments = ceil_div(tiles, segment_tiles),
+                 .mailbox = workspace.exchange().open(launch, selection.rows()),
+                 .sync = workspace.open_grid_sync(launch)};
+  if (selection.is_sparse()) {
+    plan.tile_bests = launch.writes<Candidate>(recorder.scratch(sizeof(Candidate) * batch * tiles));
+  } else {
+    plan.parts = launch.writes<Summary>(
+        recorder.scratch(sizeof(Summary) * positions * batch * plan.segments));
+  }
+  return plan;
+}
+
 Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
-                   const Matrix& previous, const SelectOutputs& outputs, int position) {
+                   const Matrix& previous, const SelectOutputs& outputs, int position,
+                   int positions) {
   const ShardedLogits& base = logits.base;
   const int batch = base.batch();
-  if (batch < 1 || batch > kMaxSkinnyRows || position < 0 || position >= base.rows_each) {
-    fail(ErrorCode::Misuse, "select takes 1 to ", kMaxSkinnyRows,
+  if (batch < 1 || batch > kMaxSelectBatch || position < 0 || position >= base.rows_each) {
+    fail(ErrorCode::Misuse, "select takes 1 to ", kMaxSelectBatch,
          " sequences and a position below ", base.rows_each, ", not ", batch, " and ", position);
   }
   const Matrix& w2 = logits.markov_w2;
   const DType dtype = w2.empty() ? DType::BF16 : w2.dtype;  // without a bias any variant does
-  Launch launch{.name = "select",
-                .variant = concat("select ", name_of(dtype), " x", padded_rows(batch))};
-  Selection selection{
+  Launch launch{.name = "select", .variant = concat("select ", name_of(dtype))};
+  const Selection selection{
       LogitRows::declare(launch, base, AccessMode::Write),
       position,
       {dtype, reads(launch, logits.markov_w1), reads_early(launch, w2), batch, w2.columns, w2.rows},
@@ -78,29 +98,34 @@ Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLo
       launch.writes<Summary>(outputs.summaries.slice(0, base.values.rows * sizeof(Summary))),
       writes<std::int32_t>(launch, outputs.top_ids.slice_rows(0, base.values.rows)),
       writes<float>(launch, outputs.top_probabilities.slice_rows(0, base.values.rows))};
-  if (selection.is_sparse()) {
-    const int tiles = ceil_div(base.values.columns, kReductionTile);
-    selection.tile_bests =
-        launch.writes<Candidate>(recorder.scratch(sizeof(Candidate) * batch * tiles));
-  }
-  [[maybe_unused]] const auto plan =
-      ReductionPlan::declare(launch, recorder, workspace, batch, base.values.columns);
+  [[maybe_unused]] const ChainPlan plan =
+      plan_chain(launch, recorder, workspace, selection, positions);
   if constexpr (kHasCuda) launch.gpu = select_on_gpu(recorder.rank(), selection, plan);
-  launch.cpu = {Compute{[selection] { add_bias_on_cpu(selection); }}};
-  if (selection.is_sparse()) {
-    select_top_on_cpu(launch, workspace, selection);
-  } else {
-    reduce_rows_on_cpu(launch, workspace, selection);
+  for (int step = 0; step < positions; ++step) {
+    const Selection now = selection.after(step);
+    launch.cpu.emplace_back(Compute{[now] { add_bias_on_cpu(now); }});
+    if (now.is_sparse()) {
+      select_top_on_cpu(launch, workspace, now);
+    } else {
+      reduce_rows_on_cpu(launch, workspace, now);
+    }
   }
   return launch;
 }
 
 }  // namespace
 
+void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
+                  const Matrix& anchors, const SelectOutputs& outputs) {
+  const ScratchScope scope(recorder.rank());
+  recorder.launch(
+      make_select(recorder, workspace, logits, anchors, outputs, 0, logits.base.rows_each));
+}
+
 void select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
             const Matrix& previous, const SelectOutputs& outputs, int position) {
   const ScratchScope scope(recorder.rank());
-  recorder.launch(make_select(recorder, workspace, logits, previous, outputs, position));
+  recorder.launch(make_select(recorder, workspace, logits, previous, outputs, position, 1));
 }
 
 void select(std::span<const Workspace* const> ranks, std::span<const DraftLogits> logits,
@@ -117,7 +142,7 @@ void select(std::span<const Workspace* const> ranks, std::span<const DraftLogits
   for (std::size_t i = 0; i < ranks.size(); ++i) {
     each.push_back(&recorders.emplace_back(ranks[i]->rank()));
     launches.push_back(
-        make_select(*each[i], *ranks[i], logits[i], previous[i], outputs[i], position));
+        make_select(*each[i], *ranks[i], logits[i], previous[i], outputs[i], position, 1));
   }
   Recorder::launch_each(each, launches);
 }

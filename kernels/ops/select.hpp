@@ -1,5 +1,5 @@
-// Picks one position's draft token for each sequence, in one launch a rank: adds the Markov bias of
-// the previous token to that position's logits, in place, and draws from them across all shards.
+// Picks draft tokens, in one launch a rank. At each position it adds the Markov bias of the
+// previous token to the logits, in place, and draws from them across all shards.
 #pragma once
 
 #include <span>
@@ -11,6 +11,9 @@ namespace draftgraph::kernels {
 
 // The size of a sparse q.
 inline constexpr int kTopTokens = 32;
+
+inline constexpr int kMaxSelectBatch = 64;
+inline constexpr int kMaxMarkovRank = 1024;
 
 struct DraftLogits {
   ShardedLogits base;
@@ -28,7 +31,11 @@ struct SelectOutputs {
   Matrix top_probabilities;
 };
 
-// `previous` is [batch, 1], int32. The batch is at most kMaxSkinnyRows.
+// All positions in turn. `anchors` is [batch, 1], int32. The batch is at most kMaxSelectBatch.
+void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
+                  const Matrix& anchors, const SelectOutputs& outputs);
+
+// One position, after the tokens in `previous`.
 void select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
             const Matrix& previous, const SelectOutputs& outputs, int position);
 
@@ -48,7 +55,6 @@ struct Selection {
   Summary* summaries = nullptr;
   Strided<std::int32_t> top_ids;
   Strided<float> top_probabilities;
-  Candidate* tile_bests = nullptr;  // [sequence, tile], for the top 32
 
   struct Row {
     const float* values;
@@ -61,26 +67,27 @@ struct Selection {
     DRAFTGRAPH_PORTABLE Quad load(int column) const {
       return load_quad(values, column, columns, -INFINITY);
     }
-    DRAFTGRAPH_PORTABLE Quad perturb(Quad scores, int token) const {
-      if (is_greedy(sequence.sampling)) return scores;
+    // What is added to the logits of `token`'s four, so that the best of a row is a draw from it.
+    DRAFTGRAPH_PORTABLE Quad noise(int token) const {
+      Quad four{};
+      if (is_greedy(sequence.sampling)) return four;
       const RandomBits bits = draw(sequence, position, Purpose::DraftToken, token);
-      for (int i = 0; i < kTokensPerDraw; ++i) {
-        scores[i] += sequence.sampling.temperature * gumbel(bits[i]);
-      }
-      return scores;
+      for (int i = 0; i < kTokensPerDraw; ++i)
+        four[i] = sequence.sampling.temperature * gumbel(bits[i]);
+      return four;
     }
-    DRAFTGRAPH_PORTABLE Summary score(int column) const {
-      const Quad quad = load(column);
-      const int token = first_token + column;
-      return summarise(quad, perturb(quad, token), token, inverse_temperature);
+    DRAFTGRAPH_PORTABLE Summary score(int column) const { return score(column, load(column)); }
+    DRAFTGRAPH_PORTABLE Summary score(int column, const Quad& quad) const {
+      Quad noisy = noise(first_token + column);
+      for (int i = 0; i < kTokensPerDraw; ++i) noisy[i] += quad[i];
+      return summarise(quad, noisy, first_token + column, inverse_temperature);
     }
     // One of the top 32, as a part of the row that is drawn from.
     DRAFTGRAPH_PORTABLE Summary score_top(Candidate top) const {
       if (top == 0) return {};
       const float logit = score_of(top);
       const int token = token_of(top);
-      const Quad scores = perturb({logit, logit, logit, logit}, token);
-      return {candidate(scores[token % kTokensPerDraw], token), logit, 1};
+      return {candidate(logit + noise(token)[token % kTokensPerDraw], token), logit, 1};
     }
   };
 
@@ -92,8 +99,15 @@ struct Selection {
   DRAFTGRAPH_PORTABLE int previous_token(int index) const {
     return logits.valid_token(*previous.row(index));
   }
-  DRAFTGRAPH_PORTABLE Row open(int index) const {
-    const Sequence sequence = logits.sequences[index];
+  // The same at a later position of a chain.
+  DRAFTGRAPH_PORTABLE Selection after(int steps) const {
+    Selection later = *this;
+    later.position += steps;
+    if (steps > 0) later.previous = {tokens.data + (later.position - 1), tokens.stride};
+    return later;
+  }
+  DRAFTGRAPH_PORTABLE Row open(int index) const { return open(index, logits.sequences[index]); }
+  DRAFTGRAPH_PORTABLE Row open(int index, const Sequence& sequence) const {
     return {values(index), logits.columns, logits.first_token,
             position,      sequence,       inverse_temperature(sequence.sampling)};
   }
@@ -112,6 +126,19 @@ struct Selection {
   }
 };
 
-GpuCode select_on_gpu(const Rank& rank, const Selection& selection, const ReductionPlan& plan);
+// A block takes a segment of the vocabulary, of at most this many tiles, or several in turn.
+inline constexpr int kMaxSegmentTiles = 9;
+
+struct ChainPlan {
+  int positions = 0;
+  int segment_tiles = 0;
+  int segments = 0;
+  Summary* parts = nullptr;         // [position, sequence, segment]
+  Candidate* tile_bests = nullptr;  // [sequence, tile], in their place for the top 32
+  Mailbox mailbox;
+  GridSync sync;
+};
+
+GpuCode select_on_gpu(const Rank& rank, const Selection& first, const ChainPlan& plan);
 
 }  // namespace draftgraph::kernels

@@ -8,13 +8,11 @@
 namespace draftgraph::kernels {
 
 PeerExchange::PeerExchange(Rank& rank, int channels)
-    : mailbox_{.deadline_ns = static_cast<std::uint64_t>(
-                   std::chrono::nanoseconds(rank.device_deadline()).count()),
-               .rank = rank.index(),
-               .world_size = rank.world_size(),
-               .channels = channels},
+    : mailbox_{.rank = rank.index(), .world_size = rank.world_size(), .channels = channels},
       status_(rank.allocate(sizeof(std::uint32_t), MemoryKind::Pinned)) {
-  mailbox_.status = status_.data<std::uint32_t>();
+  mailbox_.deadline = {
+      status_.data<std::uint32_t>(),
+      static_cast<std::uint64_t>(std::chrono::nanoseconds(rank.device_deadline()).count())};
   if (!mailbox_.has_peers()) return;
   epochs_ = rank.allocate(channels * sizeof(std::uint32_t));
   const std::size_t words = std::size_t{2} * rank.world_size() * channels * kChannelWords;
@@ -79,21 +77,21 @@ void PeerExchange::append_all_gather(
   for (int peer = 0; peer < box.world_size; ++peer) {
     launch.cpu.emplace_back(Wait{.counter = arrivals_[box.rank].data<std::uint32_t>() + peer,
                                  .until = box.epochs,
-                                 .deadline = std::chrono::nanoseconds(box.deadline_ns),
-                                 .status = box.status,
+                                 .deadline = std::chrono::nanoseconds(box.deadline.nanoseconds),
+                                 .status = box.deadline.status,
                                  .failure = static_cast<std::uint32_t>(peer) + 1});
   }
   // After a missed deadline the inbox holds stale words of some other type. Like the kernels, read
   // zeros instead.
   const auto arrived = [=] {
-    std::vector<Touch> touches(*box.status == 0 ? box.world_size : 0);
+    std::vector<Touch> touches(*box.deadline.status == 0 ? box.world_size : 0);
     for (int peer = 0; peer < std::ssize(touches); ++peer) {
       touches[peer] = {box.inboxes[box.rank] + box.slot(*box.epochs, peer, 0), bytes};
     }
     return touches;
   };
   const auto gather = [=] {
-    const std::vector<std::byte> zeros(*box.status != 0 ? bytes : 0);
+    const std::vector<std::byte> zeros(*box.deadline.status != 0 ? bytes : 0);
     std::vector<const void*> messages(box.world_size, zeros.data());
     std::ranges::transform(arrived(), messages.begin(), &Touch::address);
     consume(messages);
@@ -102,9 +100,16 @@ void PeerExchange::append_all_gather(
 }
 
 void PeerExchange::check() const {
-  if (*mailbox_.status == 0) return;
-  fail(ErrorCode::Timeout, "rank ", mailbox_.rank, " waited ", mailbox_.deadline_ns / 1'000'000,
-       " ms on the device for rank ", *mailbox_.status - 1, ", so its results are not valid");
+  const std::uint32_t status = *mailbox_.deadline.status;
+  if (status == 0) return;
+  if (status == kOwnBlocksMissing) {
+    fail(ErrorCode::Timeout, "rank ", mailbox_.rank,
+         ": a kernel gave up waiting for its own blocks, so its results are not valid; "
+         "something else was holding the SMs that they need");
+  }
+  fail(ErrorCode::Timeout, "rank ", mailbox_.rank, " waited ",
+       mailbox_.deadline.nanoseconds / 1'000'000, " ms on the device for rank ", status - 1,
+       ", so its results are not valid");
 }
 
 }  // namespace draftgraph::kernels

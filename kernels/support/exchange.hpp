@@ -15,12 +15,18 @@ namespace draftgraph::kernels {
 // A channel carries 16 bytes from each lane of one warp.
 inline constexpr int kChannelWords = 128;
 
+// How long a kernel waits, and where it says that it gave up.
+struct Deadline {
+  std::uint32_t* status = nullptr;  // sticky: 1 + the peer that was late, or kOwnBlocksMissing
+  std::uint64_t nanoseconds = 0;
+};
+inline constexpr std::uint32_t kOwnBlocksMissing = 0xffffffff;
+
 // An exchange as a kernel argument. The default one has no peers.
 struct Mailbox {
   std::uint64_t* const* inboxes = nullptr;  // by rank; each is [2][world_size][channels][words]
   std::uint32_t* epochs = nullptr;          // by channel: the exchanges made on it so far
-  std::uint32_t* status = nullptr;          // sticky: 1 + the first peer that missed the deadline
-  std::uint64_t deadline_ns = 0;
+  Deadline deadline;
   int rank = 0;
   int world_size = 1;
   int channels = 0;
@@ -63,7 +69,7 @@ class PeerExchange {
         });
   }
 
-  // One pinned uint32 that stays zero until a kernel gives up on a peer.
+  // One pinned uint32 that stays zero until a kernel gives up a wait.
   const Buffer& status() const noexcept { return status_; }
   // Throws Timeout if the status is set. Call it once the stream has been synchronized.
   void check() const;

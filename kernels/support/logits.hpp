@@ -59,7 +59,7 @@ DRAFTGRAPH_PORTABLE inline bool is_greedy(const Sampling& sampling) {
 }
 
 DRAFTGRAPH_PORTABLE inline float inverse_temperature(const Sampling& sampling) {
-  return is_greedy(sampling) ? 1 : 1 / sampling.temperature;
+  return is_greedy(sampling) ? 1 : reciprocal(sampling.temperature);
 }
 
 // NaN becomes +infinity, so that it wins every comparison and shows in the row's maximum.
@@ -97,7 +97,7 @@ DRAFTGRAPH_PORTABLE inline Candidate better(Candidate a, Candidate b) { return a
 
 // A softmax numerator. Equal infinities give 1 rather than NaN.
 DRAFTGRAPH_PORTABLE inline float softmax_weight(float logit, float max, float inverse_temperature) {
-  return logit == max ? 1 : expf((logit - max) * inverse_temperature);
+  return logit == max ? 1 : exponential((logit - max) * inverse_temperature);
 }
 
 // What some of a row's tokens come to: their winner, and their softmax normaliser.
@@ -120,7 +120,7 @@ struct alignas(16) Summary {
   // The chance of drawing `token`, once this covers the whole row.
   DRAFTGRAPH_PORTABLE float probability(float logit, int token, const Sampling& sampling) const {
     if (is_greedy(sampling)) return token == token_of(best) ? 1 : 0;
-    return softmax_weight(comparable(logit), max, inverse_temperature(sampling)) / sum;
+    return softmax_weight(comparable(logit), max, inverse_temperature(sampling)) * reciprocal(sum);
   }
 };
 
@@ -141,16 +141,34 @@ DRAFTGRAPH_PORTABLE inline Quad load_quad(const float* row, int column, int colu
   return quad;
 }
 
+// It pushes nothing out of L2.
+DRAFTGRAPH_PORTABLE inline void store_quad(float* row, int column, int columns, const Quad& quad) {
+#ifdef __CUDA_ARCH__
+  if (column + kTokensPerDraw <= columns) {
+    __stcs(reinterpret_cast<float4*>(row + column), {quad[0], quad[1], quad[2], quad[3]});
+    return;
+  }
+#endif
+  for (int i = 0; i < kTokensPerDraw; ++i) {
+    if (column + i < columns) row[column + i] = quad[i];
+  }
+}
+
 // The winner is the best of `scores`, and the normaliser is over `logits`.
 DRAFTGRAPH_PORTABLE inline Summary summarise(const Quad& logits, const Quad& scores,
                                              int first_token, float inverse_temperature) {
   Summary summary;
+  float best_score = -INFINITY;
+  int best = 0;
   for (int i = 0; i < kTokensPerDraw; ++i) {
-    summary.best = better(summary.best, candidate(scores[i], first_token + i));
-    summary.max = fmaxf(summary.max, comparable(logits[i]));
+    const float score = fminf(scores[i], INFINITY);  // as comparable(), in one instruction
+    if (score > best_score) best = i;
+    best_score = fmaxf(best_score, score);
+    summary.max = fmaxf(summary.max, fminf(logits[i], INFINITY));
   }
+  summary.best = candidate(best_score, first_token + best);
   for (const float logit : logits) {
-    summary.sum += softmax_weight(comparable(logit), summary.max, inverse_temperature);
+    summary.sum += softmax_weight(fminf(logit, INFINITY), summary.max, inverse_temperature);
   }
   return summary;
 }

@@ -7,6 +7,8 @@ namespace draftgraph::kernels {
 
 inline constexpr int kPageTokens = 16;
 inline constexpr std::int32_t kNoBlock = -1;
+// On a GPU, head sizes are multiples of 8 up to this.
+inline constexpr int kMaxGpuHeadSize = 128;
 
 // One block is [layers][K, V][kPageTokens][heads][head_size].
 struct KvShape {
@@ -14,6 +16,7 @@ struct KvShape {
   int heads = 0;
   int head_size = 0;
 
+  bool suits_gpu() const { return head_size % 8 == 0 && head_size <= kMaxGpuHeadSize; }
   DRAFTGRAPH_PORTABLE std::ptrdiff_t token_elements() const {
     return static_cast<std::ptrdiff_t>(heads) * head_size;
   }
@@ -54,13 +57,18 @@ struct KvPages {
     if (lost_rows != nullptr && slot < slots) lost_rows[slot] = 1;
   }
 
+  // Seen as rows of one token's heads: where a page of K starts, or -1 if it has no block.
+  DRAFTGRAPH_PORTABLE std::ptrdiff_t key_row(int slot, int page, int layer) const {
+    if (slot < 0 || slot >= slots || page >= pages) return -1;
+    const std::ptrdiff_t block = tables.row(slot)[page];
+    return block == kNoBlock ? -1 : (block * shape.layers + layer) * 2 * kPageTokens;
+  }
+
   // The element offset of a head's K, or -1 if the position has no block. V is one page later.
   DRAFTGRAPH_PORTABLE std::ptrdiff_t key_offset(int slot, int position, int layer, int head) const {
-    if (slot < 0 || slot >= slots || position < 0 || position / kPageTokens >= pages) return -1;
-    const std::int32_t block = tables.row(slot)[position / kPageTokens];
-    if (block == kNoBlock) return -1;
-    return block * shape.block_elements() + shape.page_elements() * layer * 2 +
-           position % kPageTokens * shape.token_elements() +
+    const std::ptrdiff_t row = position < 0 ? -1 : key_row(slot, position / kPageTokens, layer);
+    if (row < 0) return -1;
+    return (row + position % kPageTokens) * shape.token_elements() +
            static_cast<std::ptrdiff_t>(head) * shape.head_size;
   }
 };

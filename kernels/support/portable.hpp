@@ -1,8 +1,10 @@
 // What ops share between their kernels and their twins.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 
 #include "draftgraph/launch.hpp"
 #include "draftgraph/matrix.hpp"
@@ -19,6 +21,59 @@ namespace draftgraph::kernels {
 inline constexpr bool kHasCuda = DRAFTGRAPH_HAS_CUDA != 0;
 
 DRAFTGRAPH_PORTABLE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// a / b, for a >= 0 and a quotient below kMaxQuotient, in under half of a GPU's usual instructions.
+inline constexpr int kMaxQuotient = 1 << 20;
+DRAFTGRAPH_PORTABLE inline int quotient(int a, int b) {
+#ifdef __CUDA_ARCH__
+  float inverse = 0;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(static_cast<float>(b)));
+  const int near = __float2int_rn(static_cast<float>(a) * inverse);  // right, or one too many
+  return near * b > a ? near - 1 : near;
+#else
+  return a / b;
+#endif
+}
+DRAFTGRAPH_PORTABLE inline int modulo(int a, int b) { return a - quotient(a, b) * b; }
+DRAFTGRAPH_PORTABLE inline int quotient_up(int a, int b) { return quotient(a + b - 1, b); }
+
+// On a GPU these are single instructions, good to about 2e-7, that take subnormals for zero.
+DRAFTGRAPH_PORTABLE inline float power_of_two(float exponent) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
+  return exponent;
+#else
+  return std::exp2(exponent);
+#endif
+}
+DRAFTGRAPH_PORTABLE inline float logarithm(float value) {
+#ifdef __CUDA_ARCH__
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value * std::numbers::ln2_v<float>;
+#else
+  return std::log(value);
+#endif
+}
+
+DRAFTGRAPH_PORTABLE inline float reciprocal(float value) {
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+#else
+  return 1 / value;
+#endif
+}
+DRAFTGRAPH_PORTABLE inline float inverse_root(float value) {
+#ifdef __CUDA_ARCH__
+  return rsqrtf(value);
+#else
+  return 1 / std::sqrt(value);
+#endif
+}
+
+DRAFTGRAPH_PORTABLE inline float exponential(float value) {
+  return power_of_two(value * std::numbers::log2e_v<float>);
+}
 
 // A Matrix as a kernel argument. T is void where the element type is known only at run time.
 template <typename T>

@@ -51,7 +51,17 @@ DRAFTGRAPH_PORTABLE inline float uniform(std::uint32_t bits) {
 // The argmax of log-weights plus this noise is a draw in proportion to the weights. Large values
 // come from small uniforms, so that rare tokens keep their chance.
 DRAFTGRAPH_PORTABLE inline float gumbel(std::uint32_t bits) {
-  return -logf(-log1pf(-uniform(bits)));
+  const float u = uniform(bits);
+#ifdef __CUDA_ARCH__
+  // The same to within 3e-6, in a third of the instructions. The hardware's logarithm is too coarse
+  // near 1, so there -log(1 - u) is its series, u + u^2 / 2 + ...
+  float series = 1.0F / 8;
+#pragma unroll
+  for (int power = 7; power > 0; --power) series = series * u + 1.0F / static_cast<float>(power);
+  return -logarithm(u < 0.2F ? series * u : -logarithm(1 - u));
+#else
+  return -logf(-log1pf(-u));
+#endif
 }
 
 }  // namespace draftgraph::kernels

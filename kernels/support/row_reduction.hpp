@@ -28,8 +28,7 @@ struct ReductionPlan {
                                int rows, int columns) {
     const int blocks = std::min(recorder.rank().sm_budget(), ceil_div(columns, kReductionTile));
     return {blocks, launch.writes<Summary>(recorder.scratch(sizeof(Summary) * rows * blocks)),
-            launch.writes<std::uint32_t>(workspace.counters()),
-            workspace.exchange().open(launch, rows)};
+            workspace.open_grid_sync(launch).barrier, workspace.exchange().open(launch, rows)};
   }
 };
 

@@ -3,15 +3,28 @@
 #include <algorithm>
 
 #include "draftgraph/error.hpp"
+#include "ops/attention.hpp"
 #include "ops/product.hpp"
 #include "support/blas.hpp"
 
 namespace draftgraph::kernels {
 
+namespace {
+
+// Enough for a product's parts, or for attention's splits, each of which takes at most a block.
+std::size_t handover_words(std::size_t blocks, int rows) {
+  return std::max(
+      (blocks + kMaxRowwiseTiles) * padded_rows(std::min(rows, kMaxSkinnyRows)) * kTileColumns,
+      blocks * kStageQueries * (kMaxGpuHeadSize + 2));
+}
+
+}  // namespace
+
 Workspace::Workspace(Rank& rank, int rows, int columns)
     : rank_(rank),
       exchange_(rank, rows * ceil_div(columns, kTileColumns)),
-      counters_(rank.allocate(kCounters * sizeof(std::uint32_t))) {
+      barrier_(rank.allocate(sizeof(std::uint32_t))),
+      handover_(rank.allocate(handover_words(rank.sm_budget(), rows) * sizeof(std::uint32_t))) {
   const DeviceInfo& device = rank.device_info();
   if (device.compute_capability < 80) {
     fail(ErrorCode::InvalidInput, "device ", rank.device(), " (", device.name, ") is sm_",
@@ -19,6 +32,14 @@ Workspace::Workspace(Rank& rank, int rows, int columns)
   }
   if constexpr (kHasCuda) blas_ = make_blas(rank.sm_budget());
   if (rank.world_size() > 1) verify_peers();
+}
+
+GridSync Workspace::open_grid_sync(Launch& launch) const {
+  // A block may be late because it waits for a peer, and then the status should name that peer.
+  const std::chrono::nanoseconds patience = rank_.device_deadline() + std::chrono::seconds(10);
+  return {launch.writes<std::uint32_t>(barrier_),
+          {launch.writes<std::uint32_t>(exchange_.status()),
+           static_cast<std::uint64_t>(patience.count())}};
 }
 
 void Workspace::verify_peers() {

@@ -9,19 +9,24 @@ namespace draftgraph::kernels {
 
 class Blas;
 
+// For a kernel whose blocks wait for each other. It leaves the barrier zero.
+struct GridSync {
+  std::uint32_t* barrier = nullptr;
+  Deadline deadline;
+};
+
 // What one rank's ops keep from launch to launch. Ops that share one must share a stream.
 class Workspace {
  public:
-  static constexpr int kCounters = 1024;
-
   // Collective. Sized for sums across ranks of up to `rows` x `columns` floats. Throws unless a
   // trial sum arrives intact, since machines advertise peer access that does not work.
   Workspace(Rank& rank, int rows, int columns);
 
   Rank& rank() const noexcept { return rank_; }
   const PeerExchange& exchange() const noexcept { return exchange_; }
-  // uint32s with which blocks find the last to arrive. Every kernel leaves them zero.
-  const Buffer& counters() const noexcept { return counters_; }
+  GridSync open_grid_sync(Launch& launch) const;
+  // uint32s through which blocks hand each other partial results. Every kernel leaves them zero.
+  const Buffer& handover() const noexcept { return handover_; }
   const std::shared_ptr<Blas>& blas() const noexcept { return blas_; }
 
  private:
@@ -29,7 +34,8 @@ class Workspace {
 
   Rank& rank_;
   PeerExchange exchange_;
-  Buffer counters_;
+  Buffer barrier_;
+  Buffer handover_;
   std::shared_ptr<Blas> blas_;
 };
 

@@ -30,7 +30,7 @@ DSparkConfig read_dspark_config(const Checkpoint& checkpoint) {
   expect_architecture(file, "Qwen3DSparkModel", "drafter");
   const DecoderConfig decoder = read_qwen3_config(file);
   const int target_layers = file.integer("num_target_layers", 1, kMaxLayers);
-  const int markov_rank = file.integer("markov_rank", 0, 1 << 16);
+  const int markov_rank = file.integer("markov_rank", 0, kernels::kMaxMarkovRank);
   const std::string head_type = file.text("markov_head_type", "vanilla");
   if (markov_rank > 0 && head_type != "vanilla") {
     file.refuse("markov_head_type", concat("is '", head_type, "', which is not supported"));
@@ -100,15 +100,16 @@ void DSpark::allocate_outputs(Rank& rank, const DrafterOptions& options) {
 
 void DSpark::insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout) {
   auto context = kernels::ResidualStream::scratch(recorder, fc_.dtype, taps.rows, fc_.rows);
-  kernels::project_residual(
-      recorder, workspace(),
-      {"fc", {taps.slice_columns(tap_columns_.first, tap_columns_.count)}, fc_},
-      {.accumulate = false, .next_norm = hidden_norm_}, context);
-  decoder_.write_stacked_kv(recorder, context_kv_, context.normed, layout);
+  kernels::run_pipeline(recorder, workspace(), [&](kernels::Pipeline& pipeline) {
+    kernels::project_residual(
+        pipeline, {"fc", {taps.slice_columns(tap_columns_.first, tap_columns_.count)}, fc_},
+        {.accumulate = false, .next_norm = hidden_norm_}, context);
+    decoder_.write_stacked_kv(pipeline, context_kv_, context.normed, layout);
+  });
 }
 
 void DSpark::draft(Recorder& recorder, const Buffer& sequences, int batch) {
-  draft_along(recorder, sequences, batch, outputs_.tokens);
+  draft_along(recorder, sequences, batch, {});
 }
 
 void DSpark::draft_along(Recorder& recorder, const Buffer& sequences, int batch,
@@ -117,24 +118,29 @@ void DSpark::draft_along(Recorder& recorder, const Buffer& sequences, int batch,
   const kernels::TokenRows block =
       kernels::lay_out_block(recorder, sequences, batch, drafts, {}, config_.mask_token);
   // The block's own K and V land past the context, where the next insert overwrites them.
-  const kernels::Activations hidden =
-      decoder_.forward(recorder, block, kernels::Visibility::WholeSpan);
-  const kernels::DraftLogits logits{decoder_.logits(recorder, hidden, sequences, drafts),
-                                    markov_w1_, markov_w2_};
+  const auto [hidden, base] =
+      decoder_.score(recorder, block, kernels::Visibility::WholeSpan, sequences);
+  const kernels::DraftLogits logits{base, markov_w1_, markov_w2_};
 
   const bool dense = outputs_.top_ids.empty();
   const kernels::SelectOutputs chosen{outputs_.tokens,
                                       recorder.scratch(sizeof(kernels::Summary) * batch * drafts),
                                       outputs_.top_ids, dense ? Matrix{} : outputs_.probabilities};
   const Matrix anchors{block.tokens, DType::I32, batch, 1, drafts};
-  for (int position = 0; position < drafts; ++position) {
-    kernels::select(recorder, workspace(), logits,
-                    position == 0 ? anchors : chain.slice_columns(position - 1, 1), chosen,
-                    position);
+  if (chain.empty()) {
+    kernels::select_chain(recorder, workspace(), logits, anchors, chosen);
+  } else {
+    for (int position = 0; position < drafts; ++position) {
+      kernels::select(recorder, workspace(), logits,
+                      position == 0 ? anchors : chain.slice_columns(position - 1, 1), chosen,
+                      position);
+    }
   }
-  kernels::write_draft_outputs(
-      recorder, {logits, chosen.summaries, chain, hidden, kv().pages().lost_rows}, confidence_,
-      dense ? outputs_.probabilities : Matrix{}, outputs_.confidences, outputs_.invalid);
+  kernels::write_draft_outputs(recorder,
+                               {logits, chosen.summaries, chain.empty() ? outputs_.tokens : chain,
+                                hidden, kv().pages().lost_rows},
+                               confidence_, dense ? outputs_.probabilities : Matrix{},
+                               outputs_.confidences, outputs_.invalid);
 }
 
 }  // namespace draftgraph

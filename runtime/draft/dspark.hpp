@@ -28,7 +28,7 @@ class DSpark final : public DraftMethod {
   void insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout) override;
   void draft(Recorder& recorder, const Buffer& sequences, int batch) override;
 
-  // draft(), except that the chain is conditioned on `chain`, [batch, drafts], whatever it picks.
+  // draft(), but conditioned on `chain`, [batch, drafts], whatever it picks, unless that is empty.
   void draft_along(Recorder& recorder, const Buffer& sequences, int batch, const Matrix& chain);
 
  private:

@@ -91,11 +91,10 @@ void Worker::record_round(Recorder& recorder, int batch) {
   const kernels::TokenRows rows =
       kernels::lay_out_block(recorder, sequences, batch, rows_each, drafted.tokens, 0);
   const Taps taps = scratch_taps(recorder, rows.layout.rows());
-  const kernels::Activations hidden =
-      target_.forward(recorder, rows, kernels::Visibility::Causal, taps);
+  const kernels::ShardedLogits logits =
+      target_.score(recorder, rows, kernels::Visibility::Causal, sequences, taps).logits;
   const Buffer committed =
-      record_verdicts(recorder, target_.logits(recorder, hidden, sequences, rows_each),
-                      {drafted.tokens, drafted.probabilities, drafted.top_ids},
+      record_verdicts(recorder, logits, {drafted.tokens, drafted.probabilities, drafted.top_ids},
                       {.drafts = drafted.tokens,
                        .confidences = drafted.confidences,
                        .invalid_drafts = drafted.invalid});

@@ -117,8 +117,9 @@ kernels::ResidualUpdate Decoder::update_after(int layer, const Taps& taps) const
   return update;
 }
 
-kernels::Activations Decoder::forward(Recorder& recorder, const kernels::TokenRows& rows,
+kernels::Activations Decoder::forward(kernels::Pipeline& pipeline, const kernels::TokenRows& rows,
                                       kernels::Visibility visibility, const Taps& taps) const {
+  Recorder& recorder = pipeline.recorder();
   const DType dtype = embedding_.dtype;
   const int count = rows.layout.rows();
   auto stream = kernels::ResidualStream::scratch(recorder, dtype, count, config_.hidden_size);
@@ -128,29 +129,59 @@ kernels::Activations Decoder::forward(Recorder& recorder, const kernels::TokenRo
   const Matrix attended = Matrix::scratch(recorder, dtype, count, head_columns);
   const Matrix gated = Matrix::scratch(recorder, dtype, count, shard_.mlp.count);
 
-  kernels::embed(recorder, workspace_, rows.tokens, embedding_, shard_.vocabulary.first,
-                 update_after(-1, taps), stream);
+  kernels::embed(pipeline, rows.tokens, embedding_, shard_.vocabulary.first, update_after(-1, taps),
+                 stream);
   for (int index = 0; index < config_.layers; ++index) {
     const Layer& layer = layers_[index];
-    kernels::project_qkv(recorder, workspace_, {"qkv", stream.normed, layer.qkv},
+    kernels::project_qkv(pipeline, {"qkv", stream.normed, layer.qkv},
                          {queries, kv_.pages(), index, rows.layout, layer.query_gain,
                           layer.key_gain, frequencies_, config_.epsilon});
-    kernels::attend(recorder, queries, kv_.pages(), index, rows.layout, visibility, attended);
-    kernels::project_residual(recorder, workspace_,
-                              {"attention_out", {attended}, layer.attention_out},
+    kernels::attend(pipeline, queries, kv_.pages(), index, rows.layout, visibility, attended);
+    kernels::project_residual(pipeline, {"attention_out", {attended}, layer.attention_out},
                               {.next_norm = layer.mlp_norm}, stream);
-    kernels::project_swiglu(recorder, workspace_, {"gate_up", stream.normed, layer.gate_up}, gated);
-    kernels::project_residual(recorder, workspace_, {"down", {gated}, layer.down},
-                              update_after(index, taps), stream);
+    kernels::project_swiglu(pipeline, {"gate_up", stream.normed, layer.gate_up}, gated);
+    kernels::project_residual(pipeline, {"down", {gated}, layer.down}, update_after(index, taps),
+                              stream);
   }
   return stream.normed;
 }
 
+kernels::ShardedLogits Decoder::logits(kernels::Pipeline& pipeline,
+                                       const kernels::Activations& hidden, const Buffer& sequences,
+                                       int rows_each) const {
+  const Matrix values =
+      Matrix::scratch(pipeline.recorder(), DType::F32, hidden.values.rows, head_.rows);
+  kernels::project_logits(pipeline, {"lm_head", hidden, head_}, values);
+  return {values, sequences, rows_each, shard_.vocabulary.first, config_.vocabulary};
+}
+
+kernels::Activations Decoder::forward(Recorder& recorder, const kernels::TokenRows& rows,
+                                      kernels::Visibility visibility, const Taps& taps) const {
+  kernels::Activations hidden;
+  kernels::run_pipeline(recorder, workspace_, [&](kernels::Pipeline& pipeline) {
+    hidden = forward(pipeline, rows, visibility, taps);
+  });
+  return hidden;
+}
+
 kernels::ShardedLogits Decoder::logits(Recorder& recorder, const kernels::Activations& hidden,
                                        const Buffer& sequences, int rows_each) const {
-  const Matrix values = Matrix::scratch(recorder, DType::F32, hidden.values.rows, head_.rows);
-  kernels::project_logits(recorder, workspace_, {"lm_head", hidden, head_}, values);
-  return {values, sequences, rows_each, shard_.vocabulary.first, config_.vocabulary};
+  kernels::ShardedLogits out;
+  kernels::run_pipeline(recorder, workspace_, [&](kernels::Pipeline& pipeline) {
+    out = logits(pipeline, hidden, sequences, rows_each);
+  });
+  return out;
+}
+
+Decoder::Scored Decoder::score(Recorder& recorder, const kernels::TokenRows& rows,
+                               kernels::Visibility visibility, const Buffer& sequences,
+                               const Taps& taps) const {
+  Scored out;
+  kernels::run_pipeline(recorder, workspace_, [&](kernels::Pipeline& pipeline) {
+    out.hidden = forward(pipeline, rows, visibility, taps);
+    out.logits = logits(pipeline, out.hidden, sequences, rows.layout.rows_each);
+  });
+  return out;
 }
 
 Decoder::StackedKv Decoder::load_stacked_kv(const WeightLoader& loader) const {
@@ -163,9 +194,9 @@ Decoder::StackedKv Decoder::load_stacked_kv(const WeightLoader& loader) const {
   return {loader.stack(parts), loader.rank().allocate_copy(gains)};
 }
 
-void Decoder::write_stacked_kv(Recorder& recorder, const StackedKv& stacked,
+void Decoder::write_stacked_kv(kernels::Pipeline& pipeline, const StackedKv& stacked,
                                const kernels::Activations& states, const RowLayout& layout) const {
-  kernels::project_qkv(recorder, workspace_, {"stacked_kv", states, stacked.weight},
+  kernels::project_qkv(pipeline, {"stacked_kv", states, stacked.weight},
                        {.kv = kv_.pages(),
                         .layout = layout,
                         .key_gains = stacked.key_gains,

@@ -4,8 +4,8 @@
 
 #include "memory/kv_cache.hpp"
 #include "model/weight_loader.hpp"
-#include "ops/attention.hpp"
 #include "ops/bookkeeping.hpp"
+#include "ops/pipeline.hpp"
 
 namespace draftgraph {
 
@@ -33,6 +33,13 @@ class Decoder {
   // In scratch. `hidden` has `rows_each` rows for each of `sequences`.
   kernels::ShardedLogits logits(Recorder& recorder, const kernels::Activations& hidden,
                                 const Buffer& sequences, int rows_each) const;
+  // Both of those in one pipeline.
+  struct Scored {
+    kernels::Activations hidden;
+    kernels::ShardedLogits logits;
+  };
+  Scored score(Recorder& recorder, const kernels::TokenRows& rows, kernels::Visibility visibility,
+               const Buffer& sequences, const Taps& taps = {}) const;
 
   // All layers' K and V projections as one product, for states that skip the layers themselves.
   struct StackedKv {
@@ -40,7 +47,7 @@ class Decoder {
     Buffer key_gains;
   };
   StackedKv load_stacked_kv(const WeightLoader& loader) const;
-  void write_stacked_kv(Recorder& recorder, const StackedKv& stacked,
+  void write_stacked_kv(kernels::Pipeline& pipeline, const StackedKv& stacked,
                         const kernels::Activations& states, const RowLayout& layout) const;
 
  private:
@@ -55,6 +62,10 @@ class Decoder {
     Matrix down;
   };
 
+  kernels::Activations forward(kernels::Pipeline& pipeline, const kernels::TokenRows& rows,
+                               kernels::Visibility visibility, const Taps& taps) const;
+  kernels::ShardedLogits logits(kernels::Pipeline& pipeline, const kernels::Activations& hidden,
+                                const Buffer& sequences, int rows_each) const;
   std::string tensor_name(int layer, const std::string& module) const;
   WeightPart kv_part(const WeightLoader& loader, int layer, const std::string& module) const;
   std::vector<float> head_gain(const WeightLoader& loader, int layer,

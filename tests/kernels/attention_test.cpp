@@ -7,11 +7,12 @@ namespace {
 
 class Attention : public Parity {
  protected:
-  void expect_spans_match(const std::vector<Span>& spans, int rows_each) {
+  void expect_spans_match(const std::vector<Span>& spans, int rows_each,
+                          const std::vector<Shape>& sizes = shapes()) {
     int positions = 0;
     for (const Span& span : spans) positions = std::max(positions, span.start + span.count);
     const int sequences = static_cast<int>(spans.size());
-    for (const Shape& shape : shapes()) {
+    for (const Shape& shape : sizes) {
       for (const auto visibility : {kernels::Visibility::Causal, kernels::Visibility::WholeSpan}) {
         expect_matches_twin(shape, 1, [&](Rig& rig) -> Step {
           const int columns = shape.heads * shape.head_size;
@@ -20,12 +21,18 @@ class Attention : public Parity {
           const Matrix queries = rig.random(shape.dtype, layout.rows(), columns, 3);
           const kernels::PagedKv kv = rig.paged_kv(2, sequences, positions);
           const Matrix out = rig.output("out", shape.dtype, layout.rows(), columns);
-          return [=](Recorder& recorder) {
-            kernels::attend(recorder, queries, kv, 1, layout, visibility, out);
-          };
+          return rig.in_pipeline([=](kernels::Pipeline& pipeline) {
+            kernels::attend(pipeline, queries, kv, 1, layout, visibility, out);
+          });
         });
       }
     }
+  }
+
+  // A published KV head and its queries, which is as much as the twin can take at length.
+  static std::vector<Shape> one_kv_head() {
+    return {{"head 128", DType::BF16, 128, 0, 4, 1, 128},
+            {"head 64", DType::F16, 128, 0, 4, 1, 64}};
   }
 };
 DRAFTGRAPH_TEST_EVERYWHERE(Attention);
@@ -34,15 +41,55 @@ TEST_P(Attention, OneBlockOverASplitContext) { expect_spans_match({{0, 512, 7}},
 
 TEST_P(Attention, SeveralTilesInEachSplit) { expect_spans_match({{0, 4200, 2}}, 2); }
 
+TEST_P(Attention, LongestBenchmarkedContext) {
+  expect_spans_match({{0, 32'768, 8}}, 8, one_kv_head());
+}
+
+TEST_P(Attention, WholePrompt) {
+  expect_spans_match({{0, 0, on_gpu() ? 2048 : 256}}, on_gpu() ? 2048 : 256,
+                     {one_kv_head().front()});
+}
+
 TEST_P(Attention, UnevenLengthsAndPadding) {
   expect_spans_match({{3, 0, 8}, {0, 60, 8}, {kPaddingSlot, 5, 8}, {1, 300, 3}, {2, 0, 1}}, 8);
 }
 
 TEST_P(Attention, PrefillChunk) { expect_spans_match({{0, 70, 100}}, 128); }
 
+TEST_P(Attention, ShortChunkFillsSeveralQueryTiles) { expect_spans_match({{0, 33, 50}}, 64); }
+
+TEST_P(Attention, WhatAPageHoldsPastItsLastKeyIsIgnored) {
+  for (const Shape& shape : shapes()) {
+    for (const int rows : {5, 70}) {
+      expect_matches_twin(shape, 1, [&](Rig& rig) -> Step {
+        const int columns = shape.heads * shape.head_size;
+        const Span span{0, 21, rows};
+        const int length = span.start + span.count;
+        const kernels::PagedKv kv = rig.paged_kv(1, 1, length);
+        const auto block =
+            static_cast<std::size_t>(download_matrix(rig.rank, kv.block_tables).back());
+        const std::size_t token_bytes = size_of(shape.dtype) * kv.shape.token_elements();
+        const std::size_t used = length % kernels::kPageTokens;
+        const std::vector nans((kernels::kPageTokens - used) * token_bytes, std::byte{0xff});
+        for (const std::size_t page : {2 * block, 2 * block + 1}) {
+          rig.rank.upload(
+              kv.pool.slice((page * kernels::kPageTokens + used) * token_bytes, nans.size()), nans);
+        }
+        return rig.in_pipeline(
+            [kv, layout = RowLayout{rig.rank.allocate_copy(std::vector{span}), 1, rows},
+             queries = rig.random(shape.dtype, rows, columns, 3),
+             out = rig.output("out", shape.dtype, rows, columns)](kernels::Pipeline& pipeline) {
+              kernels::attend(pipeline, queries, kv, 0, layout, kernels::Visibility::Causal, out);
+            });
+      });
+    }
+  }
+}
+
 TEST_P(Attention, FullBatchIsNotSplit) {
   std::vector<Span> spans(64);
   for (int slot = 0; slot < 64; ++slot) spans[slot] = {slot, 3 * slot, 1};
+  spans[5].start = 700;  // more pages than one lookup takes
   expect_spans_match(spans, 1);
 }
 

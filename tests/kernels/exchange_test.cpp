@@ -65,7 +65,9 @@ TEST_P(SharedCard, LateRankFindsRoomBesideItsWaitingPeers) {
            Matrix::allocate(rank, DType::F32, kRows, shape.hidden / kernels::kTileColumns)}};
       run_step(rank, [&](Recorder& recorder) {
         if (rank.index() == 0) std::this_thread::sleep_for(200ms);
-        kernels::project_residual(recorder, rig.workspace, product, update, stream);
+        kernels::run_pipeline(recorder, rig.workspace, [&](kernels::Pipeline& pipeline) {
+          kernels::project_residual(pipeline, product, update, stream);
+        });
       });
       rig.workspace.exchange().check();
       EXPECT_THAT(download_matrix(rank, stream.sums), testing::Each(kDepth * world_size));

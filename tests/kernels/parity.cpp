@@ -81,6 +81,7 @@ std::vector<Shape> Parity::shapes() {
                          {"ragged", DType::BF16, 150, 77, 9, 3, 24, 1003, 13}};
   if (on_gpu()) {
     all.push_back({"qwen3-4b", DType::BF16, 2560, 9728, 32, 8, 128, 151936, 256});
+    all.push_back({"llama-3.2-1b", DType::BF16, 2048, 8192, 32, 8, 64, 128256, 256});
     all.push_back({"qwen3-8b fp16", DType::F16, 4096, 12288, 32, 8, 128, 151936, 256});
   }
   return all;

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "draftgraph/testing.hpp"
-#include "ops/product.hpp"
+#include "ops/pipeline.hpp"
 #include "support/logits.hpp"
 #include "support/matrices.hpp"
 
@@ -46,6 +46,10 @@ class Rig {
   Matrix watch(const std::string& name, const Matrix& matrix, bool per_rank = false);
   // A new matrix, filled with junk so that an element that is never written shows.
   Matrix output(const std::string& name, DType dtype, int rows, int columns, bool per_rank = false);
+
+  Step in_pipeline(const std::function<void(kernels::Pipeline&)>& ops) const {
+    return [this, ops](Recorder& recorder) { kernels::run_pipeline(recorder, workspace, ops); };
+  }
 
   Rank& rank;
   Shape shape;

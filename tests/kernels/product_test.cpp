@@ -32,11 +32,12 @@ class Products : public Parity {
     const kernels::NormWeights norm{rig.gains(shape.hidden)};
     const kernels::ResidualUpdate update{true, norm,
                                          rig.output("tap", shape.dtype, rows, shape.hidden)};
-    return [=, &rig, stream = residual_stream(rig, rows)](Recorder& recorder) mutable {
-      // Twice, so that the second meets the counters and epochs that the first leaves.
-      kernels::project_residual(recorder, rig.workspace, product, update, stream);
-      kernels::project_residual(recorder, rig.workspace, product, update, stream);
-    };
+    return rig.in_pipeline(
+        [=, stream = residual_stream(rig, rows)](kernels::Pipeline& pipeline) mutable {
+          // Twice, so that the second meets the counters and epochs that the first leaves.
+          kernels::project_residual(pipeline, product, update, stream);
+          kernels::project_residual(pipeline, product, update, stream);
+        });
   }
 };
 DRAFTGRAPH_TEST_EVERYWHERE(Products);
@@ -48,9 +49,9 @@ TEST_P(Products, Logits) {
         const kernels::Product product{"head", rig.normed_input(rows),
                                        rig.weight(shape.vocabulary, shape.hidden)};
         const Matrix logits = rig.output("logits", DType::F32, rows, shape.vocabulary);
-        return [=, &rig](Recorder& recorder) {
-          kernels::project_logits(recorder, rig.workspace, product, logits);
-        };
+        return rig.in_pipeline([=](kernels::Pipeline& pipeline) {
+          kernels::project_logits(pipeline, product, logits);
+        });
       });
     }
   }
@@ -61,9 +62,8 @@ TEST_P(Products, Swiglu) {
     const kernels::Product product{"gate_up", rig.normed_input(rows),
                                    rig.weight(2 * rig.shape.mlp, rig.shape.hidden)};
     const Matrix out = rig.output("gated", rig.shape.dtype, rows, rig.shape.mlp);
-    return [=, &rig](Recorder& recorder) {
-      kernels::project_swiglu(recorder, rig.workspace, product, out);
-    };
+    return rig.in_pipeline(
+        [=](kernels::Pipeline& pipeline) { kernels::project_swiglu(pipeline, product, out); });
   });
 }
 
@@ -95,9 +95,8 @@ TEST_P(Products, QkvWithNormAndRope) {
     const int columns = (shape.heads + kLayers * 2 * shape.kv_heads) * shape.head_size;
     const kernels::Product product{"qkv", rig.normed_input(rows),
                                    rig.weight(columns, shape.hidden)};
-    return [=, &rig](Recorder& recorder) {
-      kernels::project_qkv(recorder, rig.workspace, product, outputs);
-    };
+    return rig.in_pipeline(
+        [=](kernels::Pipeline& pipeline) { kernels::project_qkv(pipeline, product, outputs); });
   });
 }
 
@@ -106,12 +105,12 @@ TEST_P(Products, EmbeddingOnTwoRanks) {
     constexpr int kShard = 100;
     std::vector<std::int32_t> tokens(rows);
     for (int row = 0; row < rows; ++row) tokens[row] = (199 + row * 37) % (2 * kShard);
-    return [&rig, ids = rig.rank.allocate_copy(tokens),
-            table = rig.weight(kShard, rig.shape.hidden), gain = rig.gains(rig.shape.hidden),
-            stream = residual_stream(rig, rows)](Recorder& recorder) mutable {
-      kernels::embed(recorder, rig.workspace, ids, table, rig.rank.index() * kShard,
-                     {false, {gain}}, stream);
-    };
+    return rig.in_pipeline(
+        [index = rig.rank.index(), ids = rig.rank.allocate_copy(tokens),
+         table = rig.weight(kShard, rig.shape.hidden), gain = rig.gains(rig.shape.hidden),
+         stream = residual_stream(rig, rows)](kernels::Pipeline& pipeline) mutable {
+          kernels::embed(pipeline, ids, table, index * kShard, {false, {gain}}, stream);
+        });
   });
 }
 

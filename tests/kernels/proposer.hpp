@@ -29,11 +29,7 @@ class Proposer {
   void propose(Recorder& recorder, const kernels::Workspace& workspace) const {
     const kernels::SelectOutputs chosen{proposal.tokens, drafts_.summaries, proposal.top_ids,
                                         sparse_ ? proposal.probabilities : Matrix{}};
-    for (int position = 0; position < proposal.tokens.columns; ++position) {
-      kernels::select(recorder, workspace, drafts_.logits,
-                      position == 0 ? anchors_ : proposal.tokens.slice_columns(position - 1, 1),
-                      chosen, position);
-    }
+    kernels::select_chain(recorder, workspace, drafts_.logits, anchors_, chosen);
     kernels::write_draft_outputs(recorder, drafts_, head_,
                                  sparse_ ? Matrix{} : proposal.probabilities, confidences_,
                                  invalid);

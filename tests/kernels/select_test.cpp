@@ -8,23 +8,26 @@ using testing::ElementsAre;
 
 class Select : public Parity {
  protected:
-  static constexpr int kPositions = 3;
+  void expect_chain_matches(const Shape& shape, int world_size, int batch, bool sparse) {
+    SCOPED_TRACE(concat("batch ", batch));
+    expect_matches_twin(shape, world_size, [&](Rig& rig) -> Step {
+      const kernels::ShardedLogits base =
+          rig.logits(mixed_sequences(batch), shape.is_published() && batch == 1 ? 7 : 3);
+      rig.watch("biased logits", base.values, true);
+      const Proposer proposer(
+          rig,
+          {base, rig.random(shape.dtype, shape.vocabulary, shape.markov_rank, 1),
+           rig.weight(base.values.columns, shape.markov_rank)},
+          sparse);
+      return [=, &rig](Recorder& recorder) { proposer.propose(recorder, rig.workspace); };
+    });
+  }
 
   void expect_chains_match(int world_size, bool sparse) {
     for (const Shape& shape : shapes()) {
       for (const int batch :
            shape.is_published() ? std::vector{1, 9} : std::vector{1, 3, 9, 20, 64}) {
-        SCOPED_TRACE(concat("batch ", batch));
-        expect_matches_twin(shape, world_size, [&](Rig& rig) -> Step {
-          const kernels::ShardedLogits base = rig.logits(mixed_sequences(batch), kPositions);
-          rig.watch("biased logits", base.values, true);
-          const Proposer proposer(
-              rig,
-              {base, rig.random(shape.dtype, shape.vocabulary, shape.markov_rank, 1),
-               rig.weight(base.values.columns, shape.markov_rank)},
-              sparse);
-          return [=, &rig](Recorder& recorder) { proposer.propose(recorder, rig.workspace); };
-        });
+        expect_chain_matches(shape, world_size, batch, sparse);
       }
     }
   }
@@ -55,6 +58,17 @@ TEST_P(Select, Dense) { expect_chains_match(1, false); }
 TEST_P(Select, DenseOnTwoRanks) { expect_chains_match(2, false); }
 TEST_P(Select, Top32) { expect_chains_match(1, true); }
 TEST_P(Select, Top32OnTwoRanks) { expect_chains_match(2, true); }
+
+// More of W2 than the blocks can keep: by its depth, and by its tokens.
+TEST_P(Select, LargeMarkovHeads) {
+  for (const auto& [vocabulary, rank] : {std::pair{3000, 600}, std::pair{170'003, 8}}) {
+    Shape shape = shapes().front();
+    shape.vocabulary = vocabulary;
+    shape.markov_rank = rank;
+    expect_chain_matches(shape, 1, 2, false);
+    expect_chain_matches(shape, 1, 9, true);
+  }
+}
 
 TEST_P(Select, TiesGoToTheLowerIdOnTwoRanks) {
   for (const bool sparse : {false, true}) {

@@ -11,16 +11,6 @@ namespace {
 
 constexpr float kWeightDeviation = 0.02F;
 
-void select_every_position(Recorder& recorder, const kernels::Workspace& workspace,
-                           const kernels::DraftLogits& logits, const Matrix& anchors,
-                           const kernels::SelectOutputs& chosen) {
-  for (int position = 0; position < chosen.tokens.columns; ++position) {
-    kernels::select(recorder, workspace, logits,
-                    position == 0 ? anchors : chosen.tokens.slice_columns(position - 1, 1), chosen,
-                    position);
-  }
-}
-
 }  // namespace
 
 Times time_select_chain(Rank& rank, const ModelShape& shape, int batch, int replays) {
@@ -58,7 +48,7 @@ Times time_select_chain(Rank& rank, const ModelShape& shape, int batch, int repl
   const CacheFlush flush(rank);
 
   const Step chain = [&](Recorder& recorder) {
-    select_every_position(recorder, workspace, logits, anchors, chosen);
+    kernels::select_chain(recorder, workspace, logits, anchors, chosen);
     kernels::write_draft_outputs(recorder, {logits, chosen.summaries, chosen.tokens, hidden}, head,
                                  probabilities, confidences, invalid);
   };

@@ -55,11 +55,9 @@ Times TargetPass::time(int tokens, int context, int replays) {
 
   Buffer distributions;  // scratch, which nothing else uses before it is read
   const Step pass = [&](Recorder& recorder) {
-    const kernels::Activations hidden =
-        decoder_->forward(recorder, rows, kernels::Visibility::Causal, taps);
-    distributions = kernels::find_distribution(recorder, decoder_->workspace(),
-                                               decoder_->logits(recorder, hidden, sequence, tokens))
-                        .rows;
+    const Decoder::Scored scored =
+        decoder_->score(recorder, rows, kernels::Visibility::Causal, sequence, taps);
+    distributions = kernels::find_distribution(recorder, decoder_->workspace(), scored.logits).rows;
   };
   Times times = time_graph(rank, pass, replays);
   expect_usable_logits(rank, distributions, tokens);

@@ -21,7 +21,8 @@ struct RankPlacement {
   int index = 0;
   int world_size = 1;
   int device = 0;
-  // The most blocks that may wait for a peer at once. Ranks on one card divide its SMs.
+  // The SMs that its persistent and waiting kernels may hold. Give a rank all of its card's, unless
+  // others share that card: any fewer also rules out cuBLASLt.
   int sm_budget = 1;
   // How long a kernel waits for a peer.
   std::chrono::milliseconds device_deadline{};
