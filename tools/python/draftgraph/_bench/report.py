@@ -87,4 +87,5 @@ def read_report(path: Path) -> Report:
         results = [Result(**_fields_of(Result, result)) for result in record["results"]]
         return Report(**record | {"results": results})
     except (ValueError, KeyError, TypeError) as error:
-        raise Error(f"{path} is not the output of `bench --json`: {error!r}") from error
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise Error(f"{path} is not the output of `bench --json`: {cause}") from error
