@@ -83,19 +83,18 @@ struct TileSums {
 #define DRAFTGRAPH_NAMES_32 DRAFTGRAPH_NAMES_16 ", %10, %11, %12, %13, %14, %15, %16, %17"
 #define DRAFTGRAPH_NAMES_64 \
   DRAFTGRAPH_NAMES_32       \
-      ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
+  ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
 #define DRAFTGRAPH_SUMS_8(i) "+f"(group[i].x), "+f"(group[i].y), "+f"(group[i].z), "+f"(group[i].w)
 #define DRAFTGRAPH_SUMS_16(i) DRAFTGRAPH_SUMS_8(i), DRAFTGRAPH_SUMS_8((i) + 1)
 #define DRAFTGRAPH_SUMS_32(i) DRAFTGRAPH_SUMS_16(i), DRAFTGRAPH_SUMS_16((i) + 2)
 #define DRAFTGRAPH_SUMS_64(i) DRAFTGRAPH_SUMS_32(i), DRAFTGRAPH_SUMS_32((i) + 4)
-#define DRAFTGRAPH_ADD_AS(rows, type)                                             \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #rows "k16.f32." type "." type \
-               " {" DRAFTGRAPH_NAMES_##rows "}, %0, %1, 1, 1, 1, 0, 0;"           \
+#define DRAFTGRAPH_ADD_AS(rows, type)                                               \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #rows "k16.f32." #type "." #type \
+               " {" DRAFTGRAPH_NAMES_##rows "}, %0, %1, 1, 1, 1, 0, 0;"             \
                : "+l"(weights), "+l"(inputs), DRAFTGRAPH_SUMS_##rows(0))
-#define DRAFTGRAPH_ADD(rows)                                                                       \
-  if constexpr (kRows == (rows) && std::is_same_v<T, __half>) DRAFTGRAPH_ADD_AS(rows, "f16");      \
-  if constexpr (kRows == (rows) && std::is_same_v<T, __nv_bfloat16>) DRAFTGRAPH_ADD_AS(rows, "bf1" \
-                                                                                             "6")
+#define DRAFTGRAPH_ADD(rows)                                                                \
+  if constexpr (kRows == (rows) && std::is_same_v<T, __half>) DRAFTGRAPH_ADD_AS(rows, f16); \
+  if constexpr (kRows == (rows) && std::is_same_v<T, __nv_bfloat16>) DRAFTGRAPH_ADD_AS(rows, bf16)
     DRAFTGRAPH_ADD(8);
     DRAFTGRAPH_ADD(16);
     DRAFTGRAPH_ADD(32);

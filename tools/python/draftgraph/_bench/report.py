@@ -84,8 +84,8 @@ def _fields_of(kind: type, record: Any) -> dict[str, Any]:
 def read_report(path: Path) -> Report:
     try:
         record = _fields_of(Report, json.loads(path.read_bytes()))
-        results = [Result(**_fields_of(Result, result)) for result in record["results"]]
-        return Report(**record | {"results": results})
+        record["results"] = [Result(**_fields_of(Result, result)) for result in record["results"]]
+        return Report(**record)
     except (ValueError, KeyError, TypeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise Error(f"{path} is not the output of `bench --json`: {cause}") from error
