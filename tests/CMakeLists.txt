@@ -28,8 +28,8 @@ draftgraph_tests(capture
 draftgraph_tests(mock_cuda
   cpu_driver_test.cpp findings_test.cpp matchers_test.cpp schedule_test.cpp)
 draftgraph_tests(kernels
-  attention_test.cpp exchange_test.cpp parity.cpp pipeline_test.cpp product_test.cpp sampling_test.cpp select_test.cpp
-  verify_test.cpp)
+  attention_test.cpp bench_shapes_test.cpp exchange_test.cpp parity.cpp pipeline_test.cpp
+  product_test.cpp sampling_test.cpp select_test.cpp verify_test.cpp)
 draftgraph_tests(runtime
   block_manager_test.cpp drafter_test.cpp engine_test.cpp reference_test.cpp run_ahead_test.cpp
   schedule_test.cpp sharding_test.cpp)

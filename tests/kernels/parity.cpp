@@ -75,6 +75,11 @@ Matrix Rig::output(const std::string& name, DType dtype, int rows, int columns, 
   return matrix;
 }
 
+Buffer Rig::watch_from_zeros(const std::string& name, const Buffer& pool) {
+  const int elements = static_cast<int>(pool.size() / size_of(shape.dtype));
+  return watch(name, Matrix::allocate(rank, shape.dtype, 1, elements)).buffer;
+}
+
 std::vector<Shape> Parity::shapes() {
   std::vector<Shape> all{{"tiny bf16", DType::BF16, 192, 512, 4, 2, 64, 2048, 32},
                          {"tiny fp16", DType::F16, 192, 512, 4, 2, 64, 2048, 32},

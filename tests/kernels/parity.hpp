@@ -46,6 +46,8 @@ class Rig {
   Matrix watch(const std::string& name, const Matrix& matrix, bool per_rank = false);
   // A new matrix, filled with junk so that an element that is never written shows.
   Matrix output(const std::string& name, DType dtype, int rows, int columns, bool per_rank = false);
+  // A stand-in for a pool, so that the error is relative to what is written and not to all of it.
+  Buffer watch_from_zeros(const std::string& name, const Buffer& pool);
 
   Step in_pipeline(const std::function<void(kernels::Pipeline&)>& ops) const {
     return [this, ops](Recorder& recorder) { kernels::run_pipeline(recorder, workspace, ops); };

@@ -89,9 +89,7 @@ TEST_P(Products, QkvWithNormAndRope) {
         rig.gains(kLayers * shape.head_size),
         rig.gains(shape.head_size / 2),
         1e-6F};
-    // From zeros, so that the error is relative to what is written and not to the whole pool.
-    const int elements = static_cast<int>(outputs.kv.pool.size() / size_of(shape.dtype));
-    outputs.kv.pool = rig.watch("kv", Matrix::allocate(rig.rank, shape.dtype, 1, elements)).buffer;
+    outputs.kv.pool = rig.watch_from_zeros("kv", outputs.kv.pool);
     const int columns = (shape.heads + kLayers * 2 * shape.kv_heads) * shape.head_size;
     const kernels::Product product{"qkv", rig.normed_input(rows),
                                    rig.weight(columns, shape.hidden)};

@@ -1,0 +1,92 @@
+// The launches of the main benchmark rows, at the very sizes that are timed: a kernel divides its
+// work and its shared memory by them, so a nearby size takes other paths.
+#include "bench/shapes.hpp"
+#include "kernels/decoder_pass.hpp"
+#include "kernels/proposer.hpp"
+
+namespace draftgraph::test {
+namespace {
+
+class BenchShapes : public Parity {
+ protected:
+  static const bench::ModelShape& qwen() {
+    return bench::find_shape(on_gpu() ? "qwen3-4b" : "tiny-qwen3");
+  }
+  static const bench::ModelShape& llama() {
+    return bench::find_shape(on_gpu() ? "llama-3.2-1b" : "tiny-llama");
+  }
+
+  void expect_matches(const bench::ModelShape& model, const Scenario& scenario) {
+    expect_matches_twin({model.name.c_str(), DType::BF16, model.hidden, model.mlp, model.heads,
+                         model.kv_heads, model.head_size, model.vocabulary, model.markov_rank},
+                        1, scenario);
+  }
+
+  void expect_pass_matches(const bench::ModelShape& model, int batch, int rows_each,
+                           kernels::Visibility visibility) {
+    expect_matches(model, [&](Rig& rig) {
+      return decoder_pass(rig,
+                          {1, batch, rows_each, visibility, model.vocabulary, model.normed_heads});
+    });
+  }
+
+  // The taps' projection, then every draft layer's K and V from one product.
+  static Step insert(Rig& rig, int batch) {
+    constexpr int kStart = 504;
+    const Shape& shape = rig.shape;
+    const int layers = qwen().draft_layers;
+    const int rows_each = qwen().drafts + 1;
+    const int tap_width = static_cast<int>(qwen().taps.size()) * shape.hidden;
+    std::vector<Span> spans(batch);
+    for (int slot = 0; slot < batch; ++slot) spans[slot] = {slot, kStart, rows_each};
+    kernels::QkvOutputs outputs{.kv = rig.paged_kv(layers, batch, kStart + rows_each),
+                                .layout = {rig.rank.allocate_copy(spans), batch, rows_each},
+                                .key_gains = rig.gains(layers * shape.head_size),
+                                .frequencies = rig.gains(shape.head_size / 2),
+                                .epsilon = 1e-6F};
+    outputs.kv.pool = rig.watch_from_zeros("kv", outputs.kv.pool);
+    const int rows = outputs.layout.rows();
+    const kernels::Product fc{
+        "fc", {rig.random(shape.dtype, rows, tap_width, 1)}, rig.weight(shape.hidden, tap_width)};
+    const kernels::ResidualUpdate update{false, {rig.gains(shape.hidden)}};
+    const Matrix stacked = rig.weight(layers * 2 * shape.kv_heads * shape.head_size, shape.hidden);
+    kernels::ResidualStream context{rig.output("context", DType::F32, rows, shape.hidden),
+                                    rig.normed_input(rows)};
+    return rig.in_pipeline([=](kernels::Pipeline& pipeline) mutable {
+      kernels::project_residual(pipeline, fc, update, context);
+      kernels::project_qkv(pipeline, {"stacked_kv", context.normed, stacked}, outputs);
+    });
+  }
+
+  static Step select(Rig& rig, int batch) {
+    const Shape& shape = rig.shape;
+    std::vector<Sequence> sequences = mixed_sequences(batch);
+    for (Sequence& sequence : sequences)
+      sequence.sampling = {.temperature = 1, .seed = sequence.sampling.seed};
+    const kernels::ShardedLogits base = rig.logits(sequences, qwen().drafts);
+    rig.watch("biased logits", base.values);
+    const Proposer proposer(rig,
+                            {base, rig.random(shape.dtype, shape.vocabulary, shape.markov_rank, 1),
+                             rig.weight(shape.vocabulary, shape.markov_rank)},
+                            false);
+    return [=, &rig](Recorder& recorder) { proposer.propose(recorder, rig.workspace); };
+  }
+
+  void expect_draft_step_matches(int batch) {
+    expect_matches(qwen(), [&](Rig& rig) { return insert(rig, batch); });
+    expect_pass_matches(qwen(), batch, qwen().drafts, kernels::Visibility::WholeSpan);
+    expect_matches(qwen(), [&](Rig& rig) { return select(rig, batch); });
+  }
+};
+DRAFTGRAPH_TEST_ON(BenchShapes, Backend::CpuModel, Backend::OneGpu);
+
+TEST_P(BenchShapes, DraftStepOfOne) { expect_draft_step_matches(1); }
+
+TEST_P(BenchShapes, DraftStepOfEight) { expect_draft_step_matches(8); }
+
+TEST_P(BenchShapes, Verify) { expect_pass_matches(qwen(), 1, 8, kernels::Visibility::Causal); }
+
+TEST_P(BenchShapes, Llama) { expect_pass_matches(llama(), 1, 1, kernels::Visibility::Causal); }
+
+}  // namespace
+}  // namespace draftgraph::test
