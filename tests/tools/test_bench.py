@@ -1,6 +1,5 @@
 """`draftgraph bench` on the CPU model. Nothing here depends on how long anything takes."""
 
-import importlib.util
 import json
 import os
 import subprocess
@@ -9,7 +8,9 @@ from dataclasses import replace
 
 import pytest
 
+from draftgraph import Error
 from draftgraph._bench import floors, rows
+from draftgraph._bench.chart import check_drawable
 from draftgraph._bench.report import Report, Result
 from draftgraph._bench.run import Run
 from draftgraph._bench.worker import Worker, WorkerError
@@ -126,11 +127,30 @@ def test_saved_results_may_have_more_keys_but_not_other_types(cli, saved):
     record = json.loads(saved.read_text())
     saved.write_text(json.dumps(record | {"commit": "abc"}))
     assert json.loads(cli.run("bench", "--from", saved, "--json").stdout) == record
-    for key, value in [("ms", "1.2"), ("errors", None), ("pytorch_ms", {"graph": []})]:
+    for key, value in [
+        ("ms", "1.2"),
+        ("ms", float("nan")),
+        ("floor_ms", float("inf")),
+        ("errors", None),
+        ("pytorch_ms", {"graph": []}),
+    ]:
         saved.write_text(json.dumps(record | {"results": [record["results"][0] | {key: value}]}))
         result = cli.run("bench", "--from", saved)
         assert result.returncode == 1
         assert f"'{key}' cannot be" in result.stderr
+
+
+def test_saved_results_name_a_missing_key(cli, saved):
+    saved.write_text(saved.read_text().replace('"group"', '"family"', 1))
+    result = cli.run("bench", "--from", saved)
+    assert result.returncode == 1
+    assert "it has no 'group'" in result.stderr
+
+
+def test_saved_details_may_be_text(cli, saved):
+    details = '"details": {"scratch_mib": "unknown"}'
+    saved.write_text(saved.read_text().replace('"details": {}', details, 1))
+    assert "fast: scratch unknown" in cli.run("bench", "--from", saved).stdout
 
 
 def test_saved_failure_is_shown_and_sets_the_status(cli, saved):
@@ -142,12 +162,22 @@ def test_saved_failure_is_shown_and_sets_the_status(cli, saved):
 
 def test_chart_is_drawn_from_saved_results(cli, saved, tmp_path):
     result = cli.run("bench", "--from", saved, "--chart", tmp_path / "chart.svg")
-    if importlib.util.find_spec("matplotlib") is None:
-        assert (result.returncode, "needs matplotlib" in result.stderr) == (1, True)
-        return
     assert result.returncode == 0, result.stderr
     chart = (tmp_path / "chart.svg").read_text()
     assert all(text in chart for text in ("title of fast", "draft step by batch", "a card"))
+
+
+def test_chart_labels_a_negative_time(cli, saved, tmp_path):
+    saved.write_text(saved.read_text().replace('"ms": 1,', '"ms": -0.25,', 1))
+    cli.run("bench", "fast", "--from", saved, "--chart", tmp_path / "chart.svg")
+    assert "-250.0 us" in (tmp_path / "chart.svg").read_text()
+
+
+def test_chart_without_matplotlib_says_where_to_install_it(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(Error) as caught:
+        check_drawable(tmp_path / "chart.svg")
+    assert f"{sys.executable} -m pip install matplotlib" in str(caught.value)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A report as a picture: bars for single rows, and a line for each sweep."""
 
 import importlib.util
+import sys
 import textwrap
 from collections.abc import Callable
 from operator import attrgetter
@@ -37,7 +38,7 @@ def check_drawable(path: Path) -> None:
     if not path.parent.is_dir():
         raise Error(f"--chart: there is no folder {path.parent}")
     if importlib.util.find_spec("matplotlib") is None:
-        raise Error("--chart needs matplotlib: pip install 'draftgraph[chart]'")
+        raise Error(f"--chart needs matplotlib: {sys.executable} -m pip install matplotlib")
 
 
 def _draw_bars(axes: "Axes", result: Result) -> None:
@@ -46,7 +47,8 @@ def _draw_bars(axes: "Axes", result: Result) -> None:
     longest = max((abs(ms) for label, _, ms in bars if "eager" not in label), default=1)
     for label, colour, ms in bars:
         cut = ms > 1.15 * longest
-        drawn = axes.barh(label, 1.15 * longest if cut else ms, color=colour, hatch="/" * cut)
+        length = min(max(ms, 0), 1.15 * longest)  # a difference of times can be negative
+        drawn = axes.barh(label, length, color=colour, hatch="/" * cut)
         axes.bar_label(drawn, [format_time(ms) + " (cut)" * cut], padding=3, fontsize=8)
     axes.set(xlim=(0, 1.75 * longest), ylim=(max(len(bars), 3) - 0.5, -0.5), xticks=[])
     axes.spines["bottom"].set_visible(False)

@@ -1,7 +1,8 @@
 """A run's results, and their JSON."""
 
 import json
-from dataclasses import asdict, dataclass, field
+import sys
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -68,13 +69,18 @@ def _has_type(value: object, hint: Any) -> bool:
         return any(_has_type(value, choice) for choice in arguments)
     if get_origin(hint) is dict:
         return isinstance(value, dict) and all(_has_type(v, arguments[1]) for v in value.values())
-    return isinstance(value, int | float if hint is float else get_origin(hint) or hint)
+    if hint is float:
+        return isinstance(value, int | float) and abs(value) <= sys.float_info.max  # so not NaN
+    return isinstance(value, get_origin(hint) or hint)
 
 
 def _fields_of(kind: type, record: Any) -> dict[str, Any]:
     """Other keys are ignored, so that results may be annotated or come from a later version."""
     hints = get_type_hints(kind)
     values = {key: record[key] for key in hints if key in record}
+    for known in fields(kind):
+        if known.name not in values and known.default is known.default_factory is MISSING:
+            raise KeyError(known.name)
     for key, value in values.items():
         if not _has_type(value, hints[key]):
             raise TypeError(f"'{key}' cannot be {json.dumps(value)}")

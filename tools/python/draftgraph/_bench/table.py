@@ -21,7 +21,9 @@ def format_time(ms: float | None) -> str:
 
 def _format_detail(key: str, value: float | str) -> str:
     label = key.removesuffix("_ms").removesuffix("_mib").replace("_", " ")
-    if not isinstance(value, str) and key.endswith("_ms"):
+    if isinstance(value, str):
+        return f"{label} {value}"
+    if key.endswith("_ms"):
         return f"{label} {format_time(value)}"
     return f"{label} {value:.1f} MiB" if key.endswith("_mib") else f"{label} {value}"
 
