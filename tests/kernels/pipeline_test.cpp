@@ -38,5 +38,27 @@ TEST_P(Pipelines, MoreStagesThanALaunchTakesOnTwoRanks) {
   expect_pass_matches(shapes()[1], 2, kernels::kMaxStages / 5 + 1, 2, 3);
 }
 
+// The twins have no blocks that could wait for each other.
+using OwnBlocks = Parity;
+DRAFTGRAPH_TEST_ON(OwnBlocks, Backend::OneGpu);
+
+TEST_P(OwnBlocks, AMissingArrivalIsReportedAndNothingHangs) {
+  make_group(1, {.device = std::chrono::seconds(1)})->run([](Rank& rank) {
+    Rig rig(rank, shapes().front(), 8);
+    const Step pass = decoder_pass(rig, {.layers = 2, .rows_each = 8});
+    rank.prime(pass);
+    // The first arrival wraps this count to zero, and so is lost.
+    Launch declared;
+    rig.workspace.open_grid_sync(declared);
+    upload_all(rank, declared.accesses.front().buffer, std::vector{~std::uint32_t{0}});
+    Recorder recorder(rank);
+    // Only the first wait may take the deadline, or the test runs out of time.
+    for (int i = 0; i < 50; ++i) pass(recorder);
+    rank.synchronize();
+    EXPECT_THAT([&] { rig.workspace.exchange().check(); },
+                fails_with(ErrorCode::Timeout, "waiting for its own blocks"));
+  });
+}
+
 }  // namespace
 }  // namespace draftgraph::test
