@@ -34,6 +34,7 @@ draftgraph_tests(runtime
   block_manager_test.cpp drafter_test.cpp engine_test.cpp reference_test.cpp run_ahead_test.cpp
   schedule_test.cpp sharding_test.cpp)
 draftgraph_tests(tools bench_test.cpp)
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_SOURCE_DIR}/slow_tests.cmake)
 
 if(TARGET draftgraph_cudart)
   add_subdirectory(sim)

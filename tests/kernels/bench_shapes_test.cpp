@@ -1,5 +1,5 @@
-// The launches of the main benchmark rows, at the very sizes that are timed: a kernel divides its
-// work and its shared memory by them, so a nearby size takes other paths.
+// The launches of the benchmark rows, at the very sizes that are timed: a kernel divides its work
+// and its shared memory by them, so a nearby size takes other paths.
 #include "bench/shapes.hpp"
 #include "kernels/decoder_pass.hpp"
 #include "kernels/proposer.hpp"
@@ -9,8 +9,8 @@ namespace {
 
 class BenchShapes : public Parity {
  protected:
-  static const bench::ModelShape& qwen() {
-    return bench::find_shape(on_gpu() ? "qwen3-4b" : "tiny-qwen3");
+  static const bench::ModelShape& qwen(const char* name = "qwen3-4b") {
+    return bench::find_shape(on_gpu() ? name : "tiny-qwen3");
   }
   static const bench::ModelShape& llama() {
     return bench::find_shape(on_gpu() ? "llama-3.2-1b" : "tiny-llama");
@@ -22,21 +22,21 @@ class BenchShapes : public Parity {
                         1, scenario);
   }
 
-  void expect_pass_matches(const bench::ModelShape& model, int batch, int rows_each,
-                           kernels::Visibility visibility) {
-    expect_matches(model, [&](Rig& rig) {
-      return decoder_pass(rig,
-                          {1, batch, rows_each, visibility, model.vocabulary, model.normed_heads});
-    });
+  void expect_pass_matches(const bench::ModelShape& model, Pass pass) {
+    // The twin takes minutes for more, so past 64 rows the LM head keeps only its first tokens.
+    constexpr int kMostLogits = 10'000'000;
+    pass.tokens = std::min(model.vocabulary, kMostLogits / (pass.sequences * pass.rows_each));
+    pass.normed_heads = model.normed_heads;
+    expect_matches(model, [&](Rig& rig) { return decoder_pass(rig, pass); });
   }
 
   // The taps' projection, then every draft layer's K and V from one product.
-  static Step insert(Rig& rig, int batch) {
+  static Step insert(Rig& rig, const bench::ModelShape& model, int batch) {
     constexpr int kStart = 504;
     const Shape& shape = rig.shape;
-    const int layers = qwen().draft_layers;
-    const int rows_each = qwen().drafts + 1;
-    const int tap_width = static_cast<int>(qwen().taps.size()) * shape.hidden;
+    const int layers = model.draft_layers;
+    const int rows_each = model.drafts + 1;
+    const int tap_width = static_cast<int>(model.taps.size()) * shape.hidden;
     std::vector<Span> spans(batch);
     for (int slot = 0; slot < batch; ++slot) spans[slot] = {slot, kStart, rows_each};
     kernels::QkvOutputs outputs{.kv = rig.paged_kv(layers, batch, kStart + rows_each),
@@ -46,8 +46,8 @@ class BenchShapes : public Parity {
                                 .epsilon = 1e-6F};
     outputs.kv.pool = rig.watch_from_zeros("kv", outputs.kv.pool);
     const int rows = outputs.layout.rows();
-    const kernels::Product fc{
-        "fc", {rig.random(shape.dtype, rows, tap_width, 1)}, rig.weight(shape.hidden, tap_width)};
+    const kernels::Activations taps{rig.random(shape.dtype, rows, tap_width, 1)};
+    const kernels::Product fc{"fc", taps, rig.weight(shape.hidden, tap_width)};
     const kernels::ResidualUpdate update{false, {rig.gains(shape.hidden)}};
     const Matrix stacked = rig.weight(layers * 2 * shape.kv_heads * shape.head_size, shape.hidden);
     kernels::ResidualStream context{rig.output("context", DType::F32, rows, shape.hidden),
@@ -58,12 +58,12 @@ class BenchShapes : public Parity {
     });
   }
 
-  static Step select(Rig& rig, int batch) {
+  static Step select(Rig& rig, const bench::ModelShape& model, int batch) {
     const Shape& shape = rig.shape;
     std::vector<Sequence> sequences = mixed_sequences(batch);
     for (Sequence& sequence : sequences)
       sequence.sampling = {.temperature = 1, .seed = sequence.sampling.seed};
-    const kernels::ShardedLogits base = rig.logits(sequences, qwen().drafts);
+    const kernels::ShardedLogits base = rig.logits(sequences, model.drafts);
     rig.watch("biased logits", base.values);
     const Proposer proposer(rig,
                             {base, rig.random(shape.dtype, shape.vocabulary, shape.markov_rank, 1),
@@ -72,21 +72,39 @@ class BenchShapes : public Parity {
     return [=, &rig](Recorder& recorder) { proposer.propose(recorder, rig.workspace); };
   }
 
-  void expect_draft_step_matches(int batch) {
-    expect_matches(qwen(), [&](Rig& rig) { return insert(rig, batch); });
-    expect_pass_matches(qwen(), batch, qwen().drafts, kernels::Visibility::WholeSpan);
-    expect_matches(qwen(), [&](Rig& rig) { return select(rig, batch); });
+  void expect_draft_step_matches(const bench::ModelShape& model, int batch) {
+    expect_matches(model, [&](Rig& rig) { return insert(rig, model, batch); });
+    expect_pass_matches(model, {.sequences = batch,
+                                .rows_each = model.drafts,
+                                .visibility = kernels::Visibility::WholeSpan});
+    expect_matches(model, [&](Rig& rig) { return select(rig, model, batch); });
   }
 };
 DRAFTGRAPH_TEST_ON(BenchShapes, Backend::CpuModel, Backend::OneGpu);
 
-TEST_P(BenchShapes, DraftStepOfOne) { expect_draft_step_matches(1); }
+TEST_P(BenchShapes, DraftStepOfOne) { expect_draft_step_matches(qwen(), 1); }
+TEST_P(BenchShapes, DraftStepOfEight) { expect_draft_step_matches(qwen(), 8); }
+TEST_P(BenchShapes, Verify) { expect_pass_matches(qwen(), {.rows_each = 8}); }
+TEST_P(BenchShapes, Llama) { expect_pass_matches(llama(), {}); }
 
-TEST_P(BenchShapes, DraftStepOfEight) { expect_draft_step_matches(8); }
+// Of the sweeps, the ends and the first batch that goes to cuBLASLt.
+TEST_P(BenchShapes, DraftStepOfTen) { expect_draft_step_matches(qwen(), 10); }
+TEST_P(BenchShapes, DraftStepOfSixtyFour) { expect_draft_step_matches(qwen(), 64); }
+TEST_P(BenchShapes, LargerDraftStepOfOne) { expect_draft_step_matches(qwen("qwen3-8b"), 1); }
+TEST_P(BenchShapes, LargerDraftStepOfEight) { expect_draft_step_matches(qwen("qwen3-8b"), 8); }
 
-TEST_P(BenchShapes, Verify) { expect_pass_matches(qwen(), 1, 8, kernels::Visibility::Causal); }
+TEST_P(BenchShapes, ShortestAndLongestContext) {
+  for (const int context : {128, on_gpu() ? 32'768 : 2048}) {
+    expect_pass_matches(qwen(), {.rows_each = 8, .context = context});
+    expect_pass_matches(qwen(), {.rows_each = qwen().drafts,
+                                 .visibility = kernels::Visibility::WholeSpan,
+                                 .context = context});
+  }
+}
 
-TEST_P(BenchShapes, Llama) { expect_pass_matches(llama(), 1, 1, kernels::Visibility::Causal); }
+TEST_P(BenchShapes, Prefill) {
+  expect_pass_matches(qwen(), {.rows_each = on_gpu() ? 2048 : 128, .context = 0});
+}
 
 }  // namespace
 }  // namespace draftgraph::test

@@ -11,25 +11,25 @@ struct Pass {
   kernels::Visibility visibility = kernels::Visibility::Causal;
   int tokens = 20'001;  // in the LM head
   bool normed_heads = true;
+  int context = 512;  // of the first sequence; each later one has one less
 };
 
 // Every layer has the same weights, and K and V of its own.
 inline Step decoder_pass(Rig& rig, const Pass& pass) {
-  constexpr int kContext = 512;
   const Shape& shape = rig.shape;
   const int rows = pass.sequences * pass.rows_each;
   const int head_columns = shape.heads * shape.head_size;
   const int kv_columns = 2 * shape.kv_heads * shape.head_size;
   std::vector<Span> spans(pass.sequences);
   for (int slot = 0; slot < pass.sequences; ++slot)
-    spans[slot] = {slot, kContext - slot, pass.rows_each};
+    spans[slot] = {slot, pass.context - slot, pass.rows_each};
   const auto head_gains = [&] { return pass.normed_heads ? rig.gains(shape.head_size) : Buffer{}; };
   const auto temporary = [&](int columns) {
     return Matrix::allocate(rig.rank, shape.dtype, rows, columns);
   };
   const kernels::QkvOutputs heads{
       temporary(head_columns),
-      rig.paged_kv(pass.layers, pass.sequences, kContext + pass.rows_each),
+      rig.paged_kv(pass.layers, pass.sequences, pass.context + pass.rows_each),
       0,
       {rig.rank.allocate_copy(spans), pass.sequences, pass.rows_each},
       head_gains(),
