@@ -23,8 +23,8 @@ class BenchShapes : public Parity {
   }
 
   void expect_pass_matches(const bench::ModelShape& model, Pass pass) {
-    // The twin takes minutes for more, so past 64 rows the LM head keeps only its first tokens.
-    constexpr int kMostLogits = 10'000'000;
+    // The twin takes minutes for more, so past 72 rows the LM head keeps only its first tokens.
+    constexpr int kMostLogits = 11'000'000;
     pass.tokens = std::min(model.vocabulary, kMostLogits / (pass.sequences * pass.rows_each));
     pass.normed_heads = model.normed_heads;
     expect_matches(model, [&](Rig& rig) { return decoder_pass(rig, pass); });
@@ -87,18 +87,21 @@ TEST_P(BenchShapes, DraftStepOfEight) { expect_draft_step_matches(qwen(), 8); }
 TEST_P(BenchShapes, Verify) { expect_pass_matches(qwen(), {.rows_each = 8}); }
 TEST_P(BenchShapes, Llama) { expect_pass_matches(llama(), {}); }
 
-// Of the sweeps, the ends and the first batch that goes to cuBLASLt.
+// Of the sweeps, the ends and the batches on either side of the block's move to cuBLASLt.
+TEST_P(BenchShapes, DraftStepOfNine) { expect_draft_step_matches(qwen(), 9); }
 TEST_P(BenchShapes, DraftStepOfTen) { expect_draft_step_matches(qwen(), 10); }
 TEST_P(BenchShapes, DraftStepOfSixtyFour) { expect_draft_step_matches(qwen(), 64); }
 TEST_P(BenchShapes, LargerDraftStepOfOne) { expect_draft_step_matches(qwen("qwen3-8b"), 1); }
 TEST_P(BenchShapes, LargerDraftStepOfEight) { expect_draft_step_matches(qwen("qwen3-8b"), 8); }
 
 TEST_P(BenchShapes, ShortestAndLongestContext) {
-  for (const int context : {128, on_gpu() ? 32'768 : 2048}) {
-    expect_pass_matches(qwen(), {.rows_each = 8, .context = context});
+  const int longest = on_gpu() ? 32'768 : 2048;
+  for (const int context : {128, longest}) {
+    expect_pass_matches(qwen(), {.rows_each = 8, .context = context, .longest_context = longest});
     expect_pass_matches(qwen(), {.rows_each = qwen().drafts,
                                  .visibility = kernels::Visibility::WholeSpan,
-                                 .context = context});
+                                 .context = context,
+                                 .longest_context = longest});
   }
 }
 

@@ -11,7 +11,8 @@ struct Pass {
   kernels::Visibility visibility = kernels::Visibility::Causal;
   int tokens = 20'001;  // in the LM head
   bool normed_heads = true;
-  int context = 512;  // of the first sequence; each later one has one less
+  int context = 512;        // of the first sequence; each later one has one less
+  int longest_context = 0;  // that the block table has room for, which sets attention's splits
 };
 
 // Every layer has the same weights, and K and V of its own.
@@ -29,7 +30,8 @@ inline Step decoder_pass(Rig& rig, const Pass& pass) {
   };
   const kernels::QkvOutputs heads{
       temporary(head_columns),
-      rig.paged_kv(pass.layers, pass.sequences, pass.context + pass.rows_each),
+      rig.paged_kv(pass.layers, pass.sequences,
+                   std::max(pass.context, pass.longest_context) + pass.rows_each),
       0,
       {rig.rank.allocate_copy(spans), pass.sequences, pass.rows_each},
       head_gains(),
@@ -38,8 +40,12 @@ inline Step decoder_pass(Rig& rig, const Pass& pass) {
       1e-6F};
   const kernels::ResidualStream stream{
       rig.watch("residual", rig.random(DType::F32, rows, shape.hidden, 1)), rig.normed_input(rows)};
+  // Attention over a long context is too small a part of the residual for a fault to show there.
+  const Matrix attended = pass.layers == 1
+                              ? rig.output("attended", shape.dtype, rows, head_columns, true)
+                              : temporary(head_columns);
   return rig.in_pipeline(
-      [=, attended = temporary(head_columns), gated = temporary(shape.mlp),
+      [=, gated = temporary(shape.mlp),
        update = kernels::ResidualUpdate{.next_norm = {rig.gains(shape.hidden)}},
        qkv = rig.weight(head_columns + kv_columns, shape.hidden),
        out = rig.weight(shape.hidden, head_columns),
