@@ -129,6 +129,7 @@ def test_saved_results_may_have_more_keys_but_not_other_types(cli, saved):
     assert json.loads(cli.run("bench", "--from", saved, "--json").stdout) == record
     for key, value in [
         ("ms", "1.2"),
+        ("ms", True),
         ("ms", float("nan")),
         ("floor_ms", float("inf")),
         ("errors", None),
@@ -165,6 +166,14 @@ def test_chart_is_drawn_from_saved_results(cli, saved, tmp_path):
     assert result.returncode == 0, result.stderr
     chart = (tmp_path / "chart.svg").read_text()
     assert all(text in chart for text in ("title of fast", "draft step by batch", "a card"))
+
+
+@pytest.mark.parametrize("text", ["a card", "title of fast"])
+def test_chart_keeps_text_that_looks_like_a_formula(cli, saved, tmp_path, text):
+    saved.write_text(saved.read_text().replace(text, "$x^^$"))
+    result = cli.run("bench", "--from", saved, "--chart", tmp_path / "chart.svg")
+    assert result.returncode == 0, result.stderr
+    assert "$x^^$" in (tmp_path / "chart.svg").read_text()
 
 
 def test_chart_labels_a_negative_time(cli, saved, tmp_path):

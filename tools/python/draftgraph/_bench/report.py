@@ -69,6 +69,8 @@ def _has_type(value: object, hint: Any) -> bool:
         return any(_has_type(value, choice) for choice in arguments)
     if get_origin(hint) is dict:
         return isinstance(value, dict) and all(_has_type(v, arguments[1]) for v in value.values())
+    if isinstance(value, bool):  # which Python counts as a number
+        return hint is bool
     if hint is float:
         return isinstance(value, int | float) and abs(value) <= sys.float_info.max  # so not NaN
     return isinstance(value, get_origin(hint) or hint)
