@@ -131,6 +131,9 @@ def test_saved_results_may_have_more_keys_but_not_other_types(cli, saved):
         ("ms", "1.2"),
         ("ms", True),
         ("ms", float("nan")),
+        ("ms", 1.7e308),
+        ("batch", 10**400),
+        ("batch", 1.5),
         ("floor_ms", float("inf")),
         ("errors", None),
         ("pytorch_ms", {"graph": []}),
@@ -139,6 +142,12 @@ def test_saved_results_may_have_more_keys_but_not_other_types(cli, saved):
         result = cli.run("bench", "--from", saved)
         assert result.returncode == 1
         assert f"'{key}' cannot be" in result.stderr
+
+
+def test_saved_results_may_have_no_rows(cli, saved):
+    saved.write_text(Report("a card", 989).to_json())
+    assert bench(cli, "--from", saved) == {}
+    assert "a card" in cli.run("bench", "--from", saved).stdout
 
 
 def test_saved_results_name_a_missing_key(cli, saved):
@@ -180,6 +189,13 @@ def test_chart_labels_a_negative_time(cli, saved, tmp_path):
     saved.write_text(saved.read_text().replace('"ms": 1,', '"ms": -0.25,', 1))
     cli.run("bench", "fast", "--from", saved, "--chart", tmp_path / "chart.svg")
     assert "-250.0 us" in (tmp_path / "chart.svg").read_text()
+
+
+def test_chart_refuses_a_point_off_its_axis(cli, saved, tmp_path):
+    saved.write_text(saved.read_text().replace('"batch": 2', '"batch": 0'))
+    result = cli.run("bench", "--from", saved, "--chart", tmp_path / "chart.svg")
+    assert result.returncode == 1
+    assert "'batch-2' cannot be charted: its batch is below 1" in result.stderr
 
 
 def test_chart_without_matplotlib_says_where_to_install_it(monkeypatch, tmp_path):

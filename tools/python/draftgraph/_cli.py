@@ -253,7 +253,8 @@ def bench(
         raise Error("--from measures nothing, so it goes only with names, --json and --chart")
     else:
         results = report.read_report(saved)
-        results.keep_only(names or ["all"])
+        if names:
+            results.keep_only(names)
     if as_json:
         print(results.to_json(), flush=True)
     else:

@@ -58,6 +58,9 @@ def _draw_bars(axes: "Axes", result: Result) -> None:
 
 def _draw_sweep(axes: "Axes", results: list[Result]) -> None:
     title, axis = _SWEEPS[results[0].group]
+    for result in results:
+        if getattr(result, axis) < 1:  # the axis is logarithmic
+            raise Error(f"'{result.name}' cannot be charted: its {axis} is below 1")
     for label, colour, read in _SERIES:
         if points := [(getattr(result, axis), ms) for result in results if (ms := read(result))]:
             axes.plot(*zip(*points, strict=True), ".-", color=colour, label=label)

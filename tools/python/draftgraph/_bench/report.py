@@ -1,7 +1,6 @@
 """A run's results, and their JSON."""
 
 import json
-import sys
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
 from types import UnionType
@@ -9,6 +8,9 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from draftgraph import Error
 from draftgraph._bench.rows import Baseline, names_for
+
+# Far above any time, size or rate, and small enough for a chart's arithmetic.
+_LARGEST_NUMBER = 1e18
 
 
 @dataclass
@@ -71,8 +73,8 @@ def _has_type(value: object, hint: Any) -> bool:
         return isinstance(value, dict) and all(_has_type(v, arguments[1]) for v in value.values())
     if isinstance(value, bool):  # which Python counts as a number
         return hint is bool
-    if hint is float:
-        return isinstance(value, int | float) and abs(value) <= sys.float_info.max  # so not NaN
+    if isinstance(value, int | float):
+        return hint in (float, type(value)) and abs(value) <= _LARGEST_NUMBER  # so not NaN
     return isinstance(value, get_origin(hint) or hint)
 
 
