@@ -8,6 +8,7 @@
 #include "bench/random_checkpoint.hpp"
 #include "bench/select_chain.hpp"
 #include "bench/target_pass.hpp"
+#include "bench/whole_round.hpp"
 #include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 
@@ -38,12 +39,22 @@ TEST_P(BenchTest, SelectChainIsFlushedBeforeEveryTimedReplay) {
   EXPECT_EQ(std::ranges::count(driver_->calls(CallKind::Launch), "flush_cache", &Call::name), 3);
 }
 
-TEST_P(BenchTest, TargetRunsWithAndWithoutTaps) {
-  for (const char* name : {"tiny-qwen3", "tiny-llama"}) {
-    TargetPass pass(make_group(1)->rank(0), find_shape(name), 40);
-    EXPECT_THAT(pass.time(8, 40, 2), SizeIs(2));
-    EXPECT_THAT(pass.time(1, 16, 2), SizeIs(2));
+TEST_P(BenchTest, TargetServesEveryLoadWithAndWithoutTaps) {
+  const std::vector<Load> loads{{1, 40}, {17, 16}, {2, 0}};
+  for (const auto& [name, tokens] : {std::pair{"tiny-qwen3", 8}, {"tiny-llama", 1}}) {
+    TargetPass pass(make_group(1)->rank(0), find_shape(name), loads, tokens);
+    for (const Load& load : loads) EXPECT_THAT(pass.time(load, 2), SizeIs(2));
+    EXPECT_THAT([&] { pass.time({18, 16}, 1); }, fails_with(ErrorCode::InvalidInput, "not 18"));
+    EXPECT_THAT([&] { pass.time({1, 41}, 1); }, fails_with(ErrorCode::InvalidInput, "not 41"));
   }
+}
+
+TEST_P(BenchTest, OneEngineTimesTheWholeRoundOfEveryLoad) {
+  const std::vector<Load> loads{{5, 16}, {1, 40}, {5, 16}};
+  WholeRound round(make_group(1)->rank(0), tiny(), loads, 3);
+  for (const Load& load : loads)
+    EXPECT_THAT(round.time(load), testing::AllOf(SizeIs(3), testing::Each(testing::Gt(0))));
+  EXPECT_THAT([&] { round.time({6, 16}); }, fails_with(ErrorCode::InvalidInput, "not 6"));
 }
 
 TEST_P(BenchTest, EveryRoundHasAHostTimeAndADeviceTime) {

@@ -36,8 +36,8 @@ def saved(tmp_path):
 
     results = [
         row("fast", "main", 1, ms=1, floor_ms=0.6, pytorch_ms={"graph": 2, "eager": 9}),
-        row("batch-1", "batch", 1, ms=1, pytorch_ms={"graph": 2}),
-        row("batch-2", "batch", 2, ms=3, pytorch_ms={"graph": 2}),
+        row("batch-1", "draft-batch", 1, ms=1, pytorch_ms={"graph": 2}),
+        row("batch-2", "draft-batch", 2, ms=3, pytorch_ms={"graph": 2}),
     ]
     path = tmp_path / "saved.json"
     path.write_text(Report("a card", 989, 3e12, results=results).to_json())
@@ -69,6 +69,13 @@ def test_every_row_runs(cli):
     assert projection["ms"] == pytest.approx(share["ms"] + exchanging)
 
 
+def test_every_batch_fills_in_the_batch_groups(cli):
+    chosen = rows.choose_rows(["round-batch"], 1, every_batch=True)
+    assert [row.batch for row in chosen] == list(range(1, 65))
+    (result,) = bench(cli, "verify-batch-5", "--every-batch", "--baselines", "none").values()
+    assert (result["batch"], result["errors"]) == (5, {})
+
+
 def test_several_ranks_run_the_sharded_step_by_default(cli):
     assert list(bench(cli, "--devices", "0,0")) == ["tp-step"]
 
@@ -81,6 +88,8 @@ def test_several_ranks_run_the_sharded_step_by_default(cli):
         ("select", 0.0254),
         ("verify", 2.65),
         ("llama", 0.81),
+        ("round-batch-1", 0.65 + 2.65),
+        ("verify-batch-64", 4.32),  # 8.04 GFLOP a token and 0.16 TFLOP of attention
         ("prefill", 16.3),  # 7.27 GFLOP a token and 1.24 TFLOP of attention
     ],
 )
@@ -89,11 +98,12 @@ def test_floors_of_an_h100(name, floor_ms):
     assert floors.work_of(row).floor_ms(3.06e12, 989) == pytest.approx(floor_ms, rel=0.01)
 
 
-def test_failing_row_keeps_its_error_and_loses_no_other(monkeypatch):
+def test_failing_row_keeps_its_error_and_loses_no_other():
     good, other = rows.choose_rows(["draft-b1", "llama"], 1)
     too_wide = replace(good, name="too-wide", shards=3, group="tp")
-    monkeypatch.setattr(rows, "all_rows", lambda _: [good, too_wide, other])
-    report = Run(place(Backend.CPU, Precision.BF16), ["all"], [], 1, print).measure()
+    report = Run(
+        place(Backend.CPU, Precision.BF16), [good, too_wide, other], [], 1, print
+    ).measure()
     assert report.failed
     assert [result.ms is None for result in report.results] == [False, True, False]
     assert "3 ranks cannot split" in report.results[1].errors["draftgraph"]
@@ -220,6 +230,7 @@ def test_chart_without_matplotlib_says_where_to_install_it(monkeypatch, tmp_path
         (["--from", __file__], "is not the output of"),
         (["--from", "missing.json"], "missing.json"),
         (["--tp", 2, "--from", "saved.json"], "--from measures nothing"),
+        (["--every-batch", "--from", "saved.json"], "--from measures nothing"),
     ],
 )
 def test_bad_flags_get_one_clear_line(cli, arguments, message):

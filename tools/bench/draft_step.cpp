@@ -1,7 +1,5 @@
 #include "bench/draft_step.hpp"
 
-#include <algorithm>
-
 #include "bench/random_checkpoint.hpp"
 #include "draft/dspark.hpp"
 #include "model/limits.hpp"
@@ -10,18 +8,13 @@ namespace draftgraph::bench {
 namespace {
 
 DrafterOptions room_for(const std::vector<Load>& loads, int drafts) {
-  if (loads.empty()) fail(ErrorCode::InvalidInput, "a draft step needs a batch and a context");
-  DrafterOptions options{.slots = 0, .max_context = 0};
-  for (const auto [batch, context] : loads) {
-    expect_within("the batch", batch, 1, kMaxBatch);
-    expect_within("the context", context, drafts + 1, kMaxContext);
-    options.slots = std::max(options.slots, batch);
-    options.max_context = std::max(options.max_context, context + drafts);
-    options.kv_tokens =
-        std::max(options.kv_tokens, batch * (context + drafts + kernels::kPageTokens));
-  }
-  options.max_insert_rows = options.slots * (drafts + 1);
-  return options;
+  const Room room = Room::for_loads(loads, drafts);
+  for (const Load& load : loads)
+    expect_within("the context", load.context, drafts + 1, kMaxContext);
+  return {.slots = room.slots,
+          .max_context = room.max_context,
+          .kv_tokens = room.kv_tokens,
+          .max_insert_rows = room.slots * (drafts + 1)};
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "bench/load.hpp"
 #include "bench/shapes.hpp"
 #include "bench/timing.hpp"
 #include "draftgraph/rank_group.hpp"

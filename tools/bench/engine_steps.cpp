@@ -17,19 +17,28 @@ std::vector<std::int32_t> make_prompt(const ModelShape& shape, int tokens) {
 }
 
 void expect_finish(const std::vector<Progress>& step, Finish expected) {
-  for (const Progress& progress : step) {
-    if (progress.finish == expected) continue;
-    fail(ErrorCode::Device, "a request ended with Finish ", static_cast<int>(progress.finish),
-         ", so the time means nothing");
-  }
+  for (const Progress& progress : step) bench::expect_finish(progress.finish, expected);
 }
 
 }  // namespace
 
+Request sampled_request(const ModelShape& shape, int context, int max_tokens, int seed) {
+  return {make_prompt(shape, context),
+          max_tokens,
+          {.temperature = 1, .seed = static_cast<std::uint64_t>(seed)},
+          true};
+}
+
+void expect_finish(Finish finish, Finish expected) {
+  if (finish == expected) return;
+  fail(ErrorCode::Device, "a request ended with Finish ", static_cast<int>(finish),
+       ", so the time means nothing");
+}
+
 RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape& shape,
                        const Load& load, int rounds) {
   expect_within("the round count", rounds, 1, kMaxRepeats);
-  const std::vector<std::int32_t> prompt = make_prompt(shape, load.context);
+  expect_within("the context", load.context, 1, kMaxContext);
   // Nobody comes near the end, even if every draft is accepted.
   const int max_tokens = (kWarmups + rounds + 2) * (shape.drafts + 1);
   Engine engine(group, *random_target(shape), random_drafter(shape).get(),
@@ -37,10 +46,8 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
                  .max_context = load.context + max_tokens,
                  .kv_tokens = kMaxContext,
                  .time_rounds = true});
-  for (int i = 0; i < load.batch; ++i) {
-    engine.submit(
-        {prompt, max_tokens, {.temperature = 1, .seed = static_cast<std::uint64_t>(i)}, true});
-  }
+  for (int i = 0; i < load.batch; ++i)
+    engine.submit(sampled_request(shape, load.context, max_tokens, i));
   for (int i = 0; i < load.batch + kWarmups; ++i) expect_finish(engine.step(), Finish::NotYet);
 
   RoundTimes times;

@@ -1,9 +1,10 @@
 // Engine::step as its caller sees it, on the host's clock.
 #pragma once
 
+#include "bench/load.hpp"
 #include "bench/shapes.hpp"
 #include "bench/timing.hpp"
-#include "draftgraph/rank_group.hpp"
+#include "draftgraph/engine.hpp"
 
 namespace draftgraph::bench {
 
@@ -19,5 +20,11 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
 // The step that takes a prompt through a target with no drafter, and returns its first token.
 Times time_prefill(const std::shared_ptr<RankGroup>& group, const ModelShape& shape, int tokens,
                    int repeats);
+
+// At temperature 1, with a prompt of `context` tokens. No stop token ends it.
+Request sampled_request(const ModelShape& shape, int context, int max_tokens, int seed);
+
+// Throws unless the two are equal.
+void expect_finish(Finish finish, Finish expected);
 
 }  // namespace draftgraph::bench

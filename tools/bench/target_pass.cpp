@@ -1,7 +1,6 @@
 #include "bench/target_pass.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "bench/random_checkpoint.hpp"
 #include "engine/target.hpp"
@@ -13,8 +12,8 @@ namespace {
 
 constexpr int kMaxTokens = 64;
 
-void expect_usable_logits(Rank& rank, const Buffer& distributions, int tokens) {
-  std::vector<kernels::RowDistribution> rows(tokens);
+void expect_usable_logits(Rank& rank, const Buffer& distributions, int count) {
+  std::vector<kernels::RowDistribution> rows(count);
   rank.download(std::as_writable_bytes(std::span(rows)), distributions);
   if (std::ranges::all_of(rows, [](const auto& row) { return row.summary.is_valid(); })) return;
   fail(ErrorCode::Device, "the target gave unusable logits, so the time means nothing");
@@ -22,45 +21,52 @@ void expect_usable_logits(Rank& rank, const Buffer& distributions, int tokens) {
 
 }  // namespace
 
-TargetPass::TargetPass(std::shared_ptr<Rank> rank, ModelShape shape, int longest_context)
-    : rank_(std::move(rank)), shape_(std::move(shape)) {
+TargetPass::TargetPass(std::shared_ptr<Rank> rank, ModelShape shape, const std::vector<Load>& loads,
+                       int tokens)
+    : rank_(std::move(rank)), shape_(std::move(shape)), tokens_(tokens) {
   expect_within("the rank count", rank_->world_size(), 1, 1);
-  expect_within("the context", longest_context, 0, kMaxContext);
+  expect_within("the token count", tokens, 1, kMaxTokens);
+  room_ = Room::for_loads(loads, tokens);
   const std::shared_ptr<Checkpoint> checkpoint = random_target(shape_);
   DecoderConfig config = read_target_config(*checkpoint);
   config.normed_heads = shape_.normed_heads;
-  const int positions = longest_context + kMaxTokens;
   decoder_ = std::make_unique<Decoder>(WeightLoader(*rank_, *checkpoint, DType::BF16), config,
-                                       KvCapacity{1, positions, positions}, kMaxTokens);
+                                       KvCapacity{room_.slots, room_.max_context, room_.kv_tokens},
+                                       room_.slots * tokens);
   fill_random(*rank_, decoder_->kv().pages().pool, DType::BF16);
 }
 
 TargetPass::~TargetPass() = default;
 
-Times TargetPass::time(int tokens, int context, int replays) {
-  expect_within("the token count", tokens, 1, kMaxTokens);
-  expect_within("the context", context, 0, kMaxContext);
+Times TargetPass::time(const Load& load, int replays) {
+  room_.expect_fits(load, tokens_);
   Rank& rank = *rank_;
-  decoder_->kv().release(0);
-  decoder_->kv().add(0, context + tokens);
-  std::vector<std::int32_t> ids(tokens);
-  std::iota(ids.begin(), ids.end(), 1);
-  const kernels::TokenRows rows{
-      rank.allocate_copy(ids),
-      {rank.allocate_copy(std::vector{Span{0, context, tokens}}), 1, tokens}};
-  const Buffer sequence = rank.allocate_copy(std::vector{Sequence{0, context, ids.front()}});
+  for (int slot = 0; slot < room_.slots; ++slot) decoder_->kv().release(slot);
+  const int row_count = load.batch * tokens_;
+  std::vector<std::int32_t> ids(row_count);
+  for (int row = 0; row < row_count; ++row) ids[row] = (row + 1) % shape_.vocabulary;
+  std::vector<Span> spans;
+  std::vector<Sequence> sequences;
+  for (int slot = 0, first_row = 0; slot < load.batch; ++slot, first_row += tokens_) {
+    decoder_->kv().add(slot, load.context + tokens_);
+    spans.push_back({slot, load.context, tokens_});
+    sequences.push_back({slot, load.context, ids[first_row]});
+  }
+  const kernels::TokenRows rows{rank.allocate_copy(ids),
+                                {rank.allocate_copy(spans), load.batch, tokens_}};
+  const Buffer batch = rank.allocate_copy(sequences);
   const Taps taps{shape_.taps,
-                  Matrix::allocate(rank, DType::BF16, tokens,
+                  Matrix::allocate(rank, DType::BF16, row_count,
                                    static_cast<int>(shape_.taps.size()) * shape_.hidden)};
 
   Buffer distributions;  // scratch, which nothing else uses before it is read
   const Step pass = [&](Recorder& recorder) {
     const Decoder::Scored scored =
-        decoder_->score(recorder, rows, kernels::Visibility::Causal, sequence, taps);
+        decoder_->score(recorder, rows, kernels::Visibility::Causal, batch, taps);
     distributions = kernels::find_distribution(recorder, decoder_->workspace(), scored.logits).rows;
   };
   Times times = time_graph(rank, pass, replays);
-  expect_usable_logits(rank, distributions, tokens);
+  expect_usable_logits(rank, distributions, row_count);
   return times;
 }
 

@@ -12,12 +12,6 @@ namespace draftgraph::bench {
 // In ms, one for each repeat.
 using Times = std::vector<double>;
 
-// A batch of requests that each hold `context` positions.
-struct Load {
-  int batch = 1;
-  int context = 512;
-};
-
 double median(Times times);
 
 // The host's clock.

@@ -10,6 +10,7 @@
 #include "bench/exchanges.hpp"
 #include "bench/select_chain.hpp"
 #include "bench/target_pass.hpp"
+#include "bench/whole_round.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -56,11 +57,19 @@ void bind_loaded_models(nb::module_& module) {
   nb::class_<TargetPass>(module, "TargetPass")
       .def(
           "__init__",
-          [](TargetPass* self, const RankGroup& group, const ModelShape& shape, int longest) {
-            new (self) TargetPass(group.rank(0), shape, longest);
-          },
-          "group"_a, "shape"_a, "longest_context"_a)
-      .def("time", &TargetPass::time, "tokens"_a, "context"_a, "replays"_a);
+          [](TargetPass* self, const RankGroup& group, const ModelShape& shape,
+             const std::vector<Load>& loads,
+             int tokens) { new (self) TargetPass(group.rank(0), shape, loads, tokens); },
+          "group"_a, "shape"_a, "loads"_a, "tokens"_a)
+      .def("time", &TargetPass::time, "load"_a, "replays"_a);
+  nb::class_<WholeRound>(module, "WholeRound")
+      .def(
+          "__init__",
+          [](WholeRound* self, const RankGroup& group, const ModelShape& shape,
+             const std::vector<Load>& loads,
+             int rounds) { new (self) WholeRound(group.rank(0), shape, loads, rounds); },
+          "group"_a, "shape"_a, "loads"_a, "rounds"_a)
+      .def("time", &WholeRound::time, "load"_a);
 }
 
 void bind_measurements(nb::module_& module) {

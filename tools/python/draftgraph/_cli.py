@@ -210,10 +210,13 @@ def bench(
         list[str] | None,
         Argument(
             metavar="[ROW|GROUP]...",
-            help="Rows, or the groups main (the default), batch, draft-context, verify-context, "
-            "large, sweeps (those four), tp and all.",
+            help="Rows, or the groups main (the default), draft-batch, verify-batch, round-batch, "
+            "draft-context, verify-context, large, sweeps (those six), tp and all.",
         ),
     ] = None,
+    every_batch: Annotated[
+        bool, Option("--every-batch", help="Give the batch groups a row for each of 1 to 64.")
+    ] = False,
     baselines: Annotated[
         str | None,
         Option(
@@ -248,8 +251,9 @@ def bench(
     if saved is None:
         asked = None if baselines is None else rows.parse_baselines(baselines)
         placement = place(backend, Precision.BF16, tp, _parse_devices(devices))
-        results = run.Run(placement, names or [], asked, tflops, _say).measure()
-    elif baselines or tp or devices or tflops != floors.H100_TFLOPS:
+        chosen = rows.choose_rows(names or [], len(placement.devices), every_batch)
+        results = run.Run(placement, chosen, asked, tflops, _say).measure()
+    elif every_batch or baselines or tp or devices or tflops != floors.H100_TFLOPS:
         raise Error("--from measures nothing, so it goes only with names, --json and --chart")
     else:
         results = report.read_report(saved)

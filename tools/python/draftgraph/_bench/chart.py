@@ -24,7 +24,9 @@ _SERIES: list[tuple[str, str, Callable[[Result], float | None]]] = [
     ("floor", "#8c8c8c", attrgetter("floor_ms")),
 ]
 _SWEEPS = {  # by group: the title and the axis
-    "batch": ("draft step by batch", "batch"),
+    "draft-batch": ("draft step by batch", "batch"),
+    "verify-batch": ("verify by batch", "batch"),
+    "round-batch": ("whole round by batch", "batch"),
     "draft-context": ("draft step by context", "context"),
     "verify-context": ("verify by context", "context"),
 }

@@ -1,6 +1,6 @@
 """The least that a row can take: its bytes read once, or its arithmetic, whichever is slower."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from draftgraph import _native
 from draftgraph._bench.rows import Row, Workload
@@ -54,9 +54,10 @@ def _draft_step(shape: _native.ModelShape, row: Row) -> Work:
     )
 
 
-def _target_pass(shape: _native.ModelShape, row: Row, logit_rows: int) -> Work:
+def _target_pass(shape: _native.ModelShape, row: Row, logits_each: int) -> Work:
     layer = _layer(shape, row, row.tokens, row.context + (row.tokens + 1) / 2)
-    return layer.times(shape.layers) + _product(shape.vocabulary * shape.hidden, logit_rows)
+    head = _product(shape.vocabulary * shape.hidden, row.batch * logits_each)
+    return layer.times(shape.layers) + head
 
 
 def work_of(row: Row, cards: int = 1) -> Work | None:
@@ -73,7 +74,10 @@ def work_of(row: Row, cards: int = 1) -> Work | None:
             return _target_pass(shape, row, row.tokens)
         case Workload.PREFILL:
             return _target_pass(shape, row, 1)
-        case Workload.ROUND:
+        case Workload.WHOLE_ROUND:
+            verify = replace(row, tokens=shape.drafts + 1)
+            return _draft_step(shape, row) + _target_pass(shape, verify, verify.tokens)
+        case Workload.HOST_OVERHEAD:
             return Work(0, 0)
         case _:
             return None

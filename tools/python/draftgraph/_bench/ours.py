@@ -14,10 +14,14 @@ _MIB = 1 << 20
 Measurement = tuple[float, dict[str, float | str]]
 
 
-def loading_key(row: Row) -> tuple[str, str, int, bool]:
+def loading_key(row: Row) -> tuple[str, str, int, int, bool]:
     """Rows with one key share a loaded model. Room for long contexts changes how attention is
     split, so the context sweeps get a model of their own."""
-    return (row.workload.name, row.model, row.shards, row.group.endswith("context"))
+    return (row.workload.name, row.model, row.tokens, row.shards, row.group.endswith("context"))
+
+
+def _load_of(row: Row) -> _native.Load:
+    return _native.Load(row.batch, row.context)
 
 
 def _spread(times: list[float]) -> Measurement:
@@ -30,7 +34,8 @@ class Session:
         self._devices = devices
         self._rows = rows
         self._replays = 2 if backend is Backend.CPU else 100
-        self._loaded: _native.DraftStep | _native.TargetPass | None = None
+        self._long_replays = min(self._replays, 20)  # of work that takes many ms
+        self._loaded: _native.DraftStep | _native.TargetPass | _native.WholeRound | None = None
         self._loaded_key: object = None
         self._measured: dict[Row, Measurement] = {}
 
@@ -57,10 +62,12 @@ class Session:
                 times = _native.time_select_chain(self._group(), shape, row.batch, self._replays)
                 return _spread(times)
             case Workload.PREFILL:
-                repeats = min(self._replays, 10)
-                return _spread(_native.time_prefill(self._group(), shape, row.tokens, repeats))
-            case Workload.ROUND:
-                return self._round(row, shape)
+                times = _native.time_prefill(self._group(), shape, row.tokens, self._long_replays)
+                return _spread(times)
+            case Workload.WHOLE_ROUND:
+                return self._whole_round(row, shape)
+            case Workload.HOST_OVERHEAD:
+                return self._host_overhead(row, shape)
             case Workload.CAPTURE:
                 return self._capture(row, shape)
             case Workload.EXCHANGE:
@@ -71,19 +78,18 @@ class Session:
     def _group(self, devices: list[int] | None = None) -> _native.RankGroup:
         return place(self._backend, Precision.BF16, devices=devices or self._devices[:1]).group
 
-    def _sharing_a_model(self, row: Row) -> list[Row]:
-        return [row, *(other for other in self._rows if loading_key(other) == loading_key(row))]
+    def _loads_sharing_a_model(self, row: Row) -> list[_native.Load]:
+        others = (other for other in self._rows if loading_key(other) == loading_key(row))
+        return [_load_of(each) for each in (row, *others)]
 
     def _draft_step(self, row: Row, shape: _native.ModelShape) -> Measurement:
         if not isinstance(self._loaded, _native.DraftStep):
-            loads = [_native.Load(each.batch, each.context) for each in self._sharing_a_model(row)]
+            loads = self._loads_sharing_a_model(row)
             if row.workload is Workload.SHARDED_DRAFT:
                 self._loaded = _native.DraftStep(self._group(self._devices), shape, loads, 1)
             else:
                 self._loaded = _native.DraftStep(self._group(), shape, loads, row.shards)
-        ms, details = _spread(
-            self._loaded.time(_native.Load(row.batch, row.context), self._replays)
-        )
+        ms, details = _spread(self._loaded.time(_load_of(row), self._replays))
         if row.shards > 1:
             exchanges = _native.count_exchanges(shape, row.batch)
             details |= {"exchanges": exchanges.count, "bytes_to_each_peer": exchanges.bytes}
@@ -91,13 +97,19 @@ class Session:
 
     def _target_pass(self, row: Row, shape: _native.ModelShape) -> Measurement:
         if not isinstance(self._loaded, _native.TargetPass):
-            longest = max(each.context for each in self._sharing_a_model(row))
-            self._loaded = _native.TargetPass(self._group(), shape, longest)
-        return _spread(self._loaded.time(row.tokens, row.context, self._replays))
+            loads = self._loads_sharing_a_model(row)
+            self._loaded = _native.TargetPass(self._group(), shape, loads, row.tokens)
+        replays = self._replays if row.batch == 1 else self._long_replays
+        return _spread(self._loaded.time(_load_of(row), replays))
 
-    def _round(self, row: Row, shape: _native.ModelShape) -> Measurement:
-        load = _native.Load(row.batch, row.context)
-        times = _native.time_rounds(self._group(), shape, load, self._replays)
+    def _whole_round(self, row: Row, shape: _native.ModelShape) -> Measurement:
+        if not isinstance(self._loaded, _native.WholeRound):
+            loads = self._loads_sharing_a_model(row)
+            self._loaded = _native.WholeRound(self._group(), shape, loads, self._long_replays)
+        return _spread(self._loaded.time(_load_of(row)))
+
+    def _host_overhead(self, row: Row, shape: _native.ModelShape) -> Measurement:
+        times = _native.time_rounds(self._group(), shape, _load_of(row), self._replays)
         overheads = [host - device for host, device in zip(times.host, times.device, strict=True)]
         ms, details = _spread(overheads)
         return ms, details | {

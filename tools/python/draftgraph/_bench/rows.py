@@ -5,7 +5,8 @@ from enum import Enum, StrEnum, auto
 
 from draftgraph import Error
 
-_BATCHES = (1, 2, 4, 8, 9, 10, 12, 16, 32, 64)  # from 10 on, a block has more than 64 rows
+_MAX_BATCH = 64
+_BATCHES = (1, 2, 4, 8, 9, 16, 17, 32, 33, 64)  # steep steps follow the powers of two
 _CONTEXTS = (128, 512, 2048, 8192, 32768)
 
 
@@ -20,7 +21,8 @@ class Workload(Enum):
     SELECT = auto()
     TARGET = auto()
     PREFILL = auto()
-    ROUND = auto()
+    WHOLE_ROUND = auto()
+    HOST_OVERHEAD = auto()
     CAPTURE = auto()
     EXCHANGE = auto()
     PROJECTION = auto()
@@ -45,12 +47,14 @@ class Row:
         step = f"dspark-{self.model} draft step, batch {self.batch}"
         share = f", one rank's share of TP{self.shards}" if self.shards > 1 else ""
         tokens = f"verify of {self.tokens} tokens" if self.tokens > 1 else "one token"
+        batch = f", batch {self.batch}" if self.batch > 1 else ""
         return {
             Workload.DRAFT: f"{step}, context {self.context}{share}",
             Workload.SELECT: f"dspark-{self.model} select chain, batch {self.batch}, cold L2",
-            Workload.TARGET: f"{self.model} {tokens}, context {self.context}",
+            Workload.TARGET: f"{self.model} {tokens}{batch}, context {self.context}",
             Workload.PREFILL: f"{self.model} prefill of {self.tokens} tokens",
-            Workload.ROUND: f"{self.model} round on the host, minus its device time",
+            Workload.WHOLE_ROUND: f"{self.model} whole round{batch}, context {self.context}",
+            Workload.HOST_OVERHEAD: f"{self.model} round on the host, minus its device time",
             Workload.CAPTURE: f"{self.model} round, priming and capture of all buckets",
             Workload.EXCHANGE: "one exchange between two ranks on one card",
             Workload.PROJECTION: f"PROJECTION, not measured: {step} on {self.shards} cards",
@@ -59,7 +63,13 @@ class Row:
 
     @property
     def has_baselines(self) -> bool:
-        in_pytorch = (Workload.DRAFT, Workload.SELECT, Workload.TARGET, Workload.PREFILL)
+        in_pytorch = (
+            Workload.DRAFT,
+            Workload.SELECT,
+            Workload.TARGET,
+            Workload.PREFILL,
+            Workload.WHOLE_ROUND,
+        )
         return self.workload in in_pytorch and self.shards == 1
 
     def shrunk(self) -> "Row":
@@ -74,17 +84,20 @@ class Row:
         )
 
 
-def all_rows(ranks: int) -> list[Row]:
-    draft, target = Workload.DRAFT, Workload.TARGET
+def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
+    draft, target, whole_round = Workload.DRAFT, Workload.TARGET, Workload.WHOLE_ROUND
+    batches = range(1, _MAX_BATCH + 1) if every_batch else _BATCHES
     return [
         Row("draft-b1", "main", draft, reach_ms=0.85),
         Row("draft-b8", "main", draft, batch=8, reach_ms=1.05),
         Row("select", "main", Workload.SELECT, reach_ms=0.11),
         Row("verify", "main", target, tokens=8, reach_ms=3.3),
         Row("llama", "main", target, model="llama-3.2-1b", reach_ms=0.97),
-        Row("round", "main", Workload.ROUND, reach_ms=0.01),
+        Row("round", "main", Workload.HOST_OVERHEAD, reach_ms=0.01),
         Row("capture", "main", Workload.CAPTURE, reach_ms=1000, reach_mib=64),
-        *(Row(f"batch-{n}", "batch", draft, batch=n) for n in _BATCHES),
+        *(Row(f"draft-batch-{n}", "draft-batch", draft, batch=n) for n in batches),
+        *(Row(f"verify-batch-{n}", "verify-batch", target, batch=n, tokens=8) for n in batches),
+        *(Row(f"round-batch-{n}", "round-batch", whole_round, batch=n) for n in batches),
         *(Row(f"draft-context-{n}", "draft-context", draft, context=n) for n in _CONTEXTS),
         *(
             Row(f"verify-context-{n}", "verify-context", target, context=n, tokens=8)
@@ -104,8 +117,8 @@ def names_for(name: str, group: str) -> set[str]:
     return {name, group, "all"} | (set() if group in ("main", "tp") else {"sweeps"})
 
 
-def choose_rows(names: list[str], ranks: int) -> list[Row]:
-    rows = all_rows(ranks)
+def choose_rows(names: list[str], ranks: int, every_batch: bool = False) -> list[Row]:
+    rows = all_rows(ranks, every_batch)
     for name in names:
         if not any(name in names_for(row.name, row.group) for row in rows):
             groups = ", ".join(dict.fromkeys(row.group for row in rows))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from draftgraph import Error
 from draftgraph._bench import baselines, floors, ours
 from draftgraph._bench.report import Report, Result
-from draftgraph._bench.rows import Baseline, Row, Workload, choose_rows
+from draftgraph._bench.rows import Baseline, Row, Workload
 from draftgraph._bench.worker import Worker, WorkerError
 from draftgraph._placement import Backend, Placement
 
@@ -14,7 +14,7 @@ class Run:
     def __init__(
         self,
         placement: Placement,
-        names: list[str],
+        rows: list[Row],
         asked: list[Baseline] | None,
         tflops: float,
         say: Callable[[str], None],
@@ -24,7 +24,6 @@ class Run:
         self._on_cpu = placement.group.evidence == "cpu-model"
         self._asked = asked
         self._say = say
-        rows = choose_rows(names, len(placement.devices))
         if asked and self._on_cpu and Baseline.GRAPH in asked:
             raise Error("the graph baseline needs a GPU; on the CPU there are eager and compile")
         if asked and not baselines.is_installed():

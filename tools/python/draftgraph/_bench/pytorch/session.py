@@ -10,6 +10,7 @@ from draftgraph import Error, _native
 from draftgraph._bench.pytorch.attention import relative_error
 from draftgraph._bench.pytorch.decoder import Function
 from draftgraph._bench.pytorch.drafter import DraftStep, SelectChain
+from draftgraph._bench.pytorch.round import WholeRound
 from draftgraph._bench.pytorch.target import TargetPass
 from draftgraph._bench.pytorch.timing import Step, time_step
 from draftgraph._bench.rows import Baseline, Row, Workload
@@ -28,13 +29,16 @@ def _compiled(function: Function) -> Function:
     return cast(Function, torch.compile(function, fullgraph=True, dynamic=False, options=options))
 
 
-def _build(row: Row) -> DraftStep | SelectChain | TargetPass:
+def _build(row: Row) -> DraftStep | SelectChain | TargetPass | WholeRound:
     shape = _native.find_shape(row.model)
     if row.workload is Workload.DRAFT:
         return DraftStep(shape, row.batch, row.context)
     if row.workload is Workload.SELECT:
         return SelectChain(shape, row.batch)
-    return TargetPass(shape, row.context, row.tokens, prefill=row.workload is Workload.PREFILL)
+    if row.workload is Workload.WHOLE_ROUND:
+        return WholeRound(shape, row.batch, row.context)
+    prefill = row.workload is Workload.PREFILL
+    return TargetPass(shape, row.batch, row.context, row.tokens, prefill)
 
 
 class _Prepared:

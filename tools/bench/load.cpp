@@ -1,0 +1,28 @@
+#include "bench/load.hpp"
+
+#include <algorithm>
+
+#include "model/limits.hpp"
+#include "support/paged_kv.hpp"
+
+namespace draftgraph::bench {
+
+Room Room::for_loads(const std::vector<Load>& loads, int growth) {
+  if (loads.empty()) fail(ErrorCode::InvalidInput, "a workload needs a batch and a context");
+  Room room;
+  for (const auto [batch, context] : loads) {
+    expect_within("the batch", batch, 1, kMaxBatch);
+    expect_within("the context", context, 0, kMaxContext - growth);
+    room.slots = std::max(room.slots, batch);
+    room.max_context = std::max(room.max_context, context + growth);
+    room.kv_tokens = std::max(room.kv_tokens, batch * (context + growth + kernels::kPageTokens));
+  }
+  return room;
+}
+
+void Room::expect_fits(const Load& load, int growth) const {
+  expect_within("the batch", load.batch, 1, slots);
+  expect_within("the context", load.context, 0, max_context - growth);
+}
+
+}  // namespace draftgraph::bench
