@@ -22,17 +22,18 @@ __device__ inline std::uint64_t nanoseconds_now() {
 template <typename Arrived, typename GivesUp>
 __device__ bool spin_until(const Deadline& deadline, std::uint32_t failure, const Arrived& arrived,
                            const GivesUp& gives_up) {
-  // The status is in host memory, so only a wait that is already long looks at it.
   constexpr unsigned kPollsPerCheck = 256;
   std::uint64_t since = 0;
 #pragma unroll 1
   for (unsigned polls = 1; !arrived(); ++polls) {
     if (polls % kPollsPerCheck != 0) continue;
-    const SystemAtomic<std::uint32_t> status(*deadline.status);
+    const cuda::atomic_ref<std::uint32_t, cuda::thread_scope_device> status(
+        *deadline.device_status);
     if (gives_up(status.load(cuda::memory_order_relaxed))) return false;
     const std::uint64_t now = nanoseconds_now();
     if (since == 0) since = now;
     if (now < since + deadline.nanoseconds) continue;
+    SystemAtomic<std::uint32_t>(*deadline.status).store(failure, cuda::memory_order_relaxed);
     status.store(failure, cuda::memory_order_relaxed);
     return false;
   }

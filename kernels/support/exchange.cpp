@@ -9,9 +9,10 @@ namespace draftgraph::kernels {
 
 PeerExchange::PeerExchange(Rank& rank, int channels)
     : mailbox_{.rank = rank.index(), .world_size = rank.world_size(), .channels = channels},
-      status_(rank.allocate(sizeof(std::uint32_t), MemoryKind::Pinned)) {
+      status_(rank.allocate(sizeof(std::uint32_t), MemoryKind::Pinned)),
+      device_status_(rank.allocate(sizeof(std::uint32_t))) {
   mailbox_.deadline = {
-      status_.data<std::uint32_t>(),
+      status_.data<std::uint32_t>(), device_status_.data<std::uint32_t>(),
       static_cast<std::uint64_t>(std::chrono::nanoseconds(rank.device_deadline()).count())};
   if (!mailbox_.has_peers()) return;
   epochs_ = rank.allocate(channels * sizeof(std::uint32_t));
@@ -34,10 +35,15 @@ Mailbox PeerExchange::open(Launch& launch, int channels) const {
   }
   launch.reads(inbox_table_);
   launch.writes(epochs_);
-  launch.writes(status_);
+  open_deadline(launch);
   for (const Buffer& inbox : inboxes_) launch.declare(inbox, AccessMode::Exchange);
   for (const Buffer& arrivals : arrivals_) launch.declare(arrivals, AccessMode::Exchange);
   return mailbox_;
+}
+
+Deadline PeerExchange::open_deadline(Launch& launch, std::chrono::nanoseconds grace) const {
+  return {launch.writes<std::uint32_t>(status_), launch.writes<std::uint32_t>(device_status_),
+          mailbox_.deadline.nanoseconds + grace.count()};
 }
 
 void PeerExchange::append_all_gather(

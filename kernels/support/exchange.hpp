@@ -2,6 +2,7 @@
 // kernels'.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -18,6 +19,9 @@ inline constexpr int kChannelWords = 128;
 // How long a kernel waits, and where it says that it gave up.
 struct Deadline {
   std::uint32_t* status = nullptr;  // sticky: 1 + the peer that was late, or kOwnBlocksMissing
+  // The same in device memory, for waiting kernels to poll. Reads of pinned memory take turns, so
+  // one from each SM would add most of a millisecond to any long wait.
+  std::uint32_t* device_status = nullptr;
   std::uint64_t nanoseconds = 0;
 };
 inline constexpr std::uint32_t kOwnBlocksMissing = 0xffffffff;
@@ -52,6 +56,9 @@ class PeerExchange {
   // Declares that `launch` exchanges on the first `channels` channels.
   Mailbox open(Launch& launch, int channels) const;
 
+  // Declares that `launch` may give up a wait, `grace` later than one for a peer.
+  Deadline open_deadline(Launch& launch, std::chrono::nanoseconds grace = {}) const;
+
   // The twin: appends steps that push produce()'s `count` values to every rank, wait for theirs,
   // and hand them all to consume().
   template <typename T>
@@ -81,6 +88,7 @@ class PeerExchange {
 
   Mailbox mailbox_;
   Buffer status_;
+  Buffer device_status_;
   Buffer epochs_;
   Buffer inbox_table_;
   std::vector<Buffer> inboxes_;

@@ -36,10 +36,8 @@ Workspace::Workspace(Rank& rank, int rows, int columns)
 
 GridSync Workspace::open_grid_sync(Launch& launch) const {
   // A block may be late because it waits for a peer, and then the status should name that peer.
-  const std::chrono::nanoseconds patience = rank_.device_deadline() + std::chrono::seconds(10);
   return {launch.writes<std::uint32_t>(barrier_),
-          {launch.writes<std::uint32_t>(exchange_.status()),
-           static_cast<std::uint64_t>(patience.count())}};
+          exchange_.open_deadline(launch, std::chrono::seconds(10))};
 }
 
 void Workspace::verify_peers() {
