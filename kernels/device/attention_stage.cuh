@@ -1,10 +1,12 @@
 // Attention for a few rows of each sequence, as a stage of a pipeline. K and V flow through the
 // ring like weights: the early loader fetches the context, and the late one the slots with this
-// pass's own rows. A block takes 32 queries and one split of the context. Two teams of warps take
-// its slots in turn, and within a team the warps halve the queries and the values' columns. Splits
-// are then handed over to one warp for each query.
+// pass's own rows. An item is 32 queries of one sequence and KV head, and a block takes an equal
+// run of the items' contexts. Two teams of warps take its slots in turn, and within a team the
+// warps halve the queries and the values' columns. An item that spans blocks is then handed over,
+// to one warp for each query.
 #pragma once
 
+#include "device/even_split.cuh"
 #include "device/stage_gate.cuh"
 #include "device/warp_attention.cuh"
 #include "support/logits.hpp"
@@ -27,32 +29,39 @@ __device__ __forceinline__ void with_slot_tile(const Attention& attention, const
   }
 }
 
-struct AttentionItem {
+__device__ inline EvenSplit split_of(const Attention& attention) {
+  return {attention.stage_items(), attention.slices, attention.blocks};
+}
+
+// The KV head varies slowest, so the heads of one token, which are neighbours in memory, are read
+// by different blocks at about the same time.
+__device__ inline QueryTile queries_of(const Attention& attention, int item) {
+  const int tiles = attention.query_tiles(kStageQueries);
+  const int pair = quotient(item, tiles);
+  return {modulo(pair, attention.sequences), quotient(pair, attention.sequences),
+          modulo(item, tiles) * kStageQueries};
+}
+
+// Where a block hands over one of an item's queries. An item's blocks follow each other, and the
+// next item starts no earlier than this one ends, so no two share a place.
+__device__ inline int handover_place(const Attention& attention, int query, int first_block,
+                                     int block) {
+  return query * attention.handover_places() + first_block + block;
+}
+
+// Some slices of an item's keys, in whole tiles.
+template <typename Tile>
+struct ItemPart {
   QueryTile queries;
-  int split;
   Span span;
+  int begin;
+  int end;
 
-  __device__ AttentionItem(const Attention& attention, int index)
-      : split(modulo(index, attention.splits)) {
-    const int tiles = attention.query_tiles(kStageQueries);
-    const int tile = quotient(index, attention.splits);
-    const int head = quotient(tile, tiles);
-    const int kv_heads = attention.kv.shape.heads;
-    queries = {quotient(head, kv_heads), modulo(head, kv_heads),
-               modulo(tile, tiles) * kStageQueries};
-    span = attention.spans[queries.sequence];
-  }
-
-  // The split's keys, in whole tiles.
-  struct Keys {
-    int begin;
-    int end;
-  };
-  template <typename Tile>
-  __device__ Keys keys(const Attention& attention) const {
+  __device__ ItemPart(const Attention& attention, int item, int first_slice, int end_slice)
+      : queries(queries_of(attention, item)), span(attention.spans[queries.sequence]) {
     const int tiles = ceil_div(queries.length(attention, span, kStageQueries), Tile::kKeys);
-    const int each = quotient_up(tiles, attention.splits);
-    return {split * each * Tile::kKeys, min(tiles, (split + 1) * each) * Tile::kKeys};
+    begin = quotient(first_slice * tiles, attention.slices) * Tile::kKeys;
+    end = quotient(end_slice * tiles, attention.slices) * Tile::kKeys;
   }
 };
 
@@ -60,38 +69,34 @@ template <typename Tile>
 __device__ __forceinline__ void load_keys(const Attention& attention, const TensorMap& map,
                                           Loader& loader) {
   const std::uint64_t policy = evict_first_policy();
-  const int items = attention.stage_items() * attention.splits;
   bool begun = false;
-#pragma unroll 1
-  for (int index = block_index(); index < items; index += block_count()) {
-    const AttentionItem item(attention, index);
-    const auto [begin, end] = item.keys<Tile>(attention);
+  split_of(attention).for_each_part([&](int item, int first_slice, int end_slice) {
+    const auto [queries, span, begin, end] =
+        ItemPart<Tile>(attention, item, first_slice, end_slice);
     int lane_row = 0;  // a lane looks up each of the next 32 pages
 #pragma unroll 1
     for (int key = begin; key < end; key += Tile::kKeys) {
       const int first_lane = (key - begin) / kPageTokens % kWarpSize;
       if (first_lane == 0) {
         const std::ptrdiff_t row =
-            attention.kv.key_row(item.span.slot, key / kPageTokens + lane_index(), attention.layer);
+            attention.kv.key_row(span.slot, key / kPageTokens + lane_index(), attention.layer);
         lane_row = row < 0 ? -2 * kPageTokens : static_cast<int>(row);  // outside, so zeros
       }
       if (!std::exchange(begun, true)) loader.begin_stage();
-      const bool mine = (key + Tile::kKeys > item.span.start) == (loader.role == kLateLoader);
+      const bool mine = (key + Tile::kKeys > span.start) == (loader.role == kLateLoader);
       if (loader.ring.begin_fill(loader.role) && mine) {
-#pragma unroll 1
+#pragma unroll
         for (int box = 0; box < Tile::kPages * Tile::kBoxes; ++box) {
           const int page = box / Tile::kBoxes;
           const int column = box % Tile::kBoxes * kBoxWidth;
           const int row = __shfl_sync(kAllLanes, lane_row, first_lane + page);
-          const std::uint32_t offset = Tile{0}.key(page * kPageTokens, column / 8);
-          loader.ring.fetch(loader.role, offset, map, {row, item.queries.kv_head, column}, policy);
-          loader.ring.fetch(loader.role, offset + Tile::kBytes / 2, map,
-                            {row + kPageTokens, item.queries.kv_head, column}, policy);
+          loader.ring.fetch(loader.role, box * Tile::kBoxBytes, map, {row, queries.kv_head, column},
+                            policy);
         }
       }
       loader.ring.end_fill(loader.role, mine ? Tile::kBytes : 0);
     }
-  }
+  });
   if (!begun) loader.begin_stage();
 }
 
@@ -103,23 +108,27 @@ __device__ __forceinline__ void load_attention(const Attention& attention, const
 template <typename T, typename Tile>
 __device__ __forceinline__ void attend_to_keys(const Attention& attention, Ring& ring) {
   constexpr int kColumns = Tile::kSize / kColumnParts;
-  const int items = attention.stage_items() * attention.splits;
-  if (block_index() >= items) MathGate::wait();
-  for (int index = block_index(); index < items; index += block_count()) {
-    const AttentionItem item(attention, index);
-    const auto [begin, end] = item.keys<Tile>(attention);
-    QueryTile mine = item.queries;
+  const EvenSplit split = split_of(attention);
+  bool begun = false;
+  split.for_each_part([&](int item, int first_slice, int end_slice) {
+    const ItemPart<Tile> part(attention, item, first_slice, end_slice);
     const int team = uniform_warp_index() / kTeamWarps;
     const int member = uniform_warp_index() % kTeamWarps;
-    mine.first += member / kColumnParts * 16;
-    if (index == block_index()) MathGate::wait();
-    WarpAttention<T, Tile, kColumns> warp(attention, item.span, mine,
+    const int first_query = member / kColumnParts * 16;
+    QueryTile mine = part.queries;
+    mine.first += first_query;
+    const int place =
+        end_slice - first_slice == attention.slices
+            ? kWholeContext
+            : handover_place(attention, first_query, split.first_block(item), block_index());
+    if (!std::exchange(begun, true)) MathGate::wait();
+    WarpAttention<T, Tile, kColumns> warp(attention, part.span, mine,
                                           member % kColumnParts * kColumns);
 #pragma unroll 1
-    for (int key = begin, turn = 0; key < end; key += Tile::kKeys, turn ^= 1) {
+    for (int key = part.begin, turn = 0; key < part.end; key += Tile::kKeys, turn ^= 1) {
       ring.drain([&](std::uint32_t slot) {
         if (turn == team) warp.add_tile(Tile{slot}, key);
-        if (key + Tile::kKeys < end || key == begin) return;
+        if (key + Tile::kKeys < part.end || key == part.begin) return;
         // The last slot, once it has been read, is where the teams meet.
         float4* words = static_cast<float4*>(__cvta_shared_to_generic(slot)) +
                         std::ptrdiff_t{member} * kColumns / 8 * kWarpSize;
@@ -131,26 +140,26 @@ __device__ __forceinline__ void attend_to_keys(const Attention& attention, Ring&
         fence_shared_for_copies();
       });
     }
-    if (team == 0) warp.store(item.split);
-  }
+    if (team == 0) warp.store(place);
+  });
+  if (!begun) MathGate::wait();
 }
 
 // By one warp: a lane for each split's total, then a lane for every four columns.
 template <typename T, int kAtOnce>
 __device__ __forceinline__ void merge_splits(const Attention& attention, const GridSync& sync,
-                                             int query) {
-  static_assert(kMaxSplits <= kWarpSize && kMaxGpuHeadSize <= 4 * kWarpSize);
-  const int splits = attention.splits;
+                                             int place, int splits, T* to) {
+  static_assert(kMaxSlices <= kWarpSize && kMaxGpuHeadSize <= 4 * kWarpSize);
   const int size = attention.kv.shape.head_size;
   const int lane = lane_index();
   const int column = lane * 4;
-  uint2* totals = reinterpret_cast<uint2*>(attention.split_totals) + (query * splits + lane);
+  uint2* totals = reinterpret_cast<uint2*>(attention.split_totals) + (place + lane);
   uint2 total = lane < splits ? uint2{} : uint2{sealed(-INFINITY), sealed(0)};
   float4 out{};
 #pragma unroll 1
   for (int first = 0; first < splits; first += kAtOnce) {
-    HandedFours<kAtOnce> values(attention.split_values + ((query * splits + first) * size + column),
-                                size, column < size ? splits - first : 0);
+    HandedFours<kAtOnce> values(attention.split_values + ((place + first) * size + column), size,
+                                column < size ? splits - first : 0);
     take_over(sync, [&](const auto& visit) {
       values.for_each(visit);
       if (first == 0 && lane < splits) visit(totals, total);
@@ -165,22 +174,35 @@ __device__ __forceinline__ void merge_splits(const Attention& attention, const G
       add_scaled(out, values[i], __shfl_sync(kAllLanes, share, first + i));
     }
   }
-  store_four(attention.out.row<T>(quotient(query, attention.heads)) +
-                 (modulo(query, attention.heads) * size + column),
-             size - column, out);
+  store_four(to + column, size - column, out);
 }
 
 template <typename T>
 __device__ __forceinline__ void run_attention(const Attention& attention, const GridSync& sync,
                                               Ring& ring) {
   with_slot_tile(attention, [&](auto tile) { attend_to_keys<T, decltype(tile)>(attention, ring); });
-  if (attention.splits == 1) return;
-  for (int query = uniform_warp_index() * block_count() + block_index();
-       query < attention.query_count(); query += kMathWarps * block_count()) {
-    if (attention.splits <= 4) {
-      merge_splits<T, 4>(attention, sync, query);
+  if (attention.slices == 1) return;
+  const EvenSplit split = split_of(attention);
+  const int group = attention.group();
+  const int queries_each = min(kStageQueries, attention.rows_each * group);
+#pragma unroll 1
+  for (int index = uniform_warp_index() * block_count() + block_index();
+       index < attention.stage_items() * queries_each; index += kMathWarps * block_count()) {
+    const int item = quotient(index, queries_each);
+    const int query = modulo(index, queries_each);
+    const int first_block = split.first_block(item);
+    const int splits = split.last_block(item) + 1 - first_block;
+    const QueryTile tile = queries_of(attention, item);
+    const int offset = quotient(tile.first + query, group);
+    if (splits == 1 || offset >= attention.rows_each) continue;
+    const int head = tile.kv_head * group + modulo(tile.first + query, group);
+    T* to = attention.out.row<T>(tile.sequence * attention.rows_each + offset) +
+            head * attention.kv.shape.head_size;
+    const int place = handover_place(attention, query, first_block, first_block);
+    if (splits <= 4) {
+      merge_splits<T, 4>(attention, sync, place, splits, to);
     } else {
-      merge_splits<T, 16>(attention, sync, query);
+      merge_splits<T, 16>(attention, sync, place, splits, to);
     }
   }
 }

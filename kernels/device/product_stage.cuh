@@ -8,6 +8,7 @@
 #pragma once
 
 #include "device/epilogue.cuh"
+#include "device/even_split.cuh"
 #include "device/handover.cuh"
 #include "device/stage_gate.cuh"
 #include "device/tile_sums.cuh"
@@ -17,36 +18,9 @@ namespace draftgraph::kernels {
 
 static_assert(kStepDepth == kBoxWidth && kTileColumns * kBoxRowBytes == kSlotStreamBytes);
 
-// Step s is depth slice s % steps_per_tile of tile s / steps_per_tile.
-struct EvenSplit {
-  int steps_per_tile;
-  int steps;
-  int blocks;
-
-  __device__ explicit EvenSplit(const SkinnyProduct& product)
-      : steps_per_tile(ceil_div(product.operands.depth, kStepDepth)),
-        steps(steps_per_tile * product.epilogue.tiles()),
-        blocks(product.blocks) {}
-
-  __device__ int begin(int block) const { return quotient(steps * min(block, blocks), blocks); }
-  __device__ int owner(int step) const { return quotient((step + 1) * blocks - 1, steps); }
-  __device__ int first_block(int tile) const { return owner(tile * steps_per_tile); }
-  __device__ int last_block(int tile) const { return owner((tile + 1) * steps_per_tile - 1); }
-
-  // Calls visit(tile, first slice, end slice) for this block's part of each of its tiles.
-  template <typename Visit>
-  __device__ __forceinline__ void for_each_part(const Visit& visit) const {
-    const int first = begin(block_index());
-    int left = begin(block_index() + 1) - first;
-#pragma unroll 1
-    for (int tile = quotient(first, steps_per_tile), slice = modulo(first, steps_per_tile);
-         left > 0; ++tile, slice = 0) {
-      const int count = min(left, steps_per_tile - slice);
-      visit(tile, slice, slice + count);
-      left -= count;
-    }
-  }
-};
+__device__ inline EvenSplit split_of(const SkinnyProduct& product) {
+  return {product.epilogue.tiles(), ceil_div(product.operands.depth, kStepDepth), product.blocks};
+}
 
 __device__ inline void load_product(const SkinnyProduct& product, const TensorMap& map,
                                     Loader& loader) {
@@ -55,7 +29,7 @@ __device__ inline void load_product(const SkinnyProduct& product, const TensorMa
   const std::uint64_t policy = weights ? evict_first_policy() : evict_normal_policy();
   const int tile_rows = weights ? product.epilogue.tile_columns : 0;
   const int bytes = weights ? kSlotStreamBytes : product.padded_rows * kBoxRowBytes;
-  const EvenSplit split(product);
+  const EvenSplit split = split_of(product);
   const int first = split.begin(block_index());
   BoxCorner corner{quotient(first, split.steps_per_tile) * tile_rows, 0,
                    modulo(first, split.steps_per_tile) * kStepDepth};
@@ -128,22 +102,26 @@ struct StageSums : TileSums<T, kRows> {
 };
 
 // Four lanes add up each row's squares.
-__device__ inline void find_row_scales(const Epilogue& epilogue, float* scales) {
-  static_assert(kMathThreads == 4 * kMaxSkinnyRows);
+template <int kRows>
+__device__ void find_row_scales(const Epilogue& epilogue, float* scales) {
+  constexpr int kRowsAtOnce = kMathThreads / 4;
   constexpr int kAtOnce = 8;
   const int thread = thread_index();
-  const int row = thread / 4;
-  const int parts = row < epilogue.rows ? epilogue.scale.parts : 0;
-  const float* squares = epilogue.scale.squares.row(row);
-  float sum = 0;
 #pragma unroll 1
-  for (int first = thread % 4; first < parts; first += 4 * kAtOnce) {
+  for (int first_row = 0; first_row < kRows; first_row += kRowsAtOnce) {
+    const int row = first_row + thread / 4;
+    const int parts = row < epilogue.rows ? epilogue.scale.parts : 0;
+    const float* squares = epilogue.scale.squares.row(row);
+    float sum = 0;
+#pragma unroll 1
+    for (int first = thread % 4; first < parts; first += 4 * kAtOnce) {
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i)
-      sum += first + 4 * i < parts ? __ldcg(squares + (first + 4 * i)) : 0;
+      for (int i = 0; i < kAtOnce; ++i)
+        sum += first + 4 * i < parts ? __ldcg(squares + (first + 4 * i)) : 0;
+    }
+    sum = lane_sum(sum, 4);
+    if (thread % 4 == 0 && row < kRows) scales[row] = epilogue.scale.from_sum_of_squares(sum);
   }
-  sum = lane_sum(sum, 4);
-  if (thread % 4 == 0) scales[row] = epilogue.scale.from_sum_of_squares(sum);
   meet_at<kMathOnly, kMathThreads>();
 }
 
@@ -179,7 +157,7 @@ template <typename T>
 class ProductStage {
  public:
   __device__ ProductStage(const SkinnyProduct& product, const GridSync& sync)
-      : product_(product), epilogue_(product.epilogue), split_(product), sync_(sync) {}
+      : product_(product), epilogue_(product.epilogue), split_(split_of(product)), sync_(sync) {}
 
   __device__ __forceinline__ void run(Ring& ring) const {
     if (epilogue_.is_elementwise()) {
@@ -202,13 +180,17 @@ class ProductStage {
   }
 
  private:
-  __device__ static float* scales() { return reinterpret_cast<float*>(math_scratch()); }
+  __device__ static float* scales() {
+    static_assert(kMaxSkinnyRows <= kMathScratchFloats);
+    return reinterpret_cast<float*>(math_scratch());
+  }
 
   // Calls finish(tile, first slice, end slice, sums) for each of the block's parts.
   template <bool kNeedsScales, int kRows = 8, typename Finish>
   __device__ __forceinline__ void multiply(Ring& ring, const Finish& finish) const {
     if constexpr (kRows < kMaxSkinnyRows) {
-      if (product_.padded_rows > kRows) return multiply<kNeedsScales, 2 * kRows>(ring, finish);
+      if (product_.padded_rows > kRows)
+        return multiply<kNeedsScales, padded_rows(kRows + 1)>(ring, finish);
     }
     bool has_scales = !kNeedsScales;
     split_.for_each_part([&](int tile, int first, int end) {
@@ -225,7 +207,7 @@ class ProductStage {
           ring.drain(
               [&](std::uint32_t slot) { sums.add_boxes(slot, slot + kSlotStreamBytes, place); });
         }
-        if (wants_scales) find_row_scales(epilogue_, scales());
+        if (wants_scales) find_row_scales<kRows>(epilogue_, scales());
         has_scales |= wants_scales;
       }
       finish(tile, first, end, sums);
@@ -256,10 +238,17 @@ class ProductStage {
 #pragma unroll 1
     for (int block = block_index() + 1; split_.begin(block) < (tile + 1) * split_.steps_per_tile;
          ++block) {
-      HandedFours<kRows / 8> part(own_words(block, kRows), 8 * kTileColumns, kRows / 8);
-      take_over(sync_, [&](const auto& visit) { part.for_each(visit); });
+      // Past 96 rows, the registers cannot hold a whole part beside the sums.
+      constexpr int kAtOnce = kRows > 96 ? kRows / 16 : kRows / 8;
 #pragma unroll
-      for (int i = 0; i < kRows / 8; ++i) add_scaled(sums.group[i], part[i]);
+      for (int first = 0; first < kRows / 8; first += kAtOnce) {
+        HandedFours<kAtOnce> part(
+            own_words(block, kRows) + std::ptrdiff_t{first} * 8 * kTileColumns, 8 * kTileColumns,
+            kAtOnce);
+        take_over(sync_, [&](const auto& visit) { part.for_each(visit); });
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) add_scaled(sums.group[first + i], part[i]);
+      }
     }
   }
 

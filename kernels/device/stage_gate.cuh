@@ -20,9 +20,10 @@ __device__ void pass_through() {
   asm volatile("bar.arrive %0, %1;" ::"n"(+kName), "n"(kMathThreads + kWarpSize) : "memory");
 }
 
-// 512 bytes for whatever stage the math warps are in.
+// For whatever stage the math warps are in.
+inline constexpr int kMathScratchFloats = 144;
 __device__ inline float4* math_scratch() {
-  __shared__ float4 words[32];
+  __shared__ float4 words[kMathScratchFloats / 4];
   return words;
 }
 

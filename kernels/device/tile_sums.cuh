@@ -81,24 +81,41 @@ struct TileSums {
 #define DRAFTGRAPH_NAMES_8 "%2, %3, %4, %5"
 #define DRAFTGRAPH_NAMES_16 DRAFTGRAPH_NAMES_8 ", %6, %7, %8, %9"
 #define DRAFTGRAPH_NAMES_32 DRAFTGRAPH_NAMES_16 ", %10, %11, %12, %13, %14, %15, %16, %17"
-#define DRAFTGRAPH_NAMES_64 \
-  DRAFTGRAPH_NAMES_32       \
-  ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
-#define DRAFTGRAPH_SUMS_8(i) "+f"(group[i].x), "+f"(group[i].y), "+f"(group[i].z), "+f"(group[i].w)
-#define DRAFTGRAPH_SUMS_16(i) DRAFTGRAPH_SUMS_8(i), DRAFTGRAPH_SUMS_8((i) + 1)
-#define DRAFTGRAPH_SUMS_32(i) DRAFTGRAPH_SUMS_16(i), DRAFTGRAPH_SUMS_16((i) + 2)
-#define DRAFTGRAPH_SUMS_64(i) DRAFTGRAPH_SUMS_32(i), DRAFTGRAPH_SUMS_32((i) + 4)
+#define DRAFTGRAPH_NAMES_48 DRAFTGRAPH_NAMES_32 ", %18, %19, %20, %21, %22, %23, %24, %25"
+#define DRAFTGRAPH_NAMES_64 DRAFTGRAPH_NAMES_48 ", %26, %27, %28, %29, %30, %31, %32, %33"
+#define DRAFTGRAPH_NAMES_80 DRAFTGRAPH_NAMES_64 ", %34, %35, %36, %37, %38, %39, %40, %41"
+#define DRAFTGRAPH_NAMES_96 DRAFTGRAPH_NAMES_80 ", %42, %43, %44, %45, %46, %47, %48, %49"
+#define DRAFTGRAPH_NAMES_112 DRAFTGRAPH_NAMES_96 ", %50, %51, %52, %53, %54, %55, %56, %57"
+#define DRAFTGRAPH_NAMES_128 DRAFTGRAPH_NAMES_112 ", %58, %59, %60, %61, %62, %63, %64, %65"
+#define DRAFTGRAPH_NAMES_144 DRAFTGRAPH_NAMES_128 ", %66, %67, %68, %69, %70, %71, %72, %73"
+#define DRAFTGRAPH_GROUP(i) "+f"(group[i].x), "+f"(group[i].y), "+f"(group[i].z), "+f"(group[i].w)
+#define DRAFTGRAPH_SUMS_8 DRAFTGRAPH_GROUP(0)
+#define DRAFTGRAPH_SUMS_16 DRAFTGRAPH_SUMS_8, DRAFTGRAPH_GROUP(1)
+#define DRAFTGRAPH_SUMS_32 DRAFTGRAPH_SUMS_16, DRAFTGRAPH_GROUP(2), DRAFTGRAPH_GROUP(3)
+#define DRAFTGRAPH_SUMS_48 DRAFTGRAPH_SUMS_32, DRAFTGRAPH_GROUP(4), DRAFTGRAPH_GROUP(5)
+#define DRAFTGRAPH_SUMS_64 DRAFTGRAPH_SUMS_48, DRAFTGRAPH_GROUP(6), DRAFTGRAPH_GROUP(7)
+#define DRAFTGRAPH_SUMS_80 DRAFTGRAPH_SUMS_64, DRAFTGRAPH_GROUP(8), DRAFTGRAPH_GROUP(9)
+#define DRAFTGRAPH_SUMS_96 DRAFTGRAPH_SUMS_80, DRAFTGRAPH_GROUP(10), DRAFTGRAPH_GROUP(11)
+#define DRAFTGRAPH_SUMS_112 DRAFTGRAPH_SUMS_96, DRAFTGRAPH_GROUP(12), DRAFTGRAPH_GROUP(13)
+#define DRAFTGRAPH_SUMS_128 DRAFTGRAPH_SUMS_112, DRAFTGRAPH_GROUP(14), DRAFTGRAPH_GROUP(15)
+#define DRAFTGRAPH_SUMS_144 DRAFTGRAPH_SUMS_128, DRAFTGRAPH_GROUP(16), DRAFTGRAPH_GROUP(17)
 #define DRAFTGRAPH_ADD_AS(rows, type)                                               \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #rows "k16.f32." #type "." #type \
                " {" DRAFTGRAPH_NAMES_##rows "}, %0, %1, 1, 1, 1, 0, 0;"             \
-               : "+l"(weights), "+l"(inputs), DRAFTGRAPH_SUMS_##rows(0))
+               : "+l"(weights), "+l"(inputs), DRAFTGRAPH_SUMS_##rows)
 #define DRAFTGRAPH_ADD(rows)                                                                \
   if constexpr (kRows == (rows) && std::is_same_v<T, __half>) DRAFTGRAPH_ADD_AS(rows, f16); \
   if constexpr (kRows == (rows) && std::is_same_v<T, __nv_bfloat16>) DRAFTGRAPH_ADD_AS(rows, bf16)
     DRAFTGRAPH_ADD(8);
     DRAFTGRAPH_ADD(16);
     DRAFTGRAPH_ADD(32);
+    DRAFTGRAPH_ADD(48);
     DRAFTGRAPH_ADD(64);
+    DRAFTGRAPH_ADD(80);
+    DRAFTGRAPH_ADD(96);
+    DRAFTGRAPH_ADD(112);
+    DRAFTGRAPH_ADD(128);
+    DRAFTGRAPH_ADD(144);
   }
 #endif
 };

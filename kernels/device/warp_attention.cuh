@@ -10,22 +10,26 @@
 
 namespace draftgraph::kernels {
 
-// Some keys of one head in shared memory: K's boxes of columns, and then V's.
+// Some keys of one head in shared memory. A box is some columns of a page's K and then of its V,
+// which are neighbours in the pool too, so one copy brings both.
 template <int kHeadSize, int kKeyCount>
 struct KvTile {
   static constexpr int kSize = kHeadSize;
   static constexpr int kKeys = kKeyCount;
   static constexpr int kPages = kKeys / kPageTokens;
   static constexpr int kBoxes = kSize / kBoxWidth;
-  static constexpr int kBoxBytes = kKeys * kBoxRowBytes;
-  static constexpr int kBytes = 2 * kBoxes * kBoxBytes;
+  static constexpr int kBoxBytes = 2 * kPageTokens * kBoxRowBytes;
+  static constexpr int kBytes = kPages * kBoxes * kBoxBytes;
 
   std::uint32_t base;
 
-  __device__ std::uint32_t key(int row, int chunk) const {
-    return box_address(base + chunk / 8 * kBoxBytes, row, chunk % 8);
+  __device__ std::uint32_t key(unsigned row, unsigned chunk) const {
+    const unsigned box = row / kPageTokens * kBoxes + chunk / 8;
+    return box_address(base + box * kBoxBytes, row % kPageTokens, chunk % 8);
   }
-  __device__ std::uint32_t value(int row, int chunk) const { return key(row, chunk) + kBytes / 2; }
+  __device__ std::uint32_t value(unsigned row, unsigned chunk) const {
+    return key(row, chunk) + kBoxBytes / 2;
+  }
 };
 
 // Some consecutive folded queries of one sequence and KV head.
@@ -68,6 +72,8 @@ struct Query {
     return weight;
   }
 };
+
+inline constexpr int kWholeContext = -1;
 
 // It scores all of a tile's keys, and sums `kColumns` of their values from `first_column` on.
 template <typename T, typename Tile, int kColumns>
@@ -157,17 +163,18 @@ class WarpAttention {
     }
   }
 
-  __device__ void store(int split) const {
+  // Writes the result if it has seen kWholeContext. Otherwise hands over its first query at
+  // `place`.
+  __device__ void store(int place) const {
     const int size = attention_.kv.shape.head_size;
-    const int splits = attention_.splits;
+    const bool is_split = place != kWholeContext;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const Query& query = queries_[half];
       const float sum = lane_sum(query.sum, 4);
       if (!query.exists) continue;
-      const std::ptrdiff_t part =
-          (static_cast<std::ptrdiff_t>(query.row) * attention_.heads + query.head) * splits + split;
-      if (splits > 1 && first_column_ == 0 && lane_ % 4 == 0) {
+      const std::ptrdiff_t part = place + (half * 8 + lane_ / 4) * attention_.handover_places();
+      if (is_split && first_column_ == 0 && lane_ % 4 == 0) {
         hand_over(attention_.split_totals + 2 * part, float2{query.max, sum});
       }
       std::uint32_t* values = attention_.split_values + part * size;
@@ -179,7 +186,7 @@ class WarpAttention {
         const float2 pair =
             half == 0 ? float2{sums_[i].x, sums_[i].y} : float2{sums_[i].z, sums_[i].w};
         if (column >= size) continue;
-        if (splits > 1) {
+        if (is_split) {
           hand_over(values + column, pair);
         } else {
           *reinterpret_cast<std::uint32_t*>(out + column) =

@@ -50,7 +50,8 @@ float attend_one(const Attention& attention, int row, int head, std::span<float>
 // The twin does not split the context, so its bits do not depend on the batch.
 void attend_on_cpu(const Attention& attention) {
   const int size = attention.kv.shape.head_size;
-  for (int query = 0; query < attention.query_count(); ++query) {
+  const int queries = attention.sequences * attention.rows_each * attention.heads;
+  for (int query = 0; query < queries; ++query) {
     const int row = query / attention.heads;
     const int head = query % attention.heads;
     std::vector<float> values(size);
@@ -61,11 +62,26 @@ void attend_on_cpu(const Attention& attention) {
   }
 }
 
-// Lengths are known only on the device, so the context is split as far as fills the SMs.
-int count_splits(const Attention& attention, int blocks) {
+// A stage reads K and V once for every few rows, so a longer span goes to the prompt kernel.
+constexpr int kMostStageRows = 64;
+
+// Lengths are known only on the device, so every context counts the same.
+void spread_over_blocks(Attention& attention, int budget) {
   constexpr int kFewestPages = 4;
-  const int most = std::min(kMaxSplits, ceil_div(attention.kv.pages, kFewestPages));
-  return std::clamp(blocks / attention.stage_items(), 1, most);
+  const int items = attention.stage_items();
+  const int kv_heads = attention.kv.shape.heads;
+  const int blocks = budget < kv_heads ? budget : budget - budget % kv_heads;  // heads stay in step
+  const int most = std::clamp(ceil_div(attention.kv.pages, kFewestPages), 1, kMaxSlices);
+  attention.slices = std::clamp(blocks / items, 1, most);
+  const int slices = items * attention.slices;
+  attention.blocks = std::min(blocks, slices);
+
+  // Runs that straddle contexts cost more merging, which pays only if many SMs would idle.
+  constexpr double kBusyEnough = 0.85;
+  if (attention.slices < most && slices < kBusyEnough * blocks * ceil_div(slices, blocks)) {
+    attention.slices = kMaxSlices;
+    attention.blocks = blocks;
+  }
 }
 
 }  // namespace
@@ -87,15 +103,15 @@ void attend(Pipeline& pipeline, const Matrix& queries, const PagedKv& kv, int la
       visibility,
       writes(launch, out)};
   launch.cpu = {Compute{[attention] { attend_on_cpu(attention); }}};
-  if (layout.rows_each > kMaxSkinnyRows) {
+  if (layout.rows_each > kMostStageRows) {
     launch.variant = concat("prompt attention ", name_of(queries.dtype), " head ", head_size);
     if constexpr (kHasCuda) launch.gpu = prompt_attention_on_gpu(pipeline.rank(), attention);
     pipeline.launch_alone(launch);
     return;
   }
-  if (kv.shape.suits_gpu()) attention.splits = count_splits(attention, pipeline.rank().sm_budget());
-  if (attention.splits > 1) {
-    const std::size_t parts = static_cast<std::size_t>(attention.query_count()) * attention.splits;
+  if (kv.shape.suits_gpu()) spread_over_blocks(attention, pipeline.rank().sm_budget());
+  if (attention.slices > 1) {
+    const std::size_t parts = std::size_t{kStageQueries} * attention.handover_places();
     attention.split_values = launch.writes<std::uint32_t>(
         pipeline.workspace().handover().slice(0, parts * (head_size + 2) * sizeof(std::uint32_t)));
     attention.split_totals = attention.split_values + parts * head_size;

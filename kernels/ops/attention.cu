@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kThreads, 3)
     }
     warp.add_tile(buffer(which), key);
   }
-  warp.store(0);
+  warp.store(kWholeContext);
 }
 
 template <typename T, typename Tile>

@@ -22,7 +22,7 @@ void attend(Pipeline& pipeline, const Matrix& queries, const PagedKv& kv, int la
 
 // In a pipeline, a block takes this many queries of one KV head.
 inline constexpr int kStageQueries = 32;
-inline constexpr int kMaxSplits = 32;
+inline constexpr int kMaxSlices = 32;
 
 struct Attention {
   DType dtype = DType::BF16;
@@ -36,13 +36,15 @@ struct Attention {
   int heads = 0;
   Visibility visibility = Visibility::Causal;
   Strided<void> out;
-  int splits = 1;
+  // In a pipeline, each context is cut into slices, and these blocks take equal runs of them.
+  int slices = 1;
+  int blocks = 1;
   // Blocks hand over their splits here.
-  std::uint32_t* split_values = nullptr;  // [rows x heads][splits][head_size], not normalised
-  std::uint32_t* split_totals = nullptr;  // [rows x heads][splits][max, sum]
+  std::uint32_t* split_values = nullptr;  // [kStageQueries][places][head_size], not normalised
+  std::uint32_t* split_totals = nullptr;  // [kStageQueries][places][max, sum]
 
   DRAFTGRAPH_PORTABLE int group() const { return quotient(heads, kv.shape.heads); }
-  DRAFTGRAPH_PORTABLE int query_count() const { return sequences * rows_each * heads; }
+  DRAFTGRAPH_PORTABLE int handover_places() const { return 2 * blocks; }
   DRAFTGRAPH_PORTABLE int query_tiles(int each) const {
     return ceil_div(rows_each * group(), each);
   }

@@ -90,15 +90,17 @@ __global__ void __launch_bounds__(kPipelineWarps* kWarpSize, 1)
   if (warp >= kMathWarps) {
     load_stages(program, {warp, ring, {program.sync, program.stages}});
   } else {
-    for_each_stage(program, [&](int /*index*/, const StagePlan& plan) {
-      wait_for_previous_launch();
-      if (plan.is_attention) {
-        run_attention<T>(plan.attention, program.sync, ring);
-      } else {
-        ProductStage<T>(plan.product, program.sync).run(ring);
-      }
-      MathGate::arrive();
-    });
+    const auto run_stage = [&](int /*index*/, const StagePlan& plan)
+                               __attribute__((always_inline)) {
+                                 wait_for_previous_launch();
+                                 if (plan.is_attention) {
+                                   run_attention<T>(plan.attention, program.sync, ring);
+                                 } else {
+                                   ProductStage<T>(plan.product, program.sync).run(ring);
+                                 }
+                                 MathGate::arrive();
+                               };
+    for_each_stage(program, run_stage);
   }
 }
 
@@ -118,7 +120,7 @@ void append(Program& program, const Attention& attention, bool has_copy_engine) 
   std::ranges::fill(
       program.maps[program.stages],
       map_tensor({attention.kv.pool, attention.pool_rows, static_cast<int>(shape.token_elements()),
-                  shape.heads, shape.head_size, kPageTokens},
+                  shape.heads, shape.head_size, 2 * kPageTokens},
                  has_copy_engine));
   program.plans[program.stages++] = {.attention = attention, .is_attention = true};
 }
@@ -151,6 +153,11 @@ double cycles_per_slot(int device) {
   return entry->second;
 }
 
+// The more rows, the more traffic the inputs and epilogues have of their own.
+double prefetch_share_of_bus(int rows) {
+  return rows <= 32 ? 0.85 : rows <= 64 ? 0.69 : rows <= 96 ? 0.58 : 0.4;
+}
+
 }  // namespace
 
 GpuCode pipeline_on_gpu(const Rank& rank, DType dtype, const std::vector<Stage>& stages,
@@ -168,12 +175,11 @@ GpuCode pipeline_on_gpu(const Rank& rank, DType dtype, const std::vector<Stage>&
   const RingShape ring{
       std::min(kMaxSlots, (rank.device_info().shared_memory_per_block - kStaticBytes) / slot_bytes),
       slot_bytes, busy_epilogues ? 1 : 2};
-  const double prefetch_share = busy_epilogues ? 0.69 : 0.85;  // of the bus
   const auto make_program = [=, device = rank.device()](bool has_copy_engine) {
     Program program{.ring = ring, .sync = sync};
     if (has_copy_engine)
       program.ring.prefetch_cycles =
-          static_cast<std::uint32_t>(cycles_per_slot(device) / prefetch_share);
+          static_cast<std::uint32_t>(cycles_per_slot(device) / prefetch_share_of_bus(rows));
     for (const Stage& stage : stages) {
       std::visit([&](const auto& plan) { append(program, plan, has_copy_engine); }, stage);
     }

@@ -1,7 +1,6 @@
 #include "ops/product.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "draftgraph/error.hpp"
 #include "ops/pipeline.hpp"
@@ -149,8 +148,6 @@ void launch_product(Pipeline& pipeline, Launch& launch, const Product& product,
 }
 
 }  // namespace
-
-int padded_rows(int rows) { return static_cast<int>(std::bit_ceil<unsigned>(std::max(rows, 8))); }
 
 void multiply_on_cpu(const Operands& operands, Strided<float> sums) {
   std::vector<std::vector<float>> input;

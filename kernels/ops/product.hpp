@@ -12,7 +12,7 @@ class Pipeline;
 
 // Products of up to this many rows are stages of a pipeline. Those with more go to cuBLASLt, or on
 // a shared card run in slices of this many. The epilogue then follows as its own launch.
-inline constexpr int kMaxSkinnyRows = 64;
+inline constexpr int kMaxSkinnyRows = 144;
 
 struct NormWeights {
   Buffer gain;  // fp32, divided by `peak` so that applying it early cannot overflow fp16
@@ -99,8 +99,10 @@ struct Operands {
 
 // A stage takes the depth in steps of this many.
 inline constexpr int kStepDepth = 64;
-// Its code is built for 8 rows, 16, 32 and so on.
-int padded_rows(int rows);
+// Its code is built for 8 rows, and for each multiple of 16.
+DRAFTGRAPH_PORTABLE constexpr int padded_rows(int rows) {
+  return rows <= 8 ? 8 : (rows + 15) / 16 * 16;
+}
 
 // A stage whose epilogue needs whole rows has at most this many tiles. Wider ones count as large.
 inline constexpr int kMaxRowwiseTiles = 128;

@@ -11,11 +11,11 @@ namespace draftgraph::kernels {
 
 namespace {
 
-// Enough for a product's parts, or for attention's splits, each of which takes at most a block.
+// Enough for a product's parts, or for attention's splits.
 std::size_t handover_words(std::size_t blocks, int rows) {
   return std::max(
       (blocks + kMaxRowwiseTiles) * padded_rows(std::min(rows, kMaxSkinnyRows)) * kTileColumns,
-      blocks * kStageQueries * (kMaxGpuHeadSize + 2));
+      2 * blocks * kStageQueries * (kMaxGpuHeadSize + 2));
 }
 
 }  // namespace

@@ -86,7 +86,21 @@ TEST_P(Attention, WhatAPageHoldsPastItsLastKeyIsIgnored) {
   }
 }
 
-TEST_P(Attention, FullBatchIsNotSplit) {
+// These leave a last wave of blocks nearly empty, unless blocks' runs straddle the contexts.
+TEST_P(Attention, BatchesThatDoNotDivideTheSms) {
+  for (const int batch : {9, 17, 35}) {
+    SCOPED_TRACE(concat("batch ", batch));
+    std::vector<Span> spans(batch);
+    for (int slot = 0; slot < batch; ++slot) spans[slot] = {slot, slot * 37 % 170, 1 + slot % 7};
+    spans[2].slot = kPaddingSlot;
+    spans[4].start = 1300;
+    expect_spans_match(spans, 7,
+                       {{"head 128", DType::BF16, 128, 0, 32, 8, 128},
+                        {"two query tiles", DType::F16, 128, 0, 24, 4, 24}});
+  }
+}
+
+TEST_P(Attention, FullBatchOfSingleRows) {
   std::vector<Span> spans(64);
   for (int slot = 0; slot < 64; ++slot) spans[slot] = {slot, 3 * slot, 1};
   spans[5].start = 700;  // more pages than one lookup takes

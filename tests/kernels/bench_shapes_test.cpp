@@ -87,9 +87,18 @@ TEST_P(BenchShapes, DraftStepOfEight) { expect_draft_step_matches(qwen(), 8); }
 TEST_P(BenchShapes, Verify) { expect_pass_matches(qwen(), {.rows_each = 8}); }
 TEST_P(BenchShapes, Llama) { expect_pass_matches(llama(), {}); }
 
-// Of the sweeps, the ends and the batches on either side of the block's move to cuBLASLt.
+// Of the sweeps, the ends and the batches on either side of the move to cuBLASLt.
 TEST_P(BenchShapes, DraftStepOfNine) { expect_draft_step_matches(qwen(), 9); }
-TEST_P(BenchShapes, DraftStepOfTen) { expect_draft_step_matches(qwen(), 10); }
+TEST_P(BenchShapes, DraftStepOfSeventeen) { expect_draft_step_matches(qwen(), 17); }
+TEST_P(BenchShapes, VerifyOfEighteen) {
+  expect_pass_matches(qwen(), {.sequences = 18, .rows_each = 8});
+}
+TEST_P(BenchShapes, VerifyOfNineteen) {
+  expect_pass_matches(qwen(), {.sequences = 19, .rows_each = 8});
+}
+TEST_P(BenchShapes, VerifyOfSixtyFour) {
+  expect_pass_matches(qwen(), {.sequences = 64, .rows_each = 8});
+}
 TEST_P(BenchShapes, DraftStepOfSixtyFour) { expect_draft_step_matches(qwen(), 64); }
 TEST_P(BenchShapes, LargerDraftStepOfOne) { expect_draft_step_matches(qwen("qwen3-8b"), 1); }
 TEST_P(BenchShapes, LargerDraftStepOfEight) { expect_draft_step_matches(qwen("qwen3-8b"), 8); }

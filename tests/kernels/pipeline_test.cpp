@@ -32,7 +32,7 @@ TEST_P(Pipelines, ABatchOfEight) {
     expect_pass_matches(shape, 1, shape.is_published() ? 1 : 2, 8, 7);
 }
 
-TEST_P(Pipelines, MoreRowsThanAStageTakes) { expect_pass_matches(shapes().front(), 1, 2, 20, 7); }
+TEST_P(Pipelines, MoreRowsThanAStageTakes) { expect_pass_matches(shapes().front(), 1, 2, 24, 7); }
 
 TEST_P(Pipelines, MoreStagesThanALaunchTakesOnTwoRanks) {
   expect_pass_matches(shapes()[1], 2, kernels::kMaxStages / 5 + 1, 2, 3);

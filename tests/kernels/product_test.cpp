@@ -5,11 +5,17 @@ namespace {
 
 class Products : public Parity {
  protected:
-  // Each skinny variant, and cuBLASLt. The twins are slow at published shapes, so those get fewer.
+  // A count for each size that a stage is built for, and one for cuBLASLt.
+  static std::vector<int> every_kind_of_row_count() {
+    static_assert(kernels::kMaxSkinnyRows == 144);
+    return {1, 8, 13, 30, 42, 64, 70, 90, 101, 128, 130, 144, 146};
+  }
+
+  // The twins are slow at published shapes, so those get fewer.
   void for_each_size(int world_size, const std::function<Step(Rig&, int rows)>& scenario) {
     for (const Shape& shape : shapes()) {
       for (const int rows :
-           shape.is_published() ? std::vector{8, 56, 72} : std::vector{1, 8, 13, 30, 64, 130}) {
+           shape.is_published() ? std::vector{8, 56, 146} : every_kind_of_row_count()) {
         SCOPED_TRACE(concat(rows, " rows"));
         expect_matches_twin(shape, world_size, [&](Rig& rig) { return scenario(rig, rows); });
       }
@@ -44,7 +50,7 @@ DRAFTGRAPH_TEST_EVERYWHERE(Products);
 
 TEST_P(Products, Logits) {
   for (const Shape& shape : shapes()) {
-    for (const int rows : shape.is_published() ? std::vector{7} : std::vector{1, 21, 70}) {
+    for (const int rows : shape.is_published() ? std::vector{7} : every_kind_of_row_count()) {
       expect_matches_twin(shape, 1, [&](Rig& rig) -> Step {
         const kernels::Product product{"head", rig.normed_input(rows),
                                        rig.weight(shape.vocabulary, shape.hidden)};

@@ -45,11 +45,11 @@ class EngineTest : public BackendTest {
     return generate(engine, requests);
   }
 
-  // Twelve requests fill buckets on both sides of the skinny kernels' 64 rows.
+  // These fill buckets on both sides of the most rows that a pipeline takes.
   void expect_replay_equals_eager(int world_size) {
-    const std::vector<Request> requests = mixed_requests(12);
-    expect_identical(run(world_size, {.max_batch = 12}, requests),
-                     run(world_size, {.max_batch = 12, .use_graphs = false}, requests));
+    const std::vector<Request> requests = mixed_requests(24);
+    expect_identical(run(world_size, {.max_batch = 24}, requests),
+                     run(world_size, {.max_batch = 24, .use_graphs = false}, requests));
   }
 
   // How often each token comes second, third and fourth.
