@@ -37,9 +37,9 @@ __device__ inline EvenSplit split_of(const Attention& attention) {
 // by different blocks at about the same time.
 __device__ inline QueryTile queries_of(const Attention& attention, int item) {
   const int tiles = attention.query_tiles(kStageQueries);
-  const int pair = quotient(item, tiles);
-  return {modulo(pair, attention.sequences), quotient(pair, attention.sequences),
-          modulo(item, tiles) * kStageQueries};
+  const int pair = quotient(item, attention.sequences);
+  return {modulo(item * attention.sequence_step, attention.sequences), quotient(pair, tiles),
+          modulo(pair, tiles) * kStageQueries};
 }
 
 // Where a block hands over one of an item's queries. An item's blocks follow each other, and the

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "draftgraph/error.hpp"
 #include "ops/pipeline.hpp"
@@ -65,12 +66,22 @@ void attend_on_cpu(const Attention& attention) {
 // A stage reads K and V once for every few rows, so a longer span goes to the prompt kernel.
 constexpr int kMostStageRows = 64;
 
+// Neighbours in a batch tend to be long together, or to be padding together, so a block's run
+// should not hold neighbours. Steps of the golden section spread any run evenly.
+int scattering_step(int sequences) {
+  int step = static_cast<int>(std::lround(sequences / std::numbers::phi));
+  while (std::gcd(step, sequences) != 1) ++step;
+  return step;
+}
+
 // Lengths are known only on the device, so every context counts the same.
 void spread_over_blocks(Attention& attention, int budget) {
   constexpr int kFewestPages = 4;
   const int items = attention.stage_items();
-  const int kv_heads = attention.kv.shape.heads;
-  const int blocks = budget < kv_heads ? budget : budget - budget % kv_heads;  // heads stay in step
+  // It is worth a few idle SMs if every KV head gets as many, since the heads then stay in step.
+  const int spare = budget % attention.kv.shape.heads;
+  const int blocks = spare <= budget / 16 ? budget - spare : budget;
+  attention.sequence_step = scattering_step(attention.sequences);
   const int most = std::clamp(ceil_div(attention.kv.pages, kFewestPages), 1, kMaxSlices);
   attention.slices = std::clamp(blocks / items, 1, most);
   const int slices = items * attention.slices;

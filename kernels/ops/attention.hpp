@@ -39,6 +39,7 @@ struct Attention {
   // In a pipeline, each context is cut into slices, and these blocks take equal runs of them.
   int slices = 1;
   int blocks = 1;
+  int sequence_step = 1;  // from one item to the next, wrapping around
   // Blocks hand over their splits here.
   std::uint32_t* split_values = nullptr;  // [kStageQueries][places][head_size], not normalised
   std::uint32_t* split_totals = nullptr;  // [kStageQueries][places][max, sum]

@@ -76,6 +76,23 @@ __device__ __forceinline__ void load_stages(const Program& program, Loader loade
   if (late) loader.end_stage();  // which leaves the barrier zero
 }
 
+// The math warps' side. As a lambda it would be too large to be inlined.
+template <typename T>
+struct RunStage {
+  const GridSync& sync;
+  Ring& ring;
+
+  __device__ __forceinline__ void operator()(int /*index*/, const StagePlan& plan) const {
+    wait_for_previous_launch();
+    if (plan.is_attention) {
+      run_attention<T>(plan.attention, sync, ring);
+    } else {
+      ProductStage<T>(plan.product, sync).run(ring);
+    }
+    MathGate::arrive();
+  }
+};
+
 template <typename T>
 __global__ void __launch_bounds__(kPipelineWarps* kWarpSize, 1)
     pipeline_kernel(const __grid_constant__ Program program) {
@@ -90,17 +107,7 @@ __global__ void __launch_bounds__(kPipelineWarps* kWarpSize, 1)
   if (warp >= kMathWarps) {
     load_stages(program, {warp, ring, {program.sync, program.stages}});
   } else {
-    const auto run_stage = [&](int /*index*/, const StagePlan& plan)
-                               __attribute__((always_inline)) {
-                                 wait_for_previous_launch();
-                                 if (plan.is_attention) {
-                                   run_attention<T>(plan.attention, program.sync, ring);
-                                 } else {
-                                   ProductStage<T>(plan.product, program.sync).run(ring);
-                                 }
-                                 MathGate::arrive();
-                               };
-    for_each_stage(program, run_stage);
+    for_each_stage(program, RunStage<T>{program.sync, ring});
   }
 }
 

@@ -11,7 +11,7 @@ namespace draftgraph::kernels {
 
 namespace {
 
-// Enough for a product's parts, or for attention's splits.
+// Enough for a product's parts, or for the two Attention::handover_places() of each block.
 std::size_t handover_words(std::size_t blocks, int rows) {
   return std::max(
       (blocks + kMaxRowwiseTiles) * padded_rows(std::min(rows, kMaxSkinnyRows)) * kTileColumns,

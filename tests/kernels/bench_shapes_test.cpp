@@ -87,7 +87,7 @@ TEST_P(BenchShapes, DraftStepOfEight) { expect_draft_step_matches(qwen(), 8); }
 TEST_P(BenchShapes, Verify) { expect_pass_matches(qwen(), {.rows_each = 8}); }
 TEST_P(BenchShapes, Llama) { expect_pass_matches(llama(), {}); }
 
-// Of the sweeps, the ends and the batches on either side of the move to cuBLASLt.
+// Of the sweeps, the ends and the batches on either side of the target's move to cuBLASLt.
 TEST_P(BenchShapes, DraftStepOfNine) { expect_draft_step_matches(qwen(), 9); }
 TEST_P(BenchShapes, DraftStepOfSeventeen) { expect_draft_step_matches(qwen(), 17); }
 TEST_P(BenchShapes, VerifyOfEighteen) {
