@@ -219,6 +219,8 @@ def test_chart_without_matplotlib_says_where_to_install_it(monkeypatch, tmp_path
     ("arguments", "message"),
     [
         (["draft-step"], "there is no row or group 'draft-step'"),
+        (["verify-batch-5"], "with --every-batch any up to 64"),
+        (["--every-batch"], "--every-batch needs draft-batch"),
         (["--baselines", "eager,jit"], "--baselines takes"),
         (["--baselines", "graph"], "needs a GPU"),
         (["tp-step"], "needs several ranks"),

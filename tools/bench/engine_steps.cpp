@@ -35,6 +35,11 @@ void expect_finish(Finish finish, Finish expected) {
        ", so the time means nothing");
 }
 
+double expect_timed(std::optional<double> round_ms) {
+  if (!round_ms) fail(ErrorCode::Misuse, "the engine did not time its round");
+  return *round_ms;
+}
+
 RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape& shape,
                        const Load& load, int rounds) {
   expect_within("the round count", rounds, 1, kMaxRepeats);
@@ -55,7 +60,7 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
   for (int i = 0; i < rounds; ++i) {
     expect_finish(engine.step(), Finish::NotYet);
     times.host.push_back(stopwatch.lap_ms());
-    times.device.push_back(engine.last_round_ms().value_or(0));
+    times.device.push_back(expect_timed(engine.last_round_ms()));
   }
   return times;
 }

@@ -26,5 +26,6 @@ Request sampled_request(const ModelShape& shape, int context, int max_tokens, in
 
 // Throws unless the two are equal.
 void expect_finish(Finish finish, Finish expected);
+double expect_timed(std::optional<double> round_ms);
 
 }  // namespace draftgraph::bench

@@ -52,7 +52,7 @@ Times WholeRound::time(const Load& load) {
   for (int round = -kWarmups; round < rounds_; ++round) {
     if (round + 1 < rounds_) worker_->start_round(slots);
     std::ranges::move(worker_->finish_round(), std::back_inserter(outcomes));
-    if (round >= 0) times.push_back(worker_->last_round_ms().value_or(0));
+    if (round >= 0) times.push_back(expect_timed(worker_->last_round_ms()));
   }
   for (const Outcome& outcome : outcomes) expect_finish(outcome.failure, Finish::NotYet);
   return times;

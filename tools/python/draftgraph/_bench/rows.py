@@ -6,7 +6,8 @@ from enum import Enum, StrEnum, auto
 from draftgraph import Error
 
 _MAX_BATCH = 64
-_BATCHES = (1, 2, 4, 8, 9, 16, 17, 32, 33, 64)  # steep steps follow the powers of two
+# Powers of two, and the batches at which a kernel or the engine's bucket changes most.
+_BATCHES = (1, 2, 4, 8, 9, 16, 17, 19, 23, 32, 33, 64)
 _CONTEXTS = (128, 512, 2048, 8192, 32768)
 
 
@@ -117,14 +118,20 @@ def names_for(name: str, group: str) -> set[str]:
     return {name, group, "all"} | (set() if group in ("main", "tp") else {"sweeps"})
 
 
+def _is_by_batch(row: Row) -> bool:
+    return row.group.endswith("-batch")
+
+
 def choose_rows(names: list[str], ranks: int, every_batch: bool = False) -> list[Row]:
     rows = all_rows(ranks, every_batch)
     for name in names:
         if not any(name in names_for(row.name, row.group) for row in rows):
             groups = ", ".join(dict.fromkeys(row.group for row in rows))
+            listed = (f"{row.group}-N" if _is_by_batch(row) else row.name for row in rows)
             raise Error(
                 f"there is no row or group '{name}'; the groups are {groups}, sweeps and all, "
-                f"and the rows are {', '.join(row.name for row in rows)}"
+                f"and the rows are {', '.join(dict.fromkeys(listed))}; N is one of "
+                f"{', '.join(map(str, _BATCHES))}, or with --every-batch any up to {_MAX_BATCH}"
             )
     if ranks == 1:
         if "tp-step" in names:
@@ -134,6 +141,8 @@ def choose_rows(names: list[str], ranks: int, every_batch: bool = False) -> list
     chosen = [row for row in rows if wanted & names_for(row.name, row.group)]
     if ranks > 1 and all(row.workload is not Workload.SHARDED_DRAFT for row in chosen):
         raise Error("only tp-step runs on several ranks; name it too, or drop --tp and --devices")
+    if every_batch and not any(map(_is_by_batch, chosen)):
+        raise Error("--every-batch needs draft-batch, verify-batch or round-batch; name one too")
     return chosen
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from draftgraph import _native
 from draftgraph._bench.pytorch import decoder
-from draftgraph._bench.pytorch.decoder import Wrap
+from draftgraph._bench.pytorch.decoder import Wrap, in_tiles
 from draftgraph._bench.pytorch.drafter import DraftStep
 from draftgraph._bench.pytorch.target import TargetPass
 from draftgraph._bench.pytorch.timing import Step
@@ -14,12 +14,15 @@ from draftgraph._bench.pytorch.timing import Step
 def accept(logits: Tensor, q: Tensor, drafts: Tensor) -> tuple[Tensor, Tensor]:
     """How many of each request's drafts stand, and the token after them. `logits` has one position
     more than `q`."""
-    p = logits.softmax(-1, dtype=torch.float32)
-    p_drafted, q_drafted = (each.gather(-1, drafts[..., None]).squeeze(-1) for each in (p, q))
+    weights = (logits - in_tiles(logits).amax(-1).amax(-1, keepdim=True)).exp_()
+    totals = in_tiles(weights).sum(-1, dtype=torch.float32).sum(-1)
+    drafted, q_drafted = (each.gather(-1, drafts[..., None]).squeeze(-1) for each in (weights, q))
+    p_drafted = drafted / totals[:, :-1]
     accepted = (torch.rand_like(q_drafted) * q_drafted < p_drafted).cumprod(-1).sum(-1)
     requests, count = torch.arange(len(q), device=q.device), q.shape[1]
     rejected_q = q[requests, accepted.clamp(max=count - 1)] * (accepted < count)[:, None]
-    residual = (p[requests, accepted] - rejected_q).clamp_(min=0)
+    p = weights[requests, accepted] / totals[requests, accepted, None]
+    residual = (p - rejected_q).clamp_(min=0)
     return accepted, decoder.argmax(residual / torch.empty_like(residual).exponential_())
 
 
