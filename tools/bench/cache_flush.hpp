@@ -10,9 +10,11 @@ class CacheFlush {
  public:
   explicit CacheFlush(Rank& rank);
   void enqueue() const;
+  std::size_t bytes() const noexcept { return bytes_; }
 
  private:
   Rank& rank_;
+  std::size_t bytes_;
   Launch launch_;
 };
 

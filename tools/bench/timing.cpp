@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bench/cache_flush.hpp"
 #include "bench/random_checkpoint.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "model/limits.hpp"
@@ -64,16 +65,22 @@ Times time_graph(Rank& rank, const Step& step, int replays, const std::function<
 }
 
 double measure_bandwidth(Rank& rank) {
-  constexpr int kCopies = 8;
+  const auto best_rate = [&](std::size_t bytes, const std::function<void()>& enqueue) {
+    constexpr int kRepeats = 8;
+    return static_cast<double>(bytes) /
+           (std::ranges::min(time_each(rank, kRepeats, enqueue, {})) / 1000);
+  };
   // Far beyond the caches of either kind of device.
   const std::size_t bytes = std::size_t{rank.device_info().is_virtual ? 64U : 1024U} << 20;
   const Buffer from = rank.allocate(bytes);
   const Buffer to = rank.allocate(bytes);
   fill_random(rank, from, DType::BF16);
-  const Times times =
-      time_each(rank, kCopies,
-                [&] { rank.driver()->copy(rank.stream(), to.data(), from.data(), bytes); }, {});
-  return 2 * static_cast<double>(bytes) / (std::ranges::min(times) / 1000);
+  const double copying = best_rate(
+      2 * bytes, [&] { rank.driver()->copy(rank.stream(), to.data(), from.data(), bytes); });
+  if (rank.device_info().is_virtual) return copying;
+  // On some H100s a copy is slower than the kernels' reads, which would put a floor above its row.
+  const CacheFlush flush(rank);
+  return std::max(copying, best_rate(flush.bytes(), [&] { flush.enqueue(); }));
 }
 
 }  // namespace draftgraph::bench

@@ -33,7 +33,7 @@ class Stopwatch {
 Times time_graph(Rank& rank, const Step& step, int replays,
                  const std::function<void()>& between = {});
 
-// Collective. Bytes read plus bytes written per second by the best of several large device copies.
+// Collective. Bytes moved per second by the best of several large reads and copies.
 double measure_bandwidth(Rank& rank);
 
 }  // namespace draftgraph::bench

@@ -56,10 +56,15 @@ class Run:
         )
 
     def _measure_ours(self) -> None:
-        # Capture goes first, so that it pays for loading the kernels as a new server does.
+        # Capture goes first, so that it pays for loading the kernels as a new server does. The
+        # other main rows follow, since a card stays a little slower for a while after heavy work.
         rows = sorted(
             self._results,
-            key=lambda row: (row.workload is not Workload.CAPTURE, ours.loading_key(row)),
+            key=lambda row: (
+                row.workload is not Workload.CAPTURE,
+                row.group != "main",
+                ours.loading_key(row),
+            ),
         )
         backend = Backend.CPU if self._on_cpu else Backend.CUDA
         worker = Worker(f"{ours.__name__}:Session", backend, self._placement.devices, rows)

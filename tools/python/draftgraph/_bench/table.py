@@ -66,7 +66,7 @@ def print_report(report: Report) -> None:
     console.print(f"{report.device}, random bf16 weights, medians. PyTorch: {report.pytorch}.")
     if report.bytes_per_second is not None:
         console.print(
-            f"Floors assume the {report.bytes_per_second / 1e9:.0f} GB/s that a copy reached, "
+            f"Floors assume the {report.bytes_per_second / 1e9:.0f} GB/s that memory reached, "
             f"and {report.tflops:g} TFLOP/s."
         )
     console.print(table)
