@@ -8,9 +8,23 @@ namespace draftgraph::kernels {
 
 static_assert(kTileColumns == 4 * kWarpSize);
 
+// The epilogues that a RowFinisher's code is built for: all, or one kind without peers, which takes
+// far fewer registers.
+struct AnyEpilogue {
+  __device__ static Epilogue::Kind kind(const Epilogue& epilogue) { return epilogue.kind; }
+  __device__ static bool has_peers(const Epilogue& epilogue) {
+    return epilogue.mailbox.has_peers();
+  }
+};
+template <Epilogue::Kind kKind>
+struct LocalEpilogue {
+  __device__ static Epilogue::Kind kind(const Epilogue& /*epilogue*/) { return kKind; }
+  __device__ static bool has_peers(const Epilogue& /*epilogue*/) { return false; }
+};
+
 // Spreads the rows' tiles over the first `block_warps` warps of every block. Warps go in increasing
 // order, so ranks cannot wait on each other in a cycle, whatever their grids.
-template <typename T>
+template <typename T, typename BuiltFor = AnyEpilogue>
 class RowFinisher {
  public:
   __device__ explicit RowFinisher(const Epilogue& epilogue) : epilogue_(epilogue) {}
@@ -23,7 +37,7 @@ class RowFinisher {
     const int warp = uniform_warp_index() * block_count() + block_index();
     row_ = quotient(warp, warps_per_row_);
     first_tile_ = modulo(warp, warps_per_row_);
-    if (row_ < epilogue_.rows && epilogue_.kind == Epilogue::Kind::Rope) find_rotation();
+    if (row_ < epilogue_.rows && kind() == Epilogue::Kind::Rope) find_rotation();
   }
 
   // source.start(row, tile) starts to load a lane's four sums, and source.total() gives them.
@@ -58,7 +72,7 @@ class RowFinisher {
       }
       if (warps_ >= epilogue_.rows) return;
       row_ += warps_;
-      if (row_ < epilogue_.rows && epilogue_.kind == Epilogue::Kind::Rope) find_rotation();
+      if (row_ < epilogue_.rows && kind() == Epilogue::Kind::Rope) find_rotation();
     }
   }
 
@@ -73,17 +87,20 @@ class RowFinisher {
     RopeEpilogue::Destination head;
   };
 
+  __device__ Epilogue::Kind kind() const { return BuiltFor::kind(epilogue_); }
+  __device__ bool has_peers() const { return BuiltFor::has_peers(epilogue_); }
+
   __device__ Tile open(int index) const {
     const int offset = lane_index() * 4;
     Tile tile{index, index * epilogue_.tile_columns + offset};
     tile.count = min(epilogue_.tile_columns - offset, epilogue_.columns - tile.column);
     if (tile.count <= 0) return tile;
-    if (epilogue_.kind == Epilogue::Kind::Residual) {
+    if (kind() == Epilogue::Kind::Residual) {
       const ResidualEpilogue& out = epilogue_.residual;
       tile.gain = load_four(out.gain + tile.column, tile.count);
       if (out.accumulate)
         tile.residual = load_four(out.residual.row(row_) + tile.column, tile.count);
-    } else if (epilogue_.kind == Epilogue::Kind::Rope) {
+    } else if (kind() == Epilogue::Kind::Rope) {
       tile.head =
           epilogue_.rope.locate(place_, quotient(tile.column, epilogue_.rope.kv.shape.head_size));
       if (tile.head.gain != nullptr) tile.gain = load_four(tile.head.gain + within_head_, 4);
@@ -93,16 +110,16 @@ class RowFinisher {
 
   __device__ float4 scale_and_send(const Tile& tile, float4 sums, float scale) const {
     sums = times(sums, {scale, scale, scale, scale});
-    if (epilogue_.mailbox.has_peers()) post(epilogue_.mailbox, channel(tile), sums);
+    if (has_peers()) post(epilogue_.mailbox, channel(tile), sums);
     return sums;
   }
 
   __device__ void finish(const Tile& tile, float4 sums) const {
-    if (epilogue_.mailbox.has_peers()) {
+    if (has_peers()) {
       sums = collect_all<float4>(epilogue_.mailbox, channel(tile),
                                  [](float4& sum, const float4& share) { add_scaled(sum, share); });
     }
-    switch (epilogue_.kind) {
+    switch (kind()) {
       case Epilogue::Kind::Store:
         store_four(epilogue_.store.row(row_) + tile.column, tile.count, sums);
         break;

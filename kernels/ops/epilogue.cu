@@ -7,8 +7,6 @@ namespace draftgraph::kernels {
 namespace {
 
 constexpr int kWarps = 8;
-constexpr int kBlocksPerSm = 3;
-constexpr int kWaves = 4;
 
 // A RowFinisher's source.
 template <typename T>
@@ -36,29 +34,51 @@ struct SourceRows {
   __device__ static float4 total(const float4& sums) { return sums; }
 };
 
-template <typename T>
+template <typename T, typename BuiltFor, int kBlocksPerSm>
 __global__ void __launch_bounds__(kWarps* kWarpSize, kBlocksPerSm)
     lone_epilogue_kernel(const __grid_constant__ LoneEpilogue lone) {
-  if (!lone.epilogue.mailbox.has_peers()) let_next_launch_start();
+  if (!BuiltFor::has_peers(lone.epilogue)) let_next_launch_start();
   wait_for_previous_launch();
-  RowFinisher<T> finisher(lone.epilogue);
+  RowFinisher<T, BuiltFor> finisher(lone.epilogue);
   finisher.prepare(kWarps);
   finisher.run(SourceRows<T>{lone});
 }
 
+int count_blocks(const Rank& rank, const Epilogue& epilogue, int blocks_per_sm) {
+  const int most = ceil_div(epilogue.rows * epilogue.tiles(), kWarps);
+  // Blocks that wait for peers must all be resident.
+  if (epilogue.mailbox.has_peers()) return std::min(most, rank.sm_budget());
+  // More waves end more evenly, but each warp pays to start, so it should have several tiles.
+  constexpr int kTilesPerWarp = 8;
+  constexpr int kMaxWaves = 4;
+  const int wave = rank.sm_budget() * blocks_per_sm;
+  return std::min(most, wave * std::clamp(most / (wave * kTilesPerWarp), 1, kMaxWaves));
+}
+
+template <typename BuiltFor, int kBlocksPerSm>
+GpuCode code_for(const Rank& rank, const LoneEpilogue& lone) {
+  const Geometry geometry{dim3(count_blocks(rank, lone.epilogue, kBlocksPerSm)),
+                          kWarps * kWarpSize};
+  return for_element(lone.epilogue.dtype, [&](auto element) {
+    return kernel_code(rank, lone_epilogue_kernel<decltype(element), BuiltFor, kBlocksPerSm>,
+                       geometry, lone);
+  });
+}
+
 }  // namespace
 
+// A warp mostly waits for its one load, so each kind runs as many blocks as its registers allow,
+// up to the six that any card's SM holds.
 GpuCode lone_epilogue_on_gpu(const Rank& rank, const LoneEpilogue& lone) {
+  using enum Epilogue::Kind;
   const Epilogue& epilogue = lone.epilogue;
   const KvShape& shape = epilogue.rope.kv.shape;
   if (!shape.suits_gpu()) return refuse_head_size(shape.head_size);
-  // Blocks that wait for peers must all be resident. Others come in enough waves to end evenly.
-  const int limit = rank.sm_budget() * (epilogue.mailbox.has_peers() ? 1 : kWaves * kBlocksPerSm);
-  const int blocks = std::min(limit, ceil_div(epilogue.rows * epilogue.tiles(), kWarps));
-  return for_element(epilogue.dtype, [&](auto element) {
-    return kernel_code(rank, lone_epilogue_kernel<decltype(element)>,
-                       {dim3(blocks), kWarps * kWarpSize}, lone);
-  });
+  if (epilogue.mailbox.has_peers()) return code_for<AnyEpilogue, 3>(rank, lone);
+  if (epilogue.kind == Store) return code_for<LocalEpilogue<Store>, 6>(rank, lone);
+  if (epilogue.kind == Swiglu) return code_for<LocalEpilogue<Swiglu>, 6>(rank, lone);
+  if (epilogue.kind == Residual) return code_for<LocalEpilogue<Residual>, 5>(rank, lone);
+  return code_for<LocalEpilogue<Rope>, 4>(rank, lone);
 }
 
 }  // namespace draftgraph::kernels
