@@ -1,5 +1,5 @@
 // Reduces rows of sharded logits to one Summary each; support/row_reduction.hpp has the contract.
-// Every block takes the same columns of all rows. The last to finish merges the blocks' results and
+// A block takes the same columns of all its rows. The last to finish merges the blocks' results and
 // exchanges them, so only one block ever waits for a peer.
 #pragma once
 
@@ -90,7 +90,9 @@ __device__ void reduce_rows(const Reduction& reduction, const ReductionPlan& pla
   const int tiles = ceil_div(columns, kReductionTile);
   const auto begin = [&](int block) { return tiles * block / plan.blocks * kReductionTile; };
   const int end = min(columns, begin(block_index() + 1));
-  for (int first = 0; first < reduction.rows(); first += kReductionWarps) {
+  const int first_row = static_cast<int>(blockIdx.y) * kReductionWarps;
+  const int row_step = static_cast<int>(gridDim.y) * kReductionWarps;
+  for (int first = first_row; first < reduction.rows(); first += row_step) {
     const WarpShare share(
         min(reduction.rows() - first, +kReductionWarps));  // only the last shares rows
     const int index = first + share.row;
@@ -109,7 +111,7 @@ __device__ void reduce_rows(const Reduction& reduction, const ReductionPlan& pla
     if (share.merge(summary, inverse_temperature))
       plan.parts[index * plan.blocks + block_index()] = summary;
   }
-  if (!is_last_to_arrive(plan.counter, plan.blocks)) return;
+  if (!is_last_to_arrive(plan.counter, plan.blocks * static_cast<int>(gridDim.y))) return;
   for (int index = warp_index(); index < reduction.rows(); index += kReductionWarps) {
     const Summary whole =
         merge_parts(plan.parts + std::ptrdiff_t{index} * plan.blocks, plan.blocks,
@@ -129,8 +131,14 @@ __global__ void __launch_bounds__(kReductionThreads)
 
 template <typename Reduction>
 GpuCode reduce_rows_code(const Rank& rank, const Reduction& reduction, const ReductionPlan& plan) {
-  return kernel_code(rank, reduce_rows_kernel<Reduction>, {dim3(plan.blocks), kReductionThreads},
-                     reduction, plan);
+  // An SM needs several blocks to keep the bus busy, so they take turns at the groups of rows.
+  // With peers, which may share the card, the launch keeps to one block for each of the rank's SMs.
+  constexpr int kBlocksPerSm = 6;
+  const int grid_rows = plan.mailbox.has_peers()
+                            ? 1
+                            : std::min(ceil_div(reduction.rows(), kReductionWarps), kBlocksPerSm);
+  return kernel_code(rank, reduce_rows_kernel<Reduction>,
+                     {dim3(plan.blocks, grid_rows), kReductionThreads}, reduction, plan);
 }
 
 }  // namespace draftgraph::kernels
