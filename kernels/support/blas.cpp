@@ -2,8 +2,10 @@
 
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
+#include <span>
 
 #include "draftgraph/error.hpp"
 
@@ -37,11 +39,28 @@ Shape shape_of(const Operands& operands, Strided<float> sums) {
           sums.stride};
 }
 
+// cuBLASLt 13 overrates some tiles on sm_90: 256 x 64, and those of 384 weight rows or more. With
+// fp32 sums they take up to 1.5 times as long as a later candidate. Timing the candidates would
+// show that too, but could choose differently from run to run.
+bool is_overrated_on_sm90([[maybe_unused]] const cublasLtMatmulAlgo_t& algorithm) {
+#if CUBLAS_VER_MAJOR == 13
+  std::uint32_t tile = 0;
+  check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_TILE_ID, &tile,
+                                             sizeof(tile), nullptr));
+  return tile == CUBLASLT_MATMUL_TILE_256x64 || tile == CUBLASLT_MATMUL_TILE_512x64 ||
+         (tile >= CUBLASLT_MATMUL_TILE_384x64 && tile <= CUBLASLT_MATMUL_TILE_768x64) ||
+         (tile >= CUBLASLT_MATMUL_TILE_384x8 && tile <= CUBLASLT_MATMUL_TILE_768x80);
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 class Blas {
  public:
-  explicit Blas(int sm_budget) : sm_budget_(sm_budget) {}
+  explicit Blas(const Rank& rank)
+      : sm_budget_(rank.sm_budget()), is_sm90_(rank.device_info().compute_capability == 90) {}
   ~Blas() {
     if (handle_ != nullptr) cublasLtDestroy(handle_);
   }
@@ -100,21 +119,31 @@ class Blas {
           CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
       prefer(operand, std::uint32_t{16});
     }
-    cublasLtMatmulHeuristicResult_t best{};
+    std::array<cublasLtMatmulHeuristicResult_t, 4> candidates{};
     int found = 0;
     check(cublasLtMatmulAlgoGetHeuristic(handle_, &plan.product, &plan.weight, &plan.input,
-                                         &plan.sums, &plan.sums, &preference, 1, &best, &found));
+                                         &plan.sums, &plan.sums, &preference, candidates.size(),
+                                         candidates.data(), &found));
     if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED);
-    plan.algorithm = best.algo;
+    plan.algorithm = choose(std::span(candidates).first(found));
     return plan;
   }
 
+  // The candidates come fastest first, by cuBLASLt's estimate.
+  cublasLtMatmulAlgo_t choose(std::span<const cublasLtMatmulHeuristicResult_t> candidates) const {
+    const auto trusted = std::ranges::find_if(candidates, [&](const auto& candidate) {
+      return !is_sm90_ || !is_overrated_on_sm90(candidate.algo);
+    });
+    return trusted == candidates.end() ? candidates.front().algo : trusted->algo;
+  }
+
   std::int32_t sm_budget_;
+  bool is_sm90_;
   cublasLtHandle_t handle_ = nullptr;
   std::map<Shape, Plan> plans_;
 };
 
-std::shared_ptr<Blas> make_blas(int sm_budget) { return std::make_shared<Blas>(sm_budget); }
+std::shared_ptr<Blas> make_blas(const Rank& rank) { return std::make_shared<Blas>(rank); }
 
 GpuCode blas_product_on_gpu(const std::shared_ptr<Blas>& blas, const Operands& operands,
                             Strided<float> sums, void* scratch) {

@@ -11,7 +11,7 @@ inline constexpr std::size_t kBlasScratchBytes = std::size_t{32} << 20;
 
 // Holds a handle and one plan for each primed shape. It calls CUDA only when a shape is primed.
 class Blas;
-std::shared_ptr<Blas> make_blas(int sm_budget);
+std::shared_ptr<Blas> make_blas(const Rank& rank);
 
 // sums = input x weight^T, in fp32.
 GpuCode blas_product_on_gpu(const std::shared_ptr<Blas>& blas, const Operands& operands,

@@ -30,7 +30,7 @@ Workspace::Workspace(Rank& rank, int rows, int columns)
     fail(ErrorCode::InvalidInput, "device ", rank.device(), " (", device.name, ") is sm_",
          device.compute_capability, "; the kernels need sm_80 or later");
   }
-  if constexpr (kHasCuda) blas_ = make_blas(rank.sm_budget());
+  if constexpr (kHasCuda) blas_ = make_blas(rank);
   if (rank.world_size() > 1) verify_peers();
 }
 
