@@ -132,6 +132,7 @@ __device__ __forceinline__ void attend_to_keys(const Attention& attention, Ring&
         // The last slot, once it has been read, is where the teams meet.
         float4* words = static_cast<float4*>(__cvta_shared_to_generic(slot)) +
                         std::ptrdiff_t{member} * kColumns / 8 * kWarpSize;
+        static_assert(kTeamWarps * 8 * 4 <= kMathScratchFloats);
         float4* totals = math_scratch() + std::ptrdiff_t{member} * 8;
         meet_at<kMathOnly, kMathThreads>();
         if (team == 1) warp.give(words, totals);

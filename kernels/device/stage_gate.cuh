@@ -21,7 +21,7 @@ __device__ void pass_through() {
 }
 
 // For whatever stage the math warps are in.
-inline constexpr int kMathScratchFloats = 144;
+inline constexpr int kMathScratchFloats = 128;
 __device__ inline float4* math_scratch() {
   __shared__ float4 words[kMathScratchFloats / 4];
   return words;

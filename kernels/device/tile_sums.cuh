@@ -87,7 +87,6 @@ struct TileSums {
 #define DRAFTGRAPH_NAMES_96 DRAFTGRAPH_NAMES_80 ", %42, %43, %44, %45, %46, %47, %48, %49"
 #define DRAFTGRAPH_NAMES_112 DRAFTGRAPH_NAMES_96 ", %50, %51, %52, %53, %54, %55, %56, %57"
 #define DRAFTGRAPH_NAMES_128 DRAFTGRAPH_NAMES_112 ", %58, %59, %60, %61, %62, %63, %64, %65"
-#define DRAFTGRAPH_NAMES_144 DRAFTGRAPH_NAMES_128 ", %66, %67, %68, %69, %70, %71, %72, %73"
 #define DRAFTGRAPH_GROUP(i) "+f"(group[i].x), "+f"(group[i].y), "+f"(group[i].z), "+f"(group[i].w)
 #define DRAFTGRAPH_SUMS_8 DRAFTGRAPH_GROUP(0)
 #define DRAFTGRAPH_SUMS_16 DRAFTGRAPH_SUMS_8, DRAFTGRAPH_GROUP(1)
@@ -98,7 +97,6 @@ struct TileSums {
 #define DRAFTGRAPH_SUMS_96 DRAFTGRAPH_SUMS_80, DRAFTGRAPH_GROUP(10), DRAFTGRAPH_GROUP(11)
 #define DRAFTGRAPH_SUMS_112 DRAFTGRAPH_SUMS_96, DRAFTGRAPH_GROUP(12), DRAFTGRAPH_GROUP(13)
 #define DRAFTGRAPH_SUMS_128 DRAFTGRAPH_SUMS_112, DRAFTGRAPH_GROUP(14), DRAFTGRAPH_GROUP(15)
-#define DRAFTGRAPH_SUMS_144 DRAFTGRAPH_SUMS_128, DRAFTGRAPH_GROUP(16), DRAFTGRAPH_GROUP(17)
 #define DRAFTGRAPH_ADD_AS(rows, type)                                               \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #rows "k16.f32." #type "." #type \
                " {" DRAFTGRAPH_NAMES_##rows "}, %0, %1, 1, 1, 1, 0, 0;"             \
@@ -115,7 +113,6 @@ struct TileSums {
     DRAFTGRAPH_ADD(96);
     DRAFTGRAPH_ADD(112);
     DRAFTGRAPH_ADD(128);
-    DRAFTGRAPH_ADD(144);
   }
 #endif
 };

@@ -12,7 +12,7 @@ class Pipeline;
 
 // Products of up to this many rows are stages of a pipeline. Those with more go to cuBLASLt, or on
 // a shared card run in slices of this many. The epilogue then follows as its own launch.
-inline constexpr int kMaxSkinnyRows = 144;
+inline constexpr int kMaxSkinnyRows = 128;
 
 struct NormWeights {
   Buffer gain;  // fp32, divided by `peak` so that applying it early cannot overflow fp16

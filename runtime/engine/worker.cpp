@@ -9,9 +9,9 @@ namespace draftgraph {
 namespace {
 
 // Spaced so that on an H100 each one's round takes about a tenth longer than the last. They fill
-// the kernels' groups of rows, and avoid 40, for which cuBLASLt picks a slow kernel.
+// the kernels' groups of rows.
 Buckets batch_sizes(int max_batch) {
-  std::vector<int> sizes{1, 2, 4, 6, 8, 10, 12, 16, 18, 22, 32, 36, 42, 48, 54, 64};
+  std::vector<int> sizes{1, 2, 4, 6, 8, 10, 12, 16, 18, 24, 32, 36, 42, 48, 54, 64};
   std::erase_if(sizes, [&](int size) { return size > max_batch; });
   sizes.push_back(max_batch);
   return Buckets(sizes);

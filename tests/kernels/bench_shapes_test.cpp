@@ -90,11 +90,15 @@ TEST_P(BenchShapes, Llama) { expect_pass_matches(llama(), {}); }
 // Of the sweeps, the ends and the batches on either side of the target's move to cuBLASLt.
 TEST_P(BenchShapes, DraftStepOfNine) { expect_draft_step_matches(qwen(), 9); }
 TEST_P(BenchShapes, DraftStepOfSeventeen) { expect_draft_step_matches(qwen(), 17); }
-TEST_P(BenchShapes, VerifyOfEighteen) {
-  expect_pass_matches(qwen(), {.sequences = 18, .rows_each = 8});
+TEST_P(BenchShapes, VerifyOfSixteen) {
+  expect_pass_matches(qwen(), {.sequences = 16, .rows_each = 8});
 }
-TEST_P(BenchShapes, VerifyOfNineteen) {
-  expect_pass_matches(qwen(), {.sequences = 19, .rows_each = 8});
+TEST_P(BenchShapes, VerifyOfSeventeen) {
+  expect_pass_matches(qwen(), {.sequences = 17, .rows_each = 8});
+}
+// On an H100, cuBLASLt's first choice for its MLP is passed over.
+TEST_P(BenchShapes, VerifyOfForty) {
+  expect_pass_matches(qwen(), {.sequences = 40, .rows_each = 8});
 }
 TEST_P(BenchShapes, VerifyOfSixtyFour) {
   expect_pass_matches(qwen(), {.sequences = 64, .rows_each = 8});

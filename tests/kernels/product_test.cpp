@@ -7,15 +7,15 @@ class Products : public Parity {
  protected:
   // A count for each size that a stage is built for, and one for cuBLASLt.
   static std::vector<int> every_kind_of_row_count() {
-    static_assert(kernels::kMaxSkinnyRows == 144);
-    return {1, 8, 13, 30, 42, 64, 70, 90, 101, 128, 130, 144, 146};
+    static_assert(kernels::kMaxSkinnyRows == 128);
+    return {1, 8, 13, 30, 42, 64, 70, 90, 101, 128, 130};
   }
 
   // The twins are slow at published shapes, so those get fewer.
   void for_each_size(int world_size, const std::function<Step(Rig&, int rows)>& scenario) {
     for (const Shape& shape : shapes()) {
       for (const int rows :
-           shape.is_published() ? std::vector{8, 56, 146} : every_kind_of_row_count()) {
+           shape.is_published() ? std::vector{8, 56, 130} : every_kind_of_row_count()) {
         SCOPED_TRACE(concat(rows, " rows"));
         expect_matches_twin(shape, world_size, [&](Rig& rig) { return scenario(rig, rows); });
       }
