@@ -7,7 +7,7 @@ from draftgraph import Error
 
 _MAX_BATCH = 64
 # Powers of two, and the batches at which a kernel or the engine's bucket changes most.
-_BATCHES = (1, 2, 4, 8, 9, 16, 17, 25, 32, 33, 49, 64)
+_BATCHES = (1, 2, 4, 8, 9, 16, 17, 19, 25, 32, 33, 49, 64)
 _CONTEXTS = (128, 512, 2048, 8192, 32768)
 
 
