@@ -68,7 +68,8 @@ GpuCode code_for(const Rank& rank, const LoneEpilogue& lone) {
 }  // namespace
 
 // A warp mostly waits for its one load, so each kind runs as many blocks as its registers allow,
-// up to the six that any card's SM holds.
+// up to the six that any card's SM holds. With peers an SM gets one block, and the count only caps
+// its registers.
 GpuCode lone_epilogue_on_gpu(const Rank& rank, const LoneEpilogue& lone) {
   using enum Epilogue::Kind;
   const Epilogue& epilogue = lone.epilogue;

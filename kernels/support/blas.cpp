@@ -39,7 +39,7 @@ Shape shape_of(const Operands& operands, Strided<float> sums) {
           sums.stride};
 }
 
-// cuBLASLt 13 overrates some tiles on sm_90: 256 x 64, and those of 384 weight rows or more. With
+// cuBLASLt 13 overrates some tiles on sm_90: 256 x 64, and most of 384 weight rows or more. With
 // fp32 sums they take up to 1.5 times as long as a later candidate. Timing the candidates would
 // show that too, but could choose differently from run to run.
 bool is_overrated_on_sm90([[maybe_unused]] const cublasLtMatmulAlgo_t& algorithm) {
