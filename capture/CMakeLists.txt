@@ -1,15 +1,34 @@
 draftgraph_layer(capture
   SOURCES
-    buffer.cpp capture_context.cpp graph_cache.cpp graph_shape.cpp handles.cpp rank.cpp
-    rank_group.cpp recorder.cpp recording_driver.cpp rendezvous.cpp scratch_pool.cpp
-    shape_recorder.cpp thread_state.cpp
-    rules/observed.cpp rules/rules.cpp
-  CUDA_SOURCES cuda/cuda_driver.cpp
+    adopted_graphs.cpp audit.cpp buckets.cpp buffer.cpp capture_context.cpp graph_cache.cpp
+    graph_contents.cpp graph_shape.cpp handles.cpp rank.cpp rank_group.cpp recorder.cpp
+    recording_driver.cpp saved_buffers.cpp scratch_pool.cpp shape_recorder.cpp thread_state.cpp
+    collectives/collectives.cpp collectives/communicator.cpp collectives/host_collectives.cpp
+    collectives/watchdog.cpp
+    ranks/agreement.cpp ranks/launcher.cpp ranks/priming.cpp ranks/recovery.cpp
+    ranks/rendezvous.cpp ranks/sharing.cpp ranks/socket.cpp ranks/socket_post.cpp
+    ranks/thread_post.cpp
+    rules/boundary.cpp rules/observed.cpp rules/rules.cpp
+  CUDA_SOURCES cuda/cuda_driver.cpp cuda/ipc.cpp
   STANDS_ON Threads::Threads)
 
 if(DRAFTGRAPH_CUDA)
   # The static runtime lets a program start, and use the CPU model, where there is no driver.
   target_link_libraries(draftgraph_capture PRIVATE CUDA::cudart_static)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
 else()
   target_sources(draftgraph_capture PRIVATE cuda/no_cuda.cpp)
+endif()
+
+# Only the header is needed here. The library is the last place to look at run time.
+if(DRAFTGRAPH_CUDA AND NCCL_INCLUDE_DIR)
+  target_sources(draftgraph_capture PRIVATE cuda/nccl_collectives.cpp cuda/nccl_handle.cpp
+                 cuda/nccl_library.cpp cuda/nccl_membership.cpp cuda/progress_mark.cu)
+  target_include_directories(draftgraph_capture SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  set_property(SOURCE cuda/nccl_library.cpp PROPERTY COMPILE_DEFINITIONS
+               DRAFTGRAPH_NCCL_LIBRARY="$<IF:$<BOOL:${NCCL_LIBRARY}>,${NCCL_LIBRARY},libnccl.so>")
+  target_link_libraries(draftgraph_capture PRIVATE ${CMAKE_DL_LIBS})
+else()
+  target_sources(draftgraph_capture PRIVATE cuda/no_nccl.cpp)
 endif()

@@ -25,12 +25,22 @@ Buffer Buffer::borrow(void* address, std::size_t bytes, int device,
   return buffer;
 }
 
+Buffer Buffer::borrow_while(const std::weak_ptr<void>& lender, void* address, std::size_t bytes,
+                            int device, MemoryKind kind) {
+  Buffer buffer = borrow(address, bytes, device, nullptr, kind);
+  buffer.lender_ = lender;
+  return buffer;
+}
+
 Buffer Buffer::slice(std::size_t offset, std::size_t bytes) const {
   if (offset > size_ || bytes > size_ - offset) {
     fail(ErrorCode::Misuse, bytes, " bytes at offset ", offset, " do not fit in a buffer of ",
          size_);
   }
-  return borrow(data() + offset, bytes, device_, address_, kind_);
+  Buffer part = *this;
+  part.address_ = std::shared_ptr<void>(std::move(part.address_), data() + offset);
+  part.size_ = bytes;
+  return part;
 }
 
 }  // namespace draftgraph

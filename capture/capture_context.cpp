@@ -2,11 +2,31 @@
 
 #include <utility>
 
+#include "adopted_graphs.hpp"
 #include "draftgraph/error.hpp"
 #include "draftgraph/rank.hpp"
 #include "thread_state.hpp"
 
 namespace draftgraph {
+namespace {
+
+// `stream` has begun to capture.
+void open_capture(const Rank& rank, StreamView stream, std::uint64_t id) {
+  ThreadState& state = this_thread_state();
+  state.rules.expect_capture(rank.index(), id);
+  state.captures[rank.index()] = {{.rank = rank.index()}, {stream, id}};
+}
+
+// Throws unless the capture holds all the work that was meant for it.
+void check_whole(const Rank& rank, StreamView stream) {
+  const ThreadState& state = this_thread_state();
+  if (state.refusal) std::rethrow_exception(state.refusal);
+  // Checked last, since a refused launch can also name its op.
+  enforce(rules::graph_for_rank(rank.index(), rank.device(), stream));
+  enforce(state.captures.at(rank.index()).boundary.end(rank.index()));
+}
+
+}  // namespace
 
 CaptureContext::CaptureContext(Rank& rank) : CaptureContext(std::vector<Rank*>{&rank}) {}
 
@@ -20,8 +40,10 @@ CaptureContext::CaptureContext(std::vector<Rank*> ranks) : ranks_(std::move(rank
 CaptureContext::~CaptureContext() {
   ThreadState& state = this_thread_state();
   state.rules.clear_intent();
-  state.retained.clear();
+  state.refusal = nullptr;
+  // Graphs that were dropped meanwhile go before whatever else held their communicator.
   for (const auto& release : std::exchange(state.deferred_releases, {})) release();
+  state.captures.clear();
 }
 
 bool CaptureContext::active() noexcept { return this_thread_state().rules.has_intent(); }
@@ -40,17 +62,19 @@ std::vector<Graph> CaptureContext::capture(std::span<const StreamView> streams,
   std::vector<Graph> graphs;
   std::size_t begun = 0;
   try {
-    for (; begun < streams.size(); ++begun) {
-      ranks_[begun]->driver()->begin_capture(streams[begun], *this);
+    for (const StreamView stream : streams) {
+      const Rank& rank = *ranks_[begun];
+      rank.driver()->begin_capture(stream, *this);
+      ++begun;
+      open_capture(rank, stream, rank.driver()->capture_state(stream).id);
     }
     body();
-    if (state.refusal) std::rethrow_exception(state.refusal);
     for (std::size_t i = 0; i < streams.size(); ++i) {
-      // Checked last, since a refused launch can also name its op.
-      enforce(rules::graph_for_rank(ranks_[i]->index(), ranks_[i]->device(), streams[i].device));
+      check_whole(*ranks_[i], streams[i]);
       const std::shared_ptr<Driver>& driver = ranks_[i]->driver();
-      graphs.push_back(Graph(driver, driver->end_capture(streams[i]),
-                             std::exchange(state.retained[ranks_[i]->index()], {})));
+      const GraphView graph = driver->end_capture(streams[i]);
+      graphs.push_back(
+          Graph(driver, graph, std::move(state.captures[ranks_[i]->index()].contents)));
     }
   } catch (...) {
     for (std::size_t i = graphs.size(); i < begun; ++i) {
@@ -63,6 +87,36 @@ std::vector<Graph> CaptureContext::capture(std::span<const StreamView> streams,
 
 Graph CaptureContext::capture(StreamView stream, const std::function<void()>& body) {
   return capture(std::span(&stream, 1), body).front();
+}
+
+void adopt(Rank& rank, StreamView stream, const Step& step) {
+  const CaptureContext intent(rank);
+  enforce(rules::graph_for_rank(rank.index(), rank.device(), stream));
+  const CaptureState capture = rank.driver()->capture_state(stream);
+  if (capture.id == 0 || capture.invalidated) {
+    enforce(rules::Finding{
+        "escaped-work",
+        concat("rank ", rank.index(), ": expected capture on device ", rank.device(), ", but ",
+               rules::name_of(stream), " has no valid capture to adopt; begin one on it first")});
+  }
+  const auto token = std::make_shared<char>();
+  rank.driver()->retain_in_capture(stream, token);
+  open_capture(rank, stream, capture.id);
+  // The caller's capture is still open, so even what the step released has to wait for its graph.
+  const auto hand_over = [&] {
+    ThreadState& state = this_thread_state();
+    hold_for_adopted_graph(rank, token, std::move(state.captures[rank.index()].contents),
+                           std::exchange(state.deferred_releases, {}));
+  };
+  try {
+    Recorder recorder(rank, stream);
+    step(recorder);
+    check_whole(rank, stream);
+  } catch (...) {
+    hand_over();
+    throw;
+  }
+  hand_over();
 }
 
 }  // namespace draftgraph

@@ -19,21 +19,26 @@ std::shared_ptr<const View> own(const std::shared_ptr<Driver>& driver, View view
 Stream::Stream(const std::shared_ptr<Driver>& driver, int device)
     : view_(own(driver, driver->create_stream(device), &Driver::destroy_stream)) {}
 
-Event::Event(const std::shared_ptr<Driver>& driver, int device)
-    : view_(own(driver, driver->create_event(device), &Driver::destroy_event)) {}
+Event::Event(const std::shared_ptr<Driver>& driver, int device, const std::string& name)
+    : state_(std::make_shared<EventState>()),
+      view_(own(driver, driver->create_event(device), &Driver::destroy_event)) {
+  state_->name = name.empty() ? concat("event ", view_->handle) : concat("event '", name, "'");
+}
 
-Graph::Graph(const std::shared_ptr<Driver>& driver, GraphView graph, std::vector<Buffer> retained)
+Graph::Graph(const std::shared_ptr<Driver>& driver, GraphView graph, GraphContents contents)
     : driver_(driver),
-      retained_(std::move(retained)),
+      contents_(std::make_shared<const GraphContents>(std::move(contents))),
       view_(own(driver, graph, &Driver::destroy_graph)) {}
 
 void Graph::replay(StreamView stream) const {
   refuse_during_capture("replaying a graph");
   if (stream.device != view_->device) {
-    enforce(rules::Finding{"wrong-device",
-                           concat("a graph captured on device ", view_->device,
-                                  " cannot replay on a stream on device ", stream.device)});
+    enforce(rules::Finding{
+        "wrong-device",
+        concat("rank ", contents_->rank, ": a graph captured on device ", view_->device,
+               " cannot replay on ", rules::name_of(stream), "; use a stream of its own device")});
   }
+  contents_->check_usable(stream);
   driver_->launch_graph(stream, *view_);
 }
 

@@ -1,31 +1,54 @@
 #include "draftgraph/rank.hpp"
 
-#include <map>
-#include <sstream>
+#include <utility>
 
-#include "draftgraph/error.hpp"
-#include "scratch_pool.hpp"
+#include "adopted_graphs.hpp"
+#include "buffer_origin.hpp"
+#include "rank_state.hpp"
 #include "thread_state.hpp"
 
 namespace draftgraph {
 
-Rank::Rank(std::shared_ptr<Driver> driver, std::shared_ptr<Rendezvous> rendezvous,
-           const RankPlacement& placement)
-    : driver_(std::move(driver)),
-      rendezvous_(std::move(rendezvous)),
-      placement_(placement),
-      device_info_(driver_->device_info(placement.device)),
-      stream_(driver_, placement.device),
-      scratch_(std::make_unique<ScratchPool>(*this)),
-      graphs_(*this) {}
+RankState::RankState(Rank& rank, RankSetup given)
+    : setup(std::move(given)),
+      device_info(setup.driver->device_info(setup.device)),
+      rendezvous(setup.index, setup.world_size, setup.deadlines.host, std::move(setup.post)),
+      stream(setup.driver, setup.device),
+      scratch(rank),
+      graphs(rank) {}
 
-Rank::~Rank() = default;
+RankState& state_of(const Rank& rank) noexcept { return *rank.state_; }
 
-std::size_t Rank::scratch_bytes() const noexcept { return scratch_->size(); }
+Rank::Rank(RankSetup setup) : state_(std::make_unique<RankState>(*this, std::move(setup))) {}
+
+// A free waits for the device, so a collective that has missed its deadline has to end first.
+Rank::~Rank() {
+  const std::shared_ptr<WaitStatus> status = state_->status.lock();
+  if (communicator() != nullptr && *status->pinned.data<std::uint32_t>() != 0) {
+    communicator()->abort();
+  }
+  forget_adopter(*this);
+}
+
+int Rank::index() const noexcept { return state_->setup.index; }
+int Rank::world_size() const noexcept { return state_->setup.world_size; }
+int Rank::device() const noexcept { return state_->setup.device; }
+int Rank::sm_budget() const noexcept { return state_->setup.sm_budget; }
+const Deadlines& Rank::deadlines() const noexcept { return state_->setup.deadlines; }
+const TransportOptions& Rank::transport_options() const noexcept { return state_->setup.transport; }
+const DeviceInfo& Rank::device_info() const noexcept { return state_->device_info; }
+const std::shared_ptr<Driver>& Rank::driver() const noexcept { return state_->setup.driver; }
+StreamView Rank::stream() const noexcept { return state_->stream.view(); }
+GraphCache& Rank::graphs() noexcept { return state_->graphs; }
+std::size_t Rank::scratch_bytes() const noexcept { return state_->scratch.size(); }
+
+const Communicator* Rank::communicator() const noexcept {
+  return state_->communicator ? &*state_->communicator : nullptr;
+}
 
 Buffer Rank::allocate(std::size_t bytes, MemoryKind kind) {
-  Buffer buffer = Buffer::allocate(driver_, device(), bytes, kind);
-  if (bytes > 0) driver_->zero(stream(), buffer.data(), bytes);
+  Buffer buffer = Buffer::allocate(driver(), device(), bytes, kind);
+  if (bytes > 0) driver()->zero(stream(), buffer.data(), bytes);
   synchronize();
   return buffer;
 }
@@ -33,60 +56,23 @@ Buffer Rank::allocate(std::size_t bytes, MemoryKind kind) {
 void Rank::upload(const Buffer& to, std::span<const std::byte> from) {
   refuse_during_capture("an upload");
   if (from.empty()) return;
-  driver_->copy(stream(), to.slice(0, from.size()).data(), from.data(), from.size());
+  driver()->copy(stream(), to.slice(0, from.size()).data(), from.data(), from.size());
   synchronize();
 }
 
 void Rank::download(std::span<std::byte> to, const Buffer& from) {
   refuse_during_capture("a download");
   if (to.empty()) return;
+  if (BufferOrigin::step(from) != 0) {
+    enforce(rules::Finding{
+        "pool-alias", concat("rank ", index(), ": a download from scratch on device ", device(),
+                             " would read whatever step ran last; give the output a buffer of "
+                             "its own, from Rank::allocate")});
+  }
   // A pageable copy blocks inside CUDA, where it could hold up a peer that the stream waits for.
   synchronize();
-  driver_->copy(stream(), to.data(), from.slice(0, to.size()).data(), to.size());
+  driver()->copy(stream(), to.data(), from.slice(0, to.size()).data(), to.size());
   synchronize();
-}
-
-void Rank::synchronize() {
-  refuse_during_capture("synchronizing");
-  driver_->synchronize(stream());
-  rendezvous_->heartbeat(index());
-}
-
-void Rank::prime(const Step& step) {
-  refuse_during_capture("priming");
-  {
-    Recorder recorder(*this);
-    recorder.priming_ = true;
-    step(recorder);
-  }
-  synchronize();
-
-  std::string variants;
-  for (const std::string& variant : primed_here_) variants += variant + '\n';
-  std::map<std::string, int> ranks_with;
-  for (const Rendezvous::Message& message : rendezvous_->all_gather(index(), {variants})) {
-    std::istringstream lines(message.text);
-    for (std::string variant; std::getline(lines, variant);) {
-      if (++ranks_with[variant] == world_size()) primed_everywhere_.insert(variant);
-    }
-  }
-}
-
-std::vector<Buffer> Rank::share(const Buffer& mine) {
-  refuse_during_capture("sharing a buffer");
-  std::vector<Buffer> buffers;
-  for (const Rendezvous::Message& message : rendezvous_->all_gather(index(), {.buffer = mine})) {
-    const Buffer& theirs = message.buffer;
-    if (!theirs.empty() && theirs.device() != device())
-      driver_->map_peer(device(), theirs.device());
-    buffers.push_back(theirs);
-  }
-  return buffers;
-}
-
-void Rank::barrier() {
-  refuse_during_capture("a barrier");
-  rendezvous_->all_gather(index(), {});
 }
 
 }  // namespace draftgraph

@@ -55,6 +55,10 @@ std::shared_ptr<Turns> RecordingDriver::take_turns(int threads) {
   return inner_->take_turns(threads);
 }
 
+std::shared_ptr<Collectives> RecordingDriver::make_collectives(const CollectiveSetup& setup) {
+  return inner_->make_collectives(setup);
+}
+
 void* RecordingDriver::allocate(int device, MemoryKind kind, std::size_t bytes) {
   log({CallKind::Allocate, device});
   return inner_->allocate(device, kind, bytes);
@@ -78,6 +82,18 @@ void RecordingDriver::zero(StreamView stream, void* address, std::size_t bytes) 
 }
 
 void RecordingDriver::map_peer(int device, int peer) { inner_->map_peer(device, peer); }
+
+bool RecordingDriver::can_map_peer(int device, int peer) {
+  return inner_->can_map_peer(device, peer);
+}
+
+std::string RecordingDriver::export_memory(int device, const void* address) {
+  return inner_->export_memory(device, address);
+}
+
+std::shared_ptr<void> RecordingDriver::import_memory(int device, const std::string& handle) {
+  return inner_->import_memory(device, handle);
+}
 
 std::size_t RecordingDriver::available_memory(int device) {
   return inner_->available_memory(device);
@@ -109,6 +125,8 @@ void RecordingDriver::wait_event(StreamView stream, EventView event) {
 }
 
 void RecordingDriver::synchronize_event(EventView event) { inner_->synchronize_event(event); }
+
+bool RecordingDriver::has_completed(EventView event) { return inner_->has_completed(event); }
 
 double RecordingDriver::elapsed_ms(EventView start, EventView end) {
   return inner_->elapsed_ms(start, end);
@@ -144,7 +162,13 @@ void RecordingDriver::discard_capture(StreamView stream) noexcept {
   inner_->discard_capture(stream);
 }
 
-bool RecordingDriver::is_capturing(StreamView stream) { return inner_->is_capturing(stream); }
+CaptureState RecordingDriver::capture_state(StreamView stream) {
+  return inner_->capture_state(stream);
+}
+
+void RecordingDriver::retain_in_capture(StreamView stream, const std::shared_ptr<void>& token) {
+  inner_->retain_in_capture(stream, token);
+}
 
 void RecordingDriver::launch_graph(StreamView stream, GraphView graph) {
   log({CallKind::LaunchGraph, stream.device});

@@ -1,5 +1,9 @@
 #include "scratch_pool.hpp"
 
+#include <algorithm>
+#include <atomic>
+
+#include "buffer_origin.hpp"
 #include "draftgraph/error.hpp"
 #include "draftgraph/rank.hpp"
 #include "thread_state.hpp"
@@ -20,7 +24,19 @@ Buffer ScratchPool::take(std::size_t bytes, bool may_grow) {
   }
   Buffer taken = memory_.slice(used_, bytes);
   used_ = end;
+  BufferOrigin::set_step(taken, step_);
   return taken;
+}
+
+std::size_t ScratchPool::open_scope() noexcept {
+  static std::atomic<std::uint64_t> steps = 0;
+  if (scopes_++ == 0) step_ = ++steps;
+  return used_;
+}
+
+void ScratchPool::close_scope(std::size_t mark) noexcept {
+  --scopes_;
+  used_ = std::min(used_, mark);
 }
 
 }  // namespace draftgraph

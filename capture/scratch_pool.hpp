@@ -1,7 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 
 #include "draftgraph/buffer.hpp"
 
@@ -19,13 +19,17 @@ class ScratchPool {
   Buffer take(std::size_t bytes, bool may_grow);
 
   std::size_t size() const noexcept { return memory_.size(); }
-  std::size_t mark() const noexcept { return used_; }
-  void rewind(std::size_t mark) noexcept { used_ = std::min(used_, mark); }
+  // A step lasts as long as its outermost scope. Each has a number of its own, which is not zero.
+  std::size_t open_scope() noexcept;
+  void close_scope(std::size_t mark) noexcept;
+  std::uint64_t step() const noexcept { return step_; }
 
  private:
   Rank& rank_;
   Buffer memory_;
   std::size_t used_ = 0;
+  int scopes_ = 0;
+  std::uint64_t step_ = 0;
 };
 
 }  // namespace draftgraph

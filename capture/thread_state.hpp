@@ -7,16 +7,25 @@
 #include <string_view>
 #include <vector>
 
-#include "draftgraph/buffer.hpp"
+#include "graph_contents.hpp"
+#include "rules/boundary.hpp"
 #include "rules/rules.hpp"
 #include "turns.hpp"
 
 namespace draftgraph {
 
+// What the rules remember of an Event.
+struct EventState : rules::EventRecord {};
+
+struct OpenCapture {
+  GraphContents contents;
+  rules::Boundary boundary;
+};
+
 struct ThreadState {
   rules::ThreadRules rules;
-  std::map<int, std::vector<Buffer>> retained;  // by rank, for the graphs being captured
-  std::exception_ptr refusal;                   // the first call that the capture lost
+  std::map<int, OpenCapture> captures;  // by rank
+  std::exception_ptr refusal;           // the first call that the capture lost
   std::vector<std::function<void()>> deferred_releases;
   Turns* turns = nullptr;  // set while the driver decides when this thread runs
 };

@@ -1,6 +1,7 @@
 draftgraph_layer(kernels
   SOURCES
-    support/exchange.cpp support/matrix.cpp support/scalars.cpp support/workspace.cpp
+    support/exchange.cpp support/matrix.cpp support/scalars.cpp support/transport.cpp
+    support/workspace.cpp
     ops/accept.cpp ops/attention.cpp ops/bookkeeping.cpp ops/distribution.cpp
     ops/draft_outputs.cpp ops/epilogue.cpp ops/pipeline.cpp ops/product.cpp ops/select.cpp
   CUDA_SOURCES

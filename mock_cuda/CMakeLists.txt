@@ -1,6 +1,6 @@
 draftgraph_layer(mock_cuda
   SOURCES
-    cpu_driver.cpp
+    cpu_driver.cpp model_collectives.cpp
     collectives/channel.cpp collectives/collective.cpp collectives/communicators.cpp
     collectives/group_launch.cpp
     core/call.cpp core/reporter.cpp

@@ -1,9 +1,13 @@
 #include "draftgraph/cpu_driver.hpp"
 
 #include <limits>
+#include <random>
+#include <sstream>
 
 #include "draftgraph/error.hpp"
 #include "model/model.hpp"
+#include "model_collectives.hpp"
+#include "model_errors.hpp"
 #include "model_turns.hpp"
 
 namespace draftgraph {
@@ -13,29 +17,20 @@ using mock::Call;
 using mock::Status;
 using Body = std::function<void(Call&)>;
 
-constexpr std::array<std::string_view, 19> kFallibleMethods{"device_info",
-                                                            "allocate",
-                                                            "copy",
-                                                            "zero",
-                                                            "map_peer",
-                                                            "create_stream",
-                                                            "synchronize",
-                                                            "create_event",
-                                                            "record_event",
-                                                            "wait_event",
-                                                            "elapsed_ms",
-                                                            "prime",
-                                                            "launch",
-                                                            "begin_capture",
-                                                            "end_capture",
-                                                            "is_capturing",
-                                                            "launch_graph",
-                                                            "available_memory",
-                                                            "synchronize_event"};
+constexpr std::array kFallibleMethods{"allocate",      "available_memory",  "begin_capture",
+                                      "can_map_peer",  "capture_state",     "copy",
+                                      "create_event",  "create_stream",     "device_info",
+                                      "elapsed_ms",    "end_capture",       "export_memory",
+                                      "has_completed", "import_memory",     "launch",
+                                      "launch_graph",  "make_collectives",  "map_peer",
+                                      "prime",         "record_event",      "retain_in_capture",
+                                      "synchronize",   "synchronize_event", "wait_event",
+                                      "zero"};
 
-ErrorCode code_for(Status status) {
-  if (status == Status::OutOfMemory) return ErrorCode::OutOfMemory;
-  return status == Status::Deadlock ? ErrorCode::Timeout : ErrorCode::Device;
+// Tells this model's devices and memory from any other's, in this process or another.
+std::string new_identity() {
+  std::random_device random;
+  return concat("virtual-", std::hex, random(), random());
 }
 
 mock::UseMode use_mode(AccessMode mode) {
@@ -71,6 +66,20 @@ class ModelDriver final : public CpuDriver {
     return taken;
   }
 
+  ModelObjects live_objects() override {
+    ModelObjects objects;
+    model_.inspect("live_objects", [&](Call&) {
+      for (int device = 0; device < device_count(); ++device) {
+        objects.allocations += model_.memory.held_on(device).size();
+      }
+      objects.streams = model_.streams.count();
+      objects.events = model_.events.count();
+      objects.graphs = model_.replays.count();
+      objects.communicators = model_.communicators.count();
+    });
+    return objects;
+  }
+
   void fail_call(std::string_view method, int nth) override {
     if (!method.empty() && std::ranges::count(kFallibleMethods, method) == 0) {
       fail(ErrorCode::InvalidInput, "'", method, "' is not a Driver method that can fail");
@@ -98,11 +107,18 @@ class ModelDriver final : public CpuDriver {
             .compute_capability = 90,
             .sm_count = 132,
             .shared_memory_per_block = 227 * 1024,
-            .work_queues = std::numeric_limits<int>::max()};
+            .work_queues = std::numeric_limits<int>::max(),
+            .uuid = concat(identity_, "-", device)};
   }
 
   std::shared_ptr<Turns> take_turns(int threads) override {
     return std::make_shared<mock::ModelTurns>(model_, threads);
+  }
+
+  std::shared_ptr<Collectives> make_collectives(const CollectiveSetup& setup) override {
+    call("make_collectives", "starting NCCL", setup.device,
+         [&](Call&) { model_.check_device(setup.device); });
+    return mock::make_model_collectives(model_, setup);
   }
 
   void* allocate(int device, MemoryKind kind, std::size_t bytes) override {
@@ -139,6 +155,33 @@ class ModelDriver final : public CpuDriver {
       model_.check_device(peer);
       model_.memory.set_mapped(device, peer, false, true);
     });
+  }
+
+  bool can_map_peer(int device, int peer) override {
+    call("can_map_peer", "querying peer access", device, [&](Call&) { model_.check_device(peer); });
+    return device != peer;
+  }
+
+  std::string export_memory(int device, const void* address) override {
+    call("export_memory", "exporting memory by IPC", device, [&](Call&) {
+      if (model_.memory.find(address)->kind == mock::AllocationKind::Device) return;
+      mock::refuse(Status::InvalidValue, "it is not a plain device allocation");
+    });
+    return concat(identity_, " ", address);
+  }
+
+  // Several RankGroups on one model can stand for processes.
+  std::shared_ptr<void> import_memory(int device, const std::string& handle) override {
+    std::string identity;
+    void* address = nullptr;
+    std::istringstream(handle) >> identity >> address;
+    call("import_memory", "opening a peer's memory by IPC", device, [&](Call&) {
+      if (identity != identity_) {
+        mock::refuse(Status::NotSupported, "the CPU model's memory does not cross processes");
+      }
+      model_.memory.set_mapped(device, model_.memory.find(address)->device, false, true);
+    });
+    return {address, [](void*) {}};
   }
 
   std::size_t available_memory(int device) override {
@@ -193,6 +236,13 @@ class ModelDriver final : public CpuDriver {
          [&](Call& current) { model_.events.synchronize(current, event.handle); });
   }
 
+  bool has_completed(EventView event) override {
+    bool completed = false;
+    call("has_completed", "queued work", event.device,
+         [&](Call& current) { completed = model_.events.query(current, event.handle); });
+    return completed;
+  }
+
   double elapsed_ms(EventView start, EventView end) override {
     double elapsed = 0;
     call("elapsed_ms", "timing events", start.device, [&](Call& current) {
@@ -210,6 +260,9 @@ class ModelDriver final : public CpuDriver {
   }
 
   void launch(StreamView stream, const Launch& launch) override {
+    if (const auto& collective = launch.collective) {
+      return collective->collectives->enqueue(stream, *collective);
+    }
     call("launch", launch.name, stream.device, [&](Call& current) {
       const mock::StreamPtr target = model_.streams.use_for_work(current, stream.handle);
       mock::Work work =
@@ -250,12 +303,22 @@ class ModelDriver final : public CpuDriver {
     });
   }
 
-  bool is_capturing(StreamView stream) override {
-    bool capturing = false;
-    call("is_capturing", "querying a capture", stream.device, [&](Call& current) {
-      capturing = model_.streams.use(current, stream.handle)->position.capture != nullptr;
+  CaptureState capture_state(StreamView stream) override {
+    CaptureState state;
+    call("capture_state", "querying a capture", stream.device, [&](Call& current) {
+      const auto& [capture, after] = model_.streams.use(current, stream.handle)->position;
+      if (capture)
+        state = {capture->id, after.empty() ? 0 : after.back() + 1, capture->invalidated};
     });
-    return capturing;
+    return state;
+  }
+
+  void retain_in_capture(StreamView stream, const std::shared_ptr<void>& token) override {
+    call("retain_in_capture", "tying memory to a graph", stream.device, [&](Call& current) {
+      const auto& capture = model_.streams.use(current, stream.handle)->position.capture;
+      mock::require(capture != nullptr);
+      capture->graph->retained.push_back(token);
+    });
   }
 
   void launch_graph(StreamView stream, GraphView graph) override {
@@ -270,9 +333,7 @@ class ModelDriver final : public CpuDriver {
 
  private:
   void call(std::string_view method, std::string_view what, int device, const Body& body) {
-    const auto [status, reason] = model_.call(method, body);
-    if (status == Status::Success) return;
-    fail(code_for(status), what, " failed on virtual device ", device, ": ", reason);
+    mock::throw_unless_success(model_.call(method, body), what, device);
   }
 
   void plan_trouble(int device, int after, const Body& body) {
@@ -283,6 +344,7 @@ class ModelDriver final : public CpuDriver {
     model_.inspect("plan_trouble", body);
   }
 
+  std::string identity_ = new_identity();
   std::vector<ModelFinding> findings_;  // guarded by the model's lock
   mock::Model model_;
 };

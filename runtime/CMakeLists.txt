@@ -4,8 +4,8 @@ draftgraph_layer(runtime
     model/checkpoint.cpp model/config.cpp model/decoder.cpp model/json_file.cpp
     model/safetensors.cpp model/sharding.cpp model/weight_loader.cpp
     draft/drafter.cpp draft/dspark.cpp
-    engine/engine.cpp engine/round_queue.cpp engine/scheduler.cpp engine/target.cpp
-    engine/worker.cpp
+    engine/engine.cpp engine/rank_agreement.cpp engine/round_queue.cpp engine/scheduler.cpp
+    engine/target.cpp engine/worker.cpp
   CUDA_SOURCES engine/ring_push.cu
   STANDS_ON draftgraph::kernels draftgraph::capture)
 draftgraph_sees_inside(runtime draftgraph_kernels_internal nlohmann_json::nlohmann_json)

@@ -5,7 +5,8 @@ add_library(draftgraph_test_support STATIC support/matrices.cpp support/models.c
 draftgraph_compile_options(draftgraph_test_support)
 target_include_directories(draftgraph_test_support PUBLIC .)
 target_link_libraries(draftgraph_test_support PUBLIC
-  draftgraph_runtime_internal draftgraph::testing draftgraph_bench GTest::gtest_main)
+  draftgraph_capture_internal draftgraph_runtime_internal draftgraph::testing draftgraph_bench
+  draftgraph_doctor GTest::gtest_main)
 target_compile_definitions(draftgraph_test_support PUBLIC DRAFTGRAPH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # One program for a layer. Each test carries the evidence label of its backend.
@@ -24,16 +25,24 @@ function(draftgraph_tests layer)
 endfunction()
 
 draftgraph_tests(capture
-  contract_test.cpp driver_test.cpp graph_cache_test.cpp guards_test.cpp rank_group_test.cpp)
+  adoption_test.cpp communicator_test.cpp contract_test.cpp driver_test.cpp graph_cache_test.cpp
+  guards_test.cpp lazy_capture_test.cpp one_rank_faults_test.cpp rank_group_test.cpp
+  rendezvous_test.cpp two_rank_faults_test.cpp watchdog_test.cpp)
 draftgraph_tests(mock_cuda
   cpu_driver_test.cpp findings_test.cpp matchers_test.cpp schedule_test.cpp)
 draftgraph_tests(kernels
   attention_test.cpp bench_shapes_test.cpp exchange_test.cpp parity.cpp pipeline_test.cpp
   product_test.cpp sampling_test.cpp select_test.cpp verify_test.cpp)
 draftgraph_tests(runtime
-  block_manager_test.cpp drafter_test.cpp engine_test.cpp reference_test.cpp run_ahead_test.cpp
-  schedule_test.cpp sharding_test.cpp)
-draftgraph_tests(tools bench_test.cpp)
+  block_manager_test.cpp drafter_test.cpp engine_test.cpp failure_test.cpp reference_test.cpp
+  run_ahead_test.cpp schedule_test.cpp sharding_test.cpp transport_test.cpp)
+draftgraph_tests(processes engine_test.cpp group_test.cpp two_processes.cpp)
+if(DRAFTGRAPH_CUDA AND NCCL_INCLUDE_DIR)
+  target_sources(processes_tests PRIVATE processes/nccl_test.cpp)
+  target_include_directories(processes_tests SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(processes_tests PRIVATE CUDA::cudart_static)
+endif()
+draftgraph_tests(tools bench_test.cpp doctor_test.cpp)
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_SOURCE_DIR}/slow_tests.cmake)
 
 if(TARGET draftgraph_cudart)

@@ -1,13 +1,17 @@
 add_library(draftgraph_bench STATIC
   bench/cache_flush.cpp bench/capture_cost.cpp bench/draft_step.cpp bench/engine_steps.cpp
-  bench/exchanges.cpp bench/load.cpp bench/random_checkpoint.cpp bench/select_chain.cpp
-  bench/shapes.cpp bench/target_pass.cpp bench/timing.cpp bench/whole_round.cpp)
+  bench/exchanges.cpp bench/guard_cost.cpp bench/load.cpp bench/random_checkpoint.cpp
+  bench/select_chain.cpp bench/shapes.cpp bench/target_pass.cpp bench/timing.cpp bench/whole_round.cpp)
+add_library(draftgraph_doctor STATIC doctor/checked_sums.cpp doctor/checks.cpp)
 if(DRAFTGRAPH_CUDA)
   target_sources(draftgraph_bench PRIVATE bench/cache_flush.cu)
+  target_sources(draftgraph_doctor PRIVATE doctor/churn.cu)
 endif()
-draftgraph_compile_options(draftgraph_bench)
-target_include_directories(draftgraph_bench PUBLIC .)
-target_link_libraries(draftgraph_bench PUBLIC draftgraph::runtime PRIVATE draftgraph_runtime_internal)
+foreach(target IN ITEMS draftgraph_bench draftgraph_doctor)
+  draftgraph_compile_options(${target})
+  target_include_directories(${target} PUBLIC .)
+  target_link_libraries(${target} PUBLIC draftgraph::runtime PRIVATE draftgraph_runtime_internal)
+endforeach()
 
 if(DRAFTGRAPH_PYTHON)
   add_subdirectory(python)

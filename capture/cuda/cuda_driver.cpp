@@ -1,81 +1,59 @@
 #include "draftgraph/cuda_driver.hpp"
 
-#include <cuda_runtime_api.h>
-
 #include <algorithm>
 #include <cstdlib>
-#include <string_view>
+#include <iomanip>
 
-#include "draftgraph/error.hpp"
-#include "draftgraph/launch.hpp"
+#include "collectives/collectives.hpp"
+#include "cuda/calls.hpp"
+#include "cuda/ipc.hpp"
+#include "cuda/nccl_collectives.hpp"
+#include "environment.hpp"
 
 namespace draftgraph {
 namespace {
 
-void check(cudaError_t status, std::string_view what, int device) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // so that the next launch is not blamed for it
-  fail(status == cudaErrorMemoryAllocation ? ErrorCode::OutOfMemory : ErrorCode::Device, what,
-       " failed on device ", device, ": ", cudaGetErrorString(status));
-}
-
-// Makes a device current for one call, and puts the host program's own choice back.
-class OnDevice {
- public:
-  explicit OnDevice(int device) noexcept : device_(device) {
-    cudaGetDevice(&previous_);
-    if (previous_ != device_) status_ = cudaSetDevice(device_);
-  }
-  ~OnDevice() {
-    if (previous_ != device_) cudaSetDevice(previous_);
-  }
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
-
-  cudaError_t status() const noexcept { return status_; }
-
- private:
-  int device_;
-  int previous_ = 0;
-  cudaError_t status_ = cudaSuccess;
-};
-
-// Lets this thread instantiate one rank's graph while its capture of another rank is still open.
-class RelaxedCaptureMode {
- public:
-  RelaxedCaptureMode() noexcept { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  ~RelaxedCaptureMode() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
-  RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
-
-template <typename Call>
-void checked(int device, std::string_view what, const Call& call) {
-  const OnDevice on(device);
-  check(on.status(), what, device);
-  check(call(), what, device);
-}
-
-// For releases, which have nobody to report to.
-template <typename Call>
-void unchecked(int device, const Call& call) noexcept {
-  const OnDevice on(device);
-  if (call() != cudaSuccess) cudaGetLastError();
-}
+using namespace on_cuda;
 
 // CUDA has no query for this, only the setting.
 int work_queues() {
-  const char* setting = std::getenv("CUDA_DEVICE_MAX_CONNECTIONS");
-  const long wanted = setting != nullptr ? std::strtol(setting, nullptr, 10) : 0;
+  const long wanted = std::strtol(setting("CUDA_DEVICE_MAX_CONNECTIONS").c_str(), nullptr, 10);
   return wanted > 0 ? static_cast<int>(std::min(wanted, 32L)) : 8;
 }
 
-cudaStream_t native(StreamView stream) { return static_cast<cudaStream_t>(stream.handle); }
-cudaEvent_t native(EventView event) { return static_cast<cudaEvent_t>(event.handle); }
-cudaGraphExec_t native(GraphView graph) { return static_cast<cudaGraphExec_t>(graph.handle); }
+std::string uuid_text(const cudaUUID_t& uuid) {
+  std::ostringstream text;
+  text << "GPU" << std::hex << std::setfill('0');
+  for (int i = 0; i < 16; ++i) {
+    text << (i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "") << std::setw(2)
+         << static_cast<int>(static_cast<unsigned char>(uuid.bytes[i]));
+  }
+  return text.str();
+}
+
+struct CaptureInfo {
+  CaptureState state;
+  cudaGraph_t graph = nullptr;
+};
+
+CaptureInfo capture_info(StreamView stream) {
+  cudaStreamCaptureStatus status{};
+  unsigned long long id = 0;
+  cudaGraph_t graph = nullptr;
+  const cudaGraphNode_t* newest = nullptr;
+  const cudaGraphEdgeData* edges = nullptr;
+  std::size_t count = 0;
+#if CUDART_VERSION >= 13000
+  const auto query = cudaStreamGetCaptureInfo;
+#else
+  const auto query = cudaStreamGetCaptureInfo_v3;
+#endif
+  checked(stream.device, "querying a capture",
+          [&] { return query(native(stream), &status, &id, &graph, &newest, &edges, &count); });
+  if (status == cudaStreamCaptureStatusNone) return {};
+  if (status == cudaStreamCaptureStatusInvalidated) return {{.id = id + 1, .invalidated = true}};
+  return {{id + 1, count == 0 ? 0 : reinterpret_cast<std::uintptr_t>(newest[count - 1])}, graph};
+}
 
 class CudaDriver final : public Driver {
  public:
@@ -89,10 +67,15 @@ class CudaDriver final : public Driver {
             .compute_capability = properties.major * 10 + properties.minor,
             .sm_count = properties.multiProcessorCount,
             .shared_memory_per_block = static_cast<int>(properties.sharedMemPerBlockOptin),
-            .work_queues = work_queues()};
+            .work_queues = work_queues(),
+            .uuid = uuid_text(properties.uuid)};
   }
 
   std::shared_ptr<Turns> take_turns(int /*threads*/) override { return nullptr; }
+
+  std::shared_ptr<Collectives> make_collectives(const CollectiveSetup& setup) override {
+    return make_nccl_collectives(setup);
+  }
 
   void* allocate(int device, MemoryKind kind, std::size_t bytes) override {
     void* address = nullptr;
@@ -127,6 +110,20 @@ class CudaDriver final : public Driver {
       cudaGetLastError();
       return cudaSuccess;
     });
+  }
+
+  bool can_map_peer(int device, int peer) override {
+    int can = 0;
+    check(cudaDeviceCanAccessPeer(&can, device, peer), "querying peer access", device);
+    return can != 0;
+  }
+
+  std::string export_memory(int device, const void* address) override {
+    return export_by_ipc(device, address);
+  }
+
+  std::shared_ptr<void> import_memory(int device, const std::string& handle) override {
+    return import_by_ipc(device, handle);
   }
 
   std::size_t available_memory(int device) override {
@@ -175,6 +172,15 @@ class CudaDriver final : public Driver {
     checked(event.device, "queued work", [&] { return cudaEventSynchronize(native(event)); });
   }
 
+  bool has_completed(EventView event) override {
+    cudaError_t status = cudaSuccess;
+    checked(event.device, "queued work", [&] {
+      status = cudaEventQuery(native(event));
+      return status == cudaErrorNotReady ? cudaSuccess : status;
+    });
+    return status == cudaSuccess;
+  }
+
   double elapsed_ms(EventView start, EventView end) override {
     float elapsed = 0;
     checked(start.device, "timing events",
@@ -187,6 +193,9 @@ class CudaDriver final : public Driver {
   }
 
   void launch(StreamView stream, const Launch& launch) override {
+    if (const auto& collective = launch.collective) {
+      return collective->collectives->enqueue(stream, *collective);
+    }
     if (!launch.gpu.enqueue) fail(ErrorCode::Misuse, "'", launch.name, "' has no GPU code");
     call(launch.gpu.enqueue, stream, launch.name);
   }
@@ -223,11 +232,25 @@ class CudaDriver final : public Driver {
     });
   }
 
-  bool is_capturing(StreamView stream) override {
-    cudaStreamCaptureStatus status{};
-    checked(stream.device, "querying a capture",
-            [&] { return cudaStreamIsCapturing(native(stream), &status); });
-    return status != cudaStreamCaptureStatusNone;
+  CaptureState capture_state(StreamView stream) override { return capture_info(stream).state; }
+
+  void retain_in_capture(StreamView stream, const std::shared_ptr<void>& token) override {
+    using Token = std::shared_ptr<void>;
+    cudaGraph_t graph = capture_info(stream).graph;
+    checked(stream.device, "tying memory to a graph", [&] {
+      auto* copy = new Token(token);
+      const auto drop = [](void* held) { delete static_cast<Token*>(held); };
+      cudaUserObject_t object = nullptr;
+      cudaError_t status =
+          cudaUserObjectCreate(&object, copy, drop, 1, cudaUserObjectNoDestructorSync);
+      if (status != cudaSuccess) {
+        drop(copy);
+        return status;
+      }
+      status = cudaGraphRetainUserObject(graph, object);
+      cudaUserObjectRelease(object);
+      return status;
+    });
   }
 
   void launch_graph(StreamView stream, GraphView graph) override {
@@ -257,6 +280,15 @@ int cuda_device_count() noexcept {
   if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
   cudaGetLastError();
   return 0;
+}
+
+CudaVersions cuda_versions() {
+  CudaVersions versions{.nccl = describe_nccl()};
+  const auto text = [](int version) { return concat(version / 1000, ".", version % 1000 / 10); };
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) == cudaSuccess && driver > 0) versions.driver = text(driver);
+  versions.runtime = text(CUDART_VERSION);
+  return versions;
 }
 
 std::shared_ptr<Driver> make_cuda_driver() {

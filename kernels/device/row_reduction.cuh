@@ -4,7 +4,7 @@
 #pragma once
 
 #include "device/exchange.cuh"
-#include "device/gpu_code.cuh"
+#include "device/for_each.cuh"
 #include "support/row_reduction.hpp"
 
 namespace draftgraph::kernels {
@@ -116,7 +116,12 @@ __device__ void reduce_rows(const Reduction& reduction, const ReductionPlan& pla
     const Summary whole =
         merge_parts(plan.parts + std::ptrdiff_t{index} * plan.blocks, plan.blocks,
                     reduction.open(index).inverse_temperature, plan.mailbox, index);
-    if (lane_index() == 0) reduction.finish(index, whole);
+    if (lane_index() != 0) continue;
+    if (plan.shard != nullptr) {
+      plan.shard[index] = whole;
+    } else {
+      reduction.finish(index, whole);
+    }
   }
 }
 
@@ -130,7 +135,8 @@ __global__ void __launch_bounds__(kReductionThreads)
 }
 
 template <typename Reduction>
-GpuCode reduce_rows_code(const Rank& rank, const Reduction& reduction, const ReductionPlan& plan) {
+GpuCode reduce_rows_on_gpu(const Rank& rank, const Reduction& reduction,
+                           const ReductionPlan& plan) {
   // An SM needs several blocks to keep the bus busy, so they take turns at the groups of rows.
   // With peers, which may share the card, the launch keeps to one block for each of the rank's SMs.
   constexpr int kBlocksPerSm = 6;

@@ -24,7 +24,8 @@ void judge_drafts(Recorder& recorder, const Workspace& workspace, const TargetDi
                   const Proposal& proposal, const Buffer& verdicts) {
   Launch launch{.name = "judge_drafts", .variant = "judge drafts"};
   const Acceptance acceptance = declare_acceptance(launch, target, proposal, verdicts);
-  [[maybe_unused]] const Mailbox mailbox = workspace.exchange().open(launch, acceptance.rows());
+  [[maybe_unused]] const Mailbox mailbox =
+      workspace.exchange().open(launch, acceptance.rows(), sizeof(int) * acceptance.rows());
   if constexpr (kHasCuda) launch.gpu = judge_on_gpu(recorder.rank(), acceptance, mailbox);
   workspace.exchange().all_gather_on_cpu<int>(
       launch, acceptance.rows(),
@@ -43,19 +44,23 @@ void judge_drafts(Recorder& recorder, const Workspace& workspace, const TargetDi
         }
       });
   recorder.launch(launch);
+
+  const Communicator* nccl = workspace.nccl_for_summaries();
+  if (nccl == nullptr) return;
+  const ScratchScope scope(recorder.rank());
+  const Buffer mine = verdicts.slice(0, acceptance.rows() * sizeof(Verdict));
+  Launch merge{.name = "judge_drafts.merge"};
+  const VerdictMerge action{merge.writes<Verdict>(mine),
+                            gather_shards<Verdict>(recorder, *nccl, mine, merge)};
+  launch_for_each(recorder, merge, action, acceptance.rows());
 }
 
 void draw_next_token(Recorder& recorder, const Workspace& workspace,
                      const TargetDistribution& target, const Proposal& proposal,
                      const Buffer& verdicts) {
-  const ScratchScope scope(recorder.rank());
-  Launch launch{.name = "draw_next_token", .variant = "draw next token"};
-  const Acceptance acceptance = declare_acceptance(launch, target, proposal, verdicts);
-  [[maybe_unused]] const auto plan = ReductionPlan::declare(
-      launch, recorder, workspace, acceptance.rows(), acceptance.logits.columns);
-  if constexpr (kHasCuda) launch.gpu = draw_on_gpu(recorder.rank(), acceptance, plan);
-  reduce_rows_on_cpu(launch, workspace, acceptance);
-  recorder.launch(launch);
+  launch_reduction(recorder, workspace, "draw_next_token", [&](Launch& launch) {
+    return declare_acceptance(launch, target, proposal, verdicts);
+  });
 }
 
 }  // namespace draftgraph::kernels

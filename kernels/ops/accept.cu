@@ -29,8 +29,8 @@ GpuCode judge_on_gpu(const Rank& rank, const Acceptance& acceptance, const Mailb
   return kernel_code(rank, judge_kernel, {dim3(1), kWarps * kWarpSize}, acceptance, mailbox);
 }
 
-GpuCode draw_on_gpu(const Rank& rank, const Acceptance& acceptance, const ReductionPlan& plan) {
-  return reduce_rows_code(rank, acceptance, plan);
-}
+template GpuCode reduce_rows_on_gpu(const Rank&, const Acceptance&, const ReductionPlan&);
+template GpuCode for_each_on_gpu(const Rank&, const SummaryMerge<Acceptance>&, int);
+template GpuCode for_each_on_gpu(const Rank&, const VerdictMerge&, int);
 
 }  // namespace draftgraph::kernels

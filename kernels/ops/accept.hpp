@@ -124,7 +124,20 @@ struct Acceptance {
   }
 };
 
+// Over NCCL: the earliest of the ranks' rejections.
+struct VerdictMerge {
+  Verdict* verdicts = nullptr;
+  Shards<Verdict> shards;
+
+  DRAFTGRAPH_PORTABLE void operator()(int index) const {
+    std::int32_t accepted = verdicts[index].accepted;
+    for (int rank = 0; rank < shards.ranks; ++rank) {
+      accepted = std::min(accepted, shards.at(rank, index).accepted);
+    }
+    verdicts[index] = {std::max(accepted, 0)};  // an aborted gather leaves any bits
+  }
+};
+
 GpuCode judge_on_gpu(const Rank& rank, const Acceptance& acceptance, const Mailbox& mailbox);
-GpuCode draw_on_gpu(const Rank& rank, const Acceptance& acceptance, const ReductionPlan& plan);
 
 }  // namespace draftgraph::kernels

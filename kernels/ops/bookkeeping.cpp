@@ -1,17 +1,9 @@
 #include "ops/bookkeeping.hpp"
 
+#include "support/for_each.hpp"
+
 namespace draftgraph::kernels {
 namespace {
-
-template <typename Action>
-void launch_for_each(Recorder& recorder, Launch& launch, const Action& action, int count) {
-  launch.variant = launch.name;
-  if constexpr (kHasCuda) launch.gpu = for_each_on_gpu(recorder.rank(), action, count);
-  launch.cpu = {Compute{[=] {
-    for (int index = 0; index < count; ++index) action(index);
-  }}};
-  recorder.launch(launch);
-}
 
 template <typename T>
 Buffer first(const Buffer& buffer, int count) {

@@ -103,7 +103,4 @@ struct RoundCommit {
   }
 };
 
-template <typename Action>
-GpuCode for_each_on_gpu(const Rank& rank, const Action& action, int count);
-
 }  // namespace draftgraph::kernels

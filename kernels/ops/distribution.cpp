@@ -11,21 +11,23 @@ Normalisation declare_rows(Launch& launch, const TargetDistribution& distributio
           launch.writes<RowDistribution>(distribution.rows)};
 }
 
-void normalise(Recorder& recorder, const Workspace& workspace,
-               const TargetDistribution& distribution) {
-  const ScratchScope scope(recorder.rank());
-  Launch launch{.name = "normalise", .variant = "normalise"};
-  const Normalisation rows = declare_rows(launch, distribution);
-  [[maybe_unused]] const auto plan =
-      ReductionPlan::declare(launch, recorder, workspace, rows.rows(), rows.logits.columns);
-  if constexpr (kHasCuda) launch.gpu = normalise_on_gpu(recorder.rank(), rows, plan);
-  reduce_rows_on_cpu(launch, workspace, rows);
-  recorder.launch(launch);
+using Histogram = FloorSearch::Histogram;
+
+void count_on_cpu(const SearchCount& count) {
+  const LogitRows& logits = count.logits;
+  for (int row = 0; row < logits.rows(); ++row) {
+    const FloorSearch& search = count.searches[row];
+    std::array<double, FloorSearch::kBuckets> sums{};  // a float would drop a long tail's mass
+    for (int i = 0; i < logits.columns && !search.done(); ++i) {
+      search.classify(logits.values.row(row)[i],
+                      [&](int bucket, float weight) { sums[bucket] += weight; });
+    }
+    std::ranges::copy(sums, count.histograms[row].begin());
+  }
 }
 
 // Steps are a fixed list, so the twin makes every pass, and finished rows sit the rest out.
 void truncate_on_cpu(Launch& launch, const Workspace& workspace, const Normalisation& rows) {
-  using Histogram = FloorSearch::Histogram;
   const auto searches = std::make_shared<std::vector<FloorSearch>>();
   launch.cpu.emplace_back(Compute{[=] {
     searches->clear();
@@ -34,15 +36,7 @@ void truncate_on_cpu(Launch& launch, const Workspace& workspace, const Normalisa
     }
   }});
   const auto count = [=](std::span<Histogram> mine) {
-    for (int row = 0; row < rows.rows(); ++row) {
-      const FloorSearch& search = (*searches)[row];
-      std::array<double, FloorSearch::kBuckets> sums{};  // a float would drop a long tail's mass
-      for (int i = 0; i < rows.logits.columns && !search.done(); ++i) {
-        search.classify(rows.logits.values.row(row)[i],
-                        [&](int bucket, float weight) { sums[bucket] += weight; });
-      }
-      std::ranges::copy(sums, mine[row].begin());
-    }
+    count_on_cpu({rows.logits, searches->data(), mine.data()});
   };
   const auto narrow = [=](const Gathered<Histogram>& ranks) {
     for (int row = 0; row < rows.rows(); ++row) {
@@ -65,10 +59,35 @@ void truncate(Recorder& recorder, const Workspace& workspace,
               const TargetDistribution& distribution) {
   Launch launch{.name = "truncate", .variant = "truncate"};
   const Normalisation rows = declare_rows(launch, distribution);
-  [[maybe_unused]] const Mailbox mailbox = workspace.exchange().open(launch, rows.rows());
+  [[maybe_unused]] const Mailbox mailbox =
+      workspace.exchange().open(launch, rows.rows(), sizeof(Histogram) * rows.rows());
   if constexpr (kHasCuda) launch.gpu = truncate_on_gpu(recorder.rank(), rows, mailbox);
   truncate_on_cpu(launch, workspace, rows);
   recorder.launch(launch);
+}
+
+// A graph cannot stop early, so it makes every pass, whatever the rows' settings.
+void truncate_over_nccl(Recorder& recorder, const Communicator& nccl,
+                        const TargetDistribution& distribution) {
+  const ScratchScope scope(recorder.rank());
+  const int rows = distribution.logits.values.rows;
+  const Buffer searches = recorder.scratch(sizeof(FloorSearch) * rows);
+  const Buffer mine = recorder.scratch(sizeof(Histogram) * rows);
+  for (int pass = 0; pass <= FloorSearch::kMaxPasses; ++pass) {
+    const ScratchScope pass_scope(recorder.rank());
+    Launch narrow{.name = "truncate.narrow"};
+    SearchStep step{declare_rows(narrow, distribution), narrow.writes<FloorSearch>(searches)};
+    if (pass > 0) {
+      Launch launch{.name = "truncate.count", .variant = "truncate.count"};
+      const SearchCount count{LogitRows::declare(launch, distribution.logits, AccessMode::Read),
+                              launch.reads<FloorSearch>(searches), launch.writes<Histogram>(mine)};
+      if constexpr (kHasCuda) launch.gpu = count_on_gpu(recorder.rank(), count);
+      launch.cpu = {Compute{[count] { count_on_cpu(count); }}};
+      recorder.launch(launch);
+      step.histograms = gather_shards<Histogram>(recorder, nccl, mine, narrow);
+    }
+    launch_for_each(recorder, narrow, step, rows);
+  }
 }
 
 }  // namespace
@@ -77,8 +96,13 @@ TargetDistribution find_distribution(Recorder& recorder, const Workspace& worksp
                                      const ShardedLogits& logits) {
   TargetDistribution distribution{logits,
                                   recorder.scratch(logits.values.rows * sizeof(RowDistribution))};
-  normalise(recorder, workspace, distribution);
-  truncate(recorder, workspace, distribution);
+  launch_reduction(recorder, workspace, "normalise",
+                   [&](Launch& launch) { return declare_rows(launch, distribution); });
+  if (const Communicator* nccl = workspace.nccl_for_summaries()) {
+    truncate_over_nccl(recorder, *nccl, distribution);
+  } else {
+    truncate(recorder, workspace, distribution);
+  }
   return distribution;
 }
 

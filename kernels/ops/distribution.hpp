@@ -142,7 +142,33 @@ class FloorSearch {
   float needed_ = 0;
 };
 
-GpuCode normalise_on_gpu(const Rank& rank, const Normalisation& rows, const ReductionPlan& plan);
+// Over NCCL, each pass is a launch that counts, an all-gather, and this. With no histograms yet, it
+// starts the search.
+struct SearchStep {
+  Normalisation rows;
+  FloorSearch* searches = nullptr;
+  Shards<FloorSearch::Histogram> histograms;
+
+  DRAFTGRAPH_PORTABLE void operator()(int row) const {
+    FloorSearch& search = searches[row];
+    if (histograms.ranks == 0) search = {rows.distributions[row], rows.sampling(row)};
+    if (histograms.ranks == 0 || search.done()) return;
+    FloorSearch::Histogram whole{};
+    for (int rank = 0; rank < histograms.ranks; ++rank) {
+      for (int i = 0; i < FloorSearch::kBuckets; ++i) whole[i] += histograms.at(rank, row)[i];
+    }
+    search.narrow(whole);
+    rows.distributions[row] = search.result();
+  }
+};
+
+struct SearchCount {
+  LogitRows logits;
+  const FloorSearch* searches = nullptr;
+  FloorSearch::Histogram* histograms = nullptr;
+};
+
+GpuCode count_on_gpu(const Rank& rank, const SearchCount& count);
 GpuCode truncate_on_gpu(const Rank& rank, const Normalisation& rows, const Mailbox& mailbox);
 
 }  // namespace draftgraph::kernels

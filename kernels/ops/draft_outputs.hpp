@@ -16,6 +16,7 @@ struct ChosenDrafts {
   Matrix tokens;
   Activations hidden;  // what the logits were made from
   Buffer lost_rows;    // of the PagedKv behind `hidden`; may be empty
+  Buffer status;       // WaitStatus::on_device; may be empty
 };
 
 // `probabilities` is like the logits and `confidences` is [batch, positions]; either may be empty.
@@ -43,6 +44,7 @@ struct DraftReport {
   Strided<DraftFault> invalid;
   const std::int32_t* lost_rows = nullptr;
   int slots = 0;
+  const std::uint32_t* status = nullptr;
 
   // The token that comes before a row's draft.
   DRAFTGRAPH_PORTABLE int previous_token(int row) const {
@@ -60,6 +62,7 @@ struct DraftReport {
   DRAFTGRAPH_PORTABLE DraftFault find_fault(int index) const {
     const Sequence& sequence = logits.sequences[index];
     if (sequence.slot < 0) return DraftFault::None;
+    if (status != nullptr && *status != 0) return DraftFault::Stalled;
     if (lost_rows != nullptr && (sequence.slot >= slots || lost_rows[sequence.slot] != 0)) {
       return DraftFault::NoRoom;
     }

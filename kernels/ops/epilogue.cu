@@ -76,9 +76,16 @@ GpuCode lone_epilogue_on_gpu(const Rank& rank, const LoneEpilogue& lone) {
   const KvShape& shape = epilogue.rope.kv.shape;
   if (!shape.suits_gpu()) return refuse_head_size(shape.head_size);
   if (epilogue.mailbox.has_peers()) return code_for<AnyEpilogue, 3>(rank, lone);
-  if (epilogue.kind == Store) return code_for<LocalEpilogue<Store>, 6>(rank, lone);
-  if (epilogue.kind == Swiglu) return code_for<LocalEpilogue<Swiglu>, 6>(rank, lone);
-  if (epilogue.kind == Residual) return code_for<LocalEpilogue<Residual>, 5>(rank, lone);
+  switch (epilogue.kind) {
+    case Store:
+      return code_for<LocalEpilogue<Store>, 6>(rank, lone);
+    case Swiglu:
+      return code_for<LocalEpilogue<Swiglu>, 6>(rank, lone);
+    case Residual:
+      return code_for<LocalEpilogue<Residual>, 5>(rank, lone);
+    case Rope:
+      break;
+  }
   return code_for<LocalEpilogue<Rope>, 4>(rank, lone);
 }
 

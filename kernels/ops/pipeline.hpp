@@ -27,13 +27,14 @@ class Pipeline {
   void add(const Launch& op, const Stage& stage);
   // For an op that is no stage.
   void launch_alone(const Launch& launch);
+  // Launches the stages so far, so that the recorder can be used directly.
+  void flush();
 
  private:
   friend void run_pipeline(Recorder&, const Workspace&, const std::function<void(Pipeline&)>&);
 
   Pipeline(Recorder& recorder, const Workspace& workspace)
       : recorder_(recorder), workspace_(workspace) {}
-  void flush();
 
   Recorder& recorder_;
   const Workspace& workspace_;

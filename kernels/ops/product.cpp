@@ -38,11 +38,10 @@ Epilogue start_epilogue(Launch& launch, Epilogue::Kind kind, const Product& prod
           .scale = product.input.declare_scale(launch)};
 }
 
-void add_residual(Launch& launch, const Workspace& workspace, const ResidualUpdate& update,
-                  ResidualStream& stream, Epilogue& epilogue) {
+void add_residual(Launch& launch, const ResidualUpdate& update, ResidualStream& stream,
+                  Epilogue& epilogue) {
   expect_shape(launch.name, "residual stream", stream.normed.values, epilogue.dtype, epilogue.rows,
                epilogue.columns);
-  epilogue.mailbox = workspace.exchange().open(launch, epilogue.rows * epilogue.tiles());
   epilogue.residual = {
       writes<float>(launch, stream.sums),           update.accumulate,
       launch.reads<float>(update.next_norm.gain),   writes(launch, stream.normed.values),
@@ -144,6 +143,37 @@ void launch_product(Pipeline& pipeline, Launch& launch, const Product& product,
   } else {
     launch_blas(pipeline, product, sums);
   }
+  const bool is_finished = epilogue.store.data == sums.buffer.data<float>() &&
+                           epilogue.scale.parts == 0 && !epilogue.mailbox.has_peers();
+  if (!is_finished) launch_lone_epilogue(pipeline, launch, {epilogue, reads(launch, sums)});
+}
+
+// Launches whatever makes this rank's sums and hands them to an epilogue. `place` is where a Store
+// epilogue puts them, and otherwise empty.
+using LaunchSums = std::function<void(Launch&, Epilogue, const Matrix& place)>;
+
+// `launch` has declared what the epilogue touches.
+void sum_across_ranks(Pipeline& pipeline, Launch& launch, Epilogue epilogue,
+                      const LaunchSums& launch_sums) {
+  const Workspace& workspace = pipeline.workspace();
+  const Communicator* nccl = workspace.nccl_for_sum(epilogue.rows, epilogue.columns);
+  if (nccl == nullptr) {
+    epilogue.mailbox = workspace.exchange().open(launch, epilogue.rows * epilogue.tiles(),
+                                                 sizeof(float) * epilogue.rows * epilogue.columns);
+    return launch_sums(launch, epilogue, {});
+  }
+  const ScratchScope scope(pipeline.rank());
+  const Matrix sums =
+      Matrix::scratch(pipeline.recorder(), DType::F32, epilogue.rows, epilogue.columns);
+  Launch share{.name = launch.name + ".share"};
+  launch_sums(share,
+              {.dtype = epilogue.dtype,
+               .rows = epilogue.rows,
+               .columns = epilogue.columns,
+               .store = writes<float>(share, sums)},
+              sums);
+  pipeline.flush();
+  nccl->all_reduce(pipeline.recorder(), sums.buffer);
   launch_lone_epilogue(pipeline, launch, {epilogue, reads(launch, sums)});
 }
 
@@ -216,9 +246,16 @@ void project_qkv(Pipeline& pipeline, const Product& product, const QkvOutputs& o
 void project_residual(Pipeline& pipeline, const Product& product, const ResidualUpdate& update,
                       ResidualStream& stream) {
   Launch launch{.name = product.name};
-  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Residual, product);
-  add_residual(launch, pipeline.workspace(), update, stream, epilogue);
-  launch_product(pipeline, launch, product, epilogue);
+  Epilogue epilogue{.kind = Epilogue::Kind::Residual,
+                    .dtype = product.weight.dtype,
+                    .rows = product.input.values.rows,
+                    .columns = product.weight.rows};
+  add_residual(launch, update, stream, epilogue);
+  sum_across_ranks(pipeline, launch, epilogue,
+                   [&](Launch& sums, Epilogue then, const Matrix& place) {
+                     then.scale = product.input.declare_scale(sums);
+                     launch_product(pipeline, sums, product, then, place);
+                   });
 }
 
 void embed(Pipeline& pipeline, const Buffer& tokens, const Matrix& table, int first_token,
@@ -228,21 +265,26 @@ void embed(Pipeline& pipeline, const Buffer& tokens, const Matrix& table, int fi
                     .dtype = table.dtype,
                     .rows = stream.sums.rows,
                     .columns = table.columns};
-  add_residual(launch, pipeline.workspace(), update, stream, epilogue);
+  add_residual(launch, update, stream, epilogue);
   const Buffer used_tokens = tokens.slice(0, epilogue.rows * sizeof(std::int32_t));
-  launch_lone_epilogue(pipeline, launch,
-                       {epilogue, reads(launch, table), launch.reads<std::int32_t>(used_tokens),
-                        first_token, table.rows});
+  sum_across_ranks(
+      pipeline, launch, epilogue, [&](Launch& sums, const Epilogue& then, const Matrix&) {
+        launch_lone_epilogue(pipeline, sums,
+                             {then, reads(sums, table), sums.reads<std::int32_t>(used_tokens),
+                              first_token, table.rows});
+      });
 }
 
 void all_reduce(Recorder& recorder, const Workspace& workspace, const Matrix& values) {
   Launch launch{.name = "all_reduce"};
   expect_shape(launch.name, "input", values, DType::F32, values.rows, values.columns);
-  Epilogue epilogue{
+  const Epilogue epilogue{
       .rows = values.rows, .columns = values.columns, .store = writes<float>(launch, values)};
-  epilogue.mailbox = workspace.exchange().open(launch, epilogue.rows * epilogue.tiles());
   run_pipeline(recorder, workspace, [&](Pipeline& pipeline) {
-    launch_lone_epilogue(pipeline, launch, {epilogue, reads(launch, values)});
+    sum_across_ranks(pipeline, launch, epilogue,
+                     [&](Launch& sums, const Epilogue& then, const Matrix&) {
+                       launch_lone_epilogue(pipeline, sums, {then, reads(sums, values)});
+                     });
   });
 }
 

@@ -75,7 +75,7 @@ void project_swiglu(Pipeline& pipeline, const Product& product, const Matrix& ou
 // Norms and rotates each Q and K head, and writes K and V to their pages.
 void project_qkv(Pipeline& pipeline, const Product& product, const QkvOutputs& outputs);
 
-// Each rank holds some of the weight's columns; their sums are added in rank order.
+// Each rank holds some of the weight's columns; their sums are added to the same bits on each.
 void project_residual(Pipeline& pipeline, const Product& product, const ResidualUpdate& update,
                       ResidualStream& stream);
 

@@ -63,10 +63,13 @@ ChainPlan plan_chain(Launch& launch, Recorder& recorder, const Workspace& worksp
   const int tiles = ceil_div(selection.logits.columns, kReductionTile);
   const int segment_tiles =
       std::min(kMaxSegmentTiles, ceil_div(tiles, recorder.rank().sm_budget()));
+  const std::size_t bytes_each =
+      selection.is_sparse() ? sizeof(Candidate) * kTopTokens : sizeof(Summary);
   ChainPlan plan{.positions = positions,
                  .segment_tiles = segment_tiles,
                  .segments = ceil_div(tiles, segment_tiles),
-                 .mailbox = workspace.exchange().open(launch, selection.rows()),
+                 .mailbox = workspace.exchange().open(launch, selection.rows(),
+                                                      positions * batch * bytes_each),
                  .sync = workspace.open_grid_sync(launch)};
   if (selection.is_sparse()) {
     plan.tile_bests = launch.writes<Candidate>(recorder.scratch(sizeof(Candidate) * batch * tiles));
@@ -77,9 +80,8 @@ ChainPlan plan_chain(Launch& launch, Recorder& recorder, const Workspace& worksp
   return plan;
 }
 
-Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
-                   const Matrix& previous, const SelectOutputs& outputs, int position,
-                   int positions) {
+Selection declare_selection(Launch& launch, const DraftLogits& logits, const Matrix& previous,
+                            const SelectOutputs& outputs, int position) {
   const ShardedLogits& base = logits.base;
   const int batch = base.batch();
   if (batch < 1 || batch > kMaxSelectBatch || position < 0 || position >= base.rows_each) {
@@ -88,8 +90,7 @@ Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLo
   }
   const Matrix& w2 = logits.markov_w2;
   const DType dtype = w2.empty() ? DType::BF16 : w2.dtype;  // without a bias any variant does
-  Launch launch{.name = "select", .variant = concat("select ", name_of(dtype))};
-  const Selection selection{
+  return {
       LogitRows::declare(launch, base, AccessMode::Write),
       position,
       {dtype, reads(launch, logits.markov_w1), reads_early(launch, w2), batch, w2.columns, w2.rows},
@@ -98,6 +99,35 @@ Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLo
       launch.writes<Summary>(outputs.summaries.slice(0, base.values.rows * sizeof(Summary))),
       writes<std::int32_t>(launch, outputs.top_ids.slice_rows(0, base.values.rows)),
       writes<float>(launch, outputs.top_probabilities.slice_rows(0, base.values.rows))};
+}
+
+// Turns one position's results for this rank's shard into those for all of them.
+void merge_over_nccl(Recorder& recorder, const Communicator& nccl, const DraftLogits& logits,
+                     const Matrix& previous, const SelectOutputs& outputs, int position) {
+  const int batch = logits.base.batch();
+  Launch merge{.name = outputs.top_ids.empty() ? "select.merge" : "select.merge_top"};
+  const Selection selection = declare_selection(merge, logits, previous, outputs, position);
+  if (!selection.is_sparse()) {
+    const Buffer mine = outputs.summaries.slice(0, logits.base.values.rows * sizeof(Summary));
+    const SummaryMerge<Selection> action{selection,
+                                         gather_shards<Summary>(recorder, nccl, mine, merge),
+                                         position, logits.base.rows_each};
+    return launch_for_each(recorder, merge, action, batch);
+  }
+  const Buffer mine = recorder.scratch(sizeof(Candidate) * batch * kTopTokens);
+  Launch pack{.name = "select.pack_top", .accesses = merge.accesses};
+  const TopPack packing{selection, pack.writes<Candidate>(mine)};
+  launch_for_each(recorder, pack, packing, batch * kTopTokens);
+  const TopMerge action{selection, gather_shards<Candidate>(recorder, nccl, mine, merge)};
+  launch_for_each(recorder, merge, action, batch);
+}
+
+Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
+                   const Matrix& previous, const SelectOutputs& outputs, int position,
+                   int positions) {
+  Launch launch{.name = "select"};
+  const Selection selection = declare_selection(launch, logits, previous, outputs, position);
+  launch.variant = concat("select ", name_of(selection.markov.dtype));
   [[maybe_unused]] const ChainPlan plan =
       plan_chain(launch, recorder, workspace, selection, positions);
   if constexpr (kHasCuda) launch.gpu = select_on_gpu(recorder.rank(), selection, plan);
@@ -117,6 +147,14 @@ Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLo
 
 void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
                   const Matrix& anchors, const SelectOutputs& outputs) {
+  if (workspace.nccl_for_summaries() != nullptr) {
+    for (int position = 0; position < logits.base.rows_each; ++position) {
+      select(recorder, workspace, logits,
+             position == 0 ? anchors : outputs.tokens.slice_columns(position - 1, 1), outputs,
+             position);
+    }
+    return;
+  }
   const ScratchScope scope(recorder.rank());
   recorder.launch(
       make_select(recorder, workspace, logits, anchors, outputs, 0, logits.base.rows_each));
@@ -126,6 +164,9 @@ void select(Recorder& recorder, const Workspace& workspace, const DraftLogits& l
             const Matrix& previous, const SelectOutputs& outputs, int position) {
   const ScratchScope scope(recorder.rank());
   recorder.launch(make_select(recorder, workspace, logits, previous, outputs, position, 1));
+  if (const Communicator* nccl = workspace.nccl_for_summaries()) {
+    merge_over_nccl(recorder, *nccl, logits, previous, outputs, position);
+  }
 }
 
 void select(std::span<const Workspace* const> ranks, std::span<const DraftLogits> logits,
@@ -140,6 +181,9 @@ void select(std::span<const Workspace* const> ranks, std::span<const DraftLogits
   std::vector<Recorder*> each;
   std::vector<Launch> launches;
   for (std::size_t i = 0; i < ranks.size(); ++i) {
+    if (ranks[i]->nccl_for_summaries() != nullptr) {
+      fail(ErrorCode::Misuse, "over NCCL, call select from each rank's own thread");
+    }
     each.push_back(&recorders.emplace_back(ranks[i]->rank()));
     launches.push_back(
         make_select(*each[i], *ranks[i], logits[i], previous[i], outputs[i], position, 1));

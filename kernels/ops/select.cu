@@ -276,6 +276,10 @@ BiasPlan plan_bias(const Rank& rank, const Selection& first, const ChainPlan& ch
 
 }  // namespace
 
+template GpuCode for_each_on_gpu(const Rank&, const SummaryMerge<Selection>&, int);
+template GpuCode for_each_on_gpu(const Rank&, const TopPack&, int);
+template GpuCode for_each_on_gpu(const Rank&, const TopMerge&, int);
+
 GpuCode select_on_gpu(const Rank& rank, const Selection& first, const ChainPlan& plan) {
   const BiasPlan bias = plan_bias(rank, first, plan);
   const auto make_arguments = [=](bool has_copy_engine) {

@@ -40,6 +40,7 @@ void select(Recorder& recorder, const Workspace& workspace, const DraftLogits& l
             const Matrix& previous, const SelectOutputs& outputs, int position);
 
 // The same on each rank's own stream, from one thread. Nothing launches unless all of it can.
+// It needs pushes, since one thread cannot start the ranks' collectives one by one.
 void select(std::span<const Workspace* const> ranks, std::span<const DraftLogits> logits,
             std::span<const Matrix> previous, std::span<const SelectOutputs> outputs, int position);
 
@@ -123,6 +124,44 @@ struct Selection {
         top == 0
             ? 0
             : whole.probability(score_of(top), token_of(top), logits.sequences[index].sampling);
+  }
+};
+
+// Over NCCL, ranks gather their shards' top 32 with the logits, which a lone select leaves out.
+struct TopPack {
+  Selection selection;
+  Candidate* tops = nullptr;  // [sequence, 32]
+
+  DRAFTGRAPH_PORTABLE void operator()(int item) const {
+    const LogitRows& logits = selection.logits;
+    const int index = item / kTopTokens;
+    const int token =
+        selection.top_ids.row(logits.row(index, selection.position))[item % kTopTokens];
+    tops[item] = logits.owns(token)
+                     ? candidate(selection.values(index)[token - logits.first_token], token)
+                     : 0;
+  }
+};
+
+struct TopMerge {
+  Selection selection;
+  Shards<Candidate> shards;
+
+  DRAFTGRAPH_PORTABLE void operator()(int index) const {
+    const Selection::Row row = selection.open(index);
+    Candidate top[kTopTokens] = {};
+    Summary whole;
+    for (int place = 0; place < kTopTokens; ++place) {
+      for (int i = 0; i < shards.ranks * kTopTokens; ++i) {
+        const Candidate one = shards.at(i / kTopTokens, index * kTopTokens + i % kTopTokens);
+        if (place == 0 || one < top[place - 1]) top[place] = better(top[place], one);
+      }
+      whole.merge(row.score_top(top[place]), row.inverse_temperature);
+    }
+    selection.finish(index, whole);
+    for (int place = 0; place < kTopTokens; ++place) {
+      selection.finish_top(index, place, top[place], whole);
+    }
   }
 };
 

@@ -7,32 +7,44 @@
 
 namespace draftgraph::kernels {
 
-PeerExchange::PeerExchange(Rank& rank, int channels)
-    : mailbox_{.rank = rank.index(), .world_size = rank.world_size(), .channels = channels},
-      status_(rank.allocate(sizeof(std::uint32_t), MemoryKind::Pinned)),
-      device_status_(rank.allocate(sizeof(std::uint32_t))) {
+PeerExchange::PeerExchange(Rank& rank) : rank_(rank), status_(rank.status()) {
   mailbox_.deadline = {
-      status_.data<std::uint32_t>(), device_status_.data<std::uint32_t>(),
-      static_cast<std::uint64_t>(std::chrono::nanoseconds(rank.device_deadline()).count())};
-  if (!mailbox_.has_peers()) return;
-  epochs_ = rank.allocate(channels * sizeof(std::uint32_t));
-  const std::size_t words = std::size_t{2} * rank.world_size() * channels * kChannelWords;
-  inboxes_ = rank.share(rank.allocate(words * sizeof(std::uint64_t)));
-  arrivals_ = rank.share(rank.allocate(rank.world_size() * sizeof(std::uint32_t)));
+      status_.pinned.data<std::uint32_t>(), status_.on_device.data<std::uint32_t>(),
+      static_cast<std::uint64_t>(std::chrono::nanoseconds(rank.deadlines().device).count())};
+}
+
+void PeerExchange::connect(int channels) {
+  const int world_size = rank_.world_size();
+  const std::size_t words = std::size_t{2} * world_size * channels * kChannelWords;
+  epochs_ = rank_.allocate_resettable(channels * sizeof(std::uint32_t));
+  inboxes_ = rank_.share(rank_.allocate_resettable(words * sizeof(std::uint64_t)));
+  arrivals_ = rank_.share(rank_.allocate_resettable(world_size * sizeof(std::uint32_t)));
   std::vector<std::uint64_t*> addresses;
   addresses.reserve(inboxes_.size());
   for (const Buffer& inbox : inboxes_) addresses.push_back(inbox.data<std::uint64_t>());
-  inbox_table_ = rank.allocate_copy(addresses);
-  mailbox_.inboxes = inbox_table_.data<std::uint64_t*>();
-  mailbox_.epochs = epochs_.data<std::uint32_t>();
+  inbox_table_ = rank_.allocate_copy(addresses);
+  mailbox_ = {inbox_table_.data<std::uint64_t*>(),
+              epochs_.data<std::uint32_t>(),
+              mailbox_.deadline,
+              rank_.index(),
+              world_size,
+              channels};
 }
 
-Mailbox PeerExchange::open(Launch& launch, int channels) const {
+void PeerExchange::disconnect() {
+  mailbox_ = {.deadline = mailbox_.deadline};
+  epochs_ = inbox_table_ = {};
+  inboxes_.clear();
+  arrivals_.clear();
+}
+
+Mailbox PeerExchange::open(Launch& launch, int channels, std::size_t bytes) const {
   if (!mailbox_.has_peers()) return {};
   if (channels > mailbox_.channels) {
     fail(ErrorCode::Misuse, "'", launch.name, "' needs ", channels,
          " exchange channels, but its workspace was made with ", mailbox_.channels);
   }
+  launch.exchanges.push_back(bytes);
   launch.reads(inbox_table_);
   launch.writes(epochs_);
   open_deadline(launch);
@@ -42,7 +54,9 @@ Mailbox PeerExchange::open(Launch& launch, int channels) const {
 }
 
 Deadline PeerExchange::open_deadline(Launch& launch, std::chrono::nanoseconds grace) const {
-  return {launch.writes<std::uint32_t>(status_), launch.writes<std::uint32_t>(device_status_),
+  // All of the rank's streams share the status, in no order.
+  return {launch.declare<std::uint32_t>(status_.pinned, AccessMode::Exchange),
+          launch.declare<std::uint32_t>(status_.on_device, AccessMode::Exchange),
           mailbox_.deadline.nanoseconds + grace.count()};
 }
 
@@ -62,6 +76,7 @@ void PeerExchange::append_all_gather(
   // The twin sends the whole launch as one message, so one epoch serves all its channels.
   const auto push = [=] {
     const std::size_t slot = box.slot(++*box.epochs, box.rank, 0);
+    if (*box.deadline.status != 0) return;  // like the kernels, it sends nothing that is invalid
     const std::uint64_t* mine = box.inboxes[box.rank] + slot;
     produce(box.inboxes[box.rank] + slot);
     for (int peer = 0; peer < box.world_size; ++peer) {
@@ -69,8 +84,8 @@ void PeerExchange::append_all_gather(
     }
   };
   const auto pushed = [=] {
-    std::vector<Touch> touches(box.world_size);
-    for (int peer = 0; peer < box.world_size; ++peer) {
+    std::vector<Touch> touches(*box.deadline.status == 0 ? box.world_size : 0);
+    for (int peer = 0; peer < std::ssize(touches); ++peer) {
       touches[peer] = {box.inboxes[peer] + box.slot(*box.epochs + 1, box.rank, 0), bytes,
                        AccessMode::Write};
     }
@@ -78,7 +93,7 @@ void PeerExchange::append_all_gather(
   };
   launch.cpu.emplace_back(Compute{push, pushed});
   for (const Buffer& arrivals : arrivals_) {
-    launch.cpu.emplace_back(Signal{arrivals.data<std::uint32_t>() + box.rank});
+    launch.cpu.emplace_back(Signal{arrivals.data<std::uint32_t>() + box.rank, box.deadline.status});
   }
   for (int peer = 0; peer < box.world_size; ++peer) {
     launch.cpu.emplace_back(Wait{.counter = arrivals_[box.rank].data<std::uint32_t>() + peer,
@@ -97,25 +112,13 @@ void PeerExchange::append_all_gather(
     return touches;
   };
   const auto gather = [=] {
+    *box.deadline.device_status = *box.deadline.status;
     const std::vector<std::byte> zeros(*box.deadline.status != 0 ? bytes : 0);
     std::vector<const void*> messages(box.world_size, zeros.data());
     std::ranges::transform(arrived(), messages.begin(), &Touch::address);
     consume(messages);
   };
   launch.cpu.emplace_back(Compute{gather, arrived});
-}
-
-void PeerExchange::check() const {
-  const std::uint32_t status = *mailbox_.deadline.status;
-  if (status == 0) return;
-  if (status == kOwnBlocksMissing) {
-    fail(ErrorCode::Timeout, "rank ", mailbox_.rank,
-         ": a kernel gave up waiting for its own blocks, so its results are not valid; "
-         "something else was holding the SMs that they need");
-  }
-  fail(ErrorCode::Timeout, "rank ", mailbox_.rank, " waited ",
-       mailbox_.deadline.nanoseconds / 1'000'000, " ms on the device for rank ", status - 1,
-       ", so its results are not valid");
 }
 
 }  // namespace draftgraph::kernels

@@ -18,13 +18,11 @@ inline constexpr int kChannelWords = 128;
 
 // How long a kernel waits, and where it says that it gave up.
 struct Deadline {
-  std::uint32_t* status = nullptr;  // sticky: 1 + the peer that was late, or kOwnBlocksMissing
-  // The same in device memory, for waiting kernels to poll. Reads of pinned memory take turns, so
-  // one from each SM would add most of a millisecond to any long wait.
+  std::uint32_t* status = nullptr;  // these two are the rank's WaitStatus
   std::uint32_t* device_status = nullptr;
   std::uint64_t nanoseconds = 0;
 };
-inline constexpr std::uint32_t kOwnBlocksMissing = 0xffffffff;
+inline constexpr std::uint32_t kOwnBlocksMissing = WaitStatus::kOwnBlocksMissing;
 
 // An exchange as a kernel argument. The default one has no peers.
 struct Mailbox {
@@ -50,11 +48,16 @@ using Gathered = std::vector<std::span<const T>>;
 
 class PeerExchange {
  public:
-  // Collective.
-  PeerExchange(Rank& rank, int channels);
+  // It has no peers until connect().
+  explicit PeerExchange(Rank& rank);
 
-  // Declares that `launch` exchanges on the first `channels` channels.
-  Mailbox open(Launch& launch, int channels) const;
+  // Collective. Maps inboxes of `channels` channels, or throws as Rank::share() does.
+  void connect(int channels);
+  void disconnect();
+  bool has_peers() const noexcept { return mailbox_.has_peers(); }
+
+  // Declares that `launch` sends `bytes` to each peer, on the first `channels` channels.
+  Mailbox open(Launch& launch, int channels, std::size_t bytes) const;
 
   // Declares that `launch` may give up a wait, `grace` later than one for a peer.
   Deadline open_deadline(Launch& launch, std::chrono::nanoseconds grace = {}) const;
@@ -76,19 +79,16 @@ class PeerExchange {
         });
   }
 
-  // One pinned uint32 that stays zero until a kernel gives up a wait.
-  const Buffer& status() const noexcept { return status_; }
-  // Throws Timeout if the status is set. Call it once the stream has been synchronized.
-  void check() const;
+  const WaitStatus& status() const noexcept { return status_; }
 
  private:
   void append_all_gather(Launch& launch, std::size_t bytes,
                          const std::function<void(void*)>& produce,
                          const std::function<void(std::span<const void* const>)>& consume) const;
 
+  Rank& rank_;
+  WaitStatus status_;
   Mailbox mailbox_;
-  Buffer status_;
-  Buffer device_status_;
   Buffer epochs_;
   Buffer inbox_table_;
   std::vector<Buffer> inboxes_;

@@ -9,6 +9,8 @@
 
 #include <algorithm>
 
+#include "support/for_each.hpp"
+#include "support/gathered.hpp"
 #include "support/logits.hpp"
 #include "support/workspace.hpp"
 
@@ -23,17 +25,20 @@ struct ReductionPlan {
   Summary* parts = nullptr;  // [row, block]
   std::uint32_t* counter = nullptr;
   Mailbox mailbox;
+  Summary* shard = nullptr;  // if set, takes each row's Summary in place of finish()
 
   static ReductionPlan declare(Launch& launch, Recorder& recorder, const Workspace& workspace,
                                int rows, int columns) {
     const int blocks = std::min(recorder.rank().sm_budget(), ceil_div(columns, kReductionTile));
     return {blocks, launch.writes<Summary>(recorder.scratch(sizeof(Summary) * rows * blocks)),
-            workspace.open_grid_sync(launch).barrier, workspace.exchange().open(launch, rows)};
+            workspace.open_grid_sync(launch).barrier,
+            workspace.exchange().open(launch, rows, sizeof(Summary) * rows)};
   }
 };
 
 template <typename Reduction>
-void reduce_rows_on_cpu(Launch& launch, const Workspace& workspace, const Reduction& reduction) {
+void reduce_rows_on_cpu(Launch& launch, const Workspace& workspace, const Reduction& reduction,
+                        Summary* own_shard = nullptr) {
   workspace.exchange().all_gather_on_cpu<Summary>(
       launch, reduction.rows(),
       [=](std::span<Summary> mine) {
@@ -56,9 +61,56 @@ void reduce_rows_on_cpu(Launch& launch, const Workspace& workspace, const Reduct
           const float inverse_temperature = reduction.open(index).inverse_temperature;
           Summary whole;
           for (const auto& shard : ranks) whole.merge(shard[index], inverse_temperature);
-          reduction.finish(index, whole);
+          if (own_shard != nullptr) {
+            own_shard[index] = whole;
+          } else {
+            reduction.finish(index, whole);
+          }
         }
       });
+}
+
+// Finishes rows whose Summaries were gathered. Row i's is at `first` + i x `step` of each rank's.
+template <typename Reduction>
+struct SummaryMerge {
+  Reduction reduction;
+  Shards<Summary> shards;
+  int first = 0;
+  int step = 1;
+
+  DRAFTGRAPH_PORTABLE void operator()(int index) const {
+    const float inverse_temperature = reduction.open(index).inverse_temperature;
+    Summary whole;
+    for (int rank = 0; rank < shards.ranks; ++rank) {
+      whole.merge(shards.at(rank, first + index * step), inverse_temperature);
+    }
+    reduction.finish(index, whole);
+  }
+};
+
+template <typename Reduction>
+GpuCode reduce_rows_on_gpu(const Rank& rank, const Reduction& reduction, const ReductionPlan& plan);
+
+// declare(launch) gives the reduction.
+template <typename Declare>
+void launch_reduction(Recorder& recorder, const Workspace& workspace, const std::string& name,
+                      const Declare& declare) {
+  const ScratchScope scope(recorder.rank());
+  Launch launch{.name = name, .variant = name};
+  const auto reduction = declare(launch);
+  const int rows = reduction.rows();
+  auto plan = ReductionPlan::declare(launch, recorder, workspace, rows, reduction.logits.columns);
+  const Communicator* nccl = workspace.nccl_for_summaries();
+  const Buffer mine = nccl != nullptr ? recorder.scratch(sizeof(Summary) * rows) : Buffer();
+  plan.shard = launch.writes<Summary>(mine);
+  if constexpr (kHasCuda) launch.gpu = reduce_rows_on_gpu(recorder.rank(), reduction, plan);
+  reduce_rows_on_cpu(launch, workspace, reduction, plan.shard);
+  recorder.launch(launch);
+  if (nccl == nullptr) return;
+  Launch merge{.name = name + ".merge"};
+  const SummaryMerge<decltype(declare(merge))> action{
+      declare(merge), gather_shards<Summary>(recorder, *nccl, mine, merge)};
+  launch_for_each(recorder, merge, action, rows);
 }
 
 }  // namespace draftgraph::kernels

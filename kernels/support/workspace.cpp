@@ -22,39 +22,23 @@ std::size_t handover_words(std::size_t blocks, int rows) {
 
 Workspace::Workspace(Rank& rank, int rows, int columns)
     : rank_(rank),
-      exchange_(rank, rows * ceil_div(columns, kTileColumns)),
-      barrier_(rank.allocate(sizeof(std::uint32_t))),
-      handover_(rank.allocate(handover_words(rank.sm_budget(), rows) * sizeof(std::uint32_t))) {
+      exchange_(rank),
+      barrier_(rank.allocate_resettable(sizeof(std::uint32_t))),
+      handover_(rank.allocate_resettable(handover_words(rank.sm_budget(), rows) *
+                                         sizeof(std::uint32_t))) {
   const DeviceInfo& device = rank.device_info();
   if (device.compute_capability < 80) {
     fail(ErrorCode::InvalidInput, "device ", rank.device(), " (", device.name, ") is sm_",
          device.compute_capability, "; the kernels need sm_80 or later");
   }
   if constexpr (kHasCuda) blas_ = make_blas(rank);
-  if (rank.world_size() > 1) verify_peers();
+  if (rank.world_size() > 1) choose_transport(rows, columns);
 }
 
 GridSync Workspace::open_grid_sync(Launch& launch) const {
   // A block may be late because it waits for a peer, and then the status should name that peer.
   return {launch.writes<std::uint32_t>(barrier_),
           exchange_.open_deadline(launch, std::chrono::seconds(10))};
-}
-
-void Workspace::verify_peers() {
-  std::vector<float> values(kTileColumns, static_cast<float>(rank_.index() + 1));
-  const Matrix trial{rank_.allocate_copy(values), DType::F32, 1, kTileColumns, kTileColumns};
-  const Step sum = [&](Recorder& recorder) { all_reduce(recorder, *this, trial); };
-  rank_.prime(sum);
-  Recorder recorder(rank_);
-  sum(recorder);
-  rank_.download(std::as_writable_bytes(std::span(values)), trial.buffer);
-  exchange_.check();
-  const int expected = rank_.world_size() * (rank_.world_size() + 1) / 2;
-  if (std::ranges::count(values, static_cast<float>(expected)) != kTileColumns) {
-    fail(ErrorCode::Device, "rank ", rank_.index(), ": writes from its peers to device ",
-         rank_.device(), " arrive corrupted, so peer access does not work on this machine");
-  }
-  rank_.barrier();  // nobody frees while a peer's kernel still waits
 }
 
 }  // namespace draftgraph::kernels

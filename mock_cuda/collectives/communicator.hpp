@@ -26,6 +26,14 @@ struct Clique {
   bool is_complete() const { return std::ssize(devices) == size; }
 };
 
+// A program's own deadline on its collectives, since NCCL has none.
+struct Watch {
+  Time deadline;
+  std::function<void(int late_rank)> report;
+  Time grace;  // from the report to the abort
+  std::function<void()> abort;
+};
+
 struct Communicator {
   std::shared_ptr<Clique> clique;  // null until a split is complete
   int rank = 0;
@@ -33,6 +41,7 @@ struct Communicator {
   bool blocking = true;
   int splits = 0;
   bool aborted = false;
+  std::optional<Watch> watch;
 
   // A communicator's work runs in the order it was issued, whatever the streams.
   MarkPtr last;

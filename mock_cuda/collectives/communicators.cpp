@@ -185,6 +185,11 @@ bool Communicators::finalize(Call& call, Handle handle) {
   return end_group(call, {.joining = {communicator}});
 }
 
+void Communicators::interrupt(Handle handle) {
+  communicators_.at(handle)->aborted = true;
+  model_.scheduler.note_progress();
+}
+
 void Communicators::destroy(Call& call, Handle handle, bool abort) {
   const CommunicatorPtr communicator = communicators_.at(handle);
   communicator->aborted |= abort;

@@ -41,7 +41,11 @@ class Communicators {
 
   // Like end_group(), false if it has to be polled.
   bool finalize(Call& call, Handle handle);
+  void watch(Handle handle, Watch watch) { communicators_.at(handle)->watch = std::move(watch); }
+  // The first half of an abort: its collectives stop waiting.
+  void interrupt(Handle handle);
   void destroy(Call& call, Handle handle, bool abort);
+  std::size_t count() const { return communicators_.size(); }
 
  private:
   Handle start(Call& call, Group& group, const CommunicatorPtr& communicator);

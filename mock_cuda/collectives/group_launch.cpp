@@ -41,6 +41,22 @@ class CollectiveGate final : public Gate {
     return concat(first_incomplete()->missing(), " of communicator ",
                   communicator_->clique->number);
   }
+  std::optional<Time> patience() const override {
+    const std::optional<Watch>& watch = communicator_->watch;
+    if (!watch) return {};
+    return is_overdue_ ? watch->grace : watch->deadline;
+  }
+  void time_out() override {
+    const std::optional<Watch>& watch = communicator_->watch;
+    if (!watch || is_open()) return;
+    if (std::exchange(is_overdue_, true)) {
+      communicator_->aborted = true;
+      return watch->abort();
+    }
+    const Meeting& meeting = *first_incomplete();
+    watch->report(
+        meeting.ranks[std::ranges::find(meeting.arrived, false) - meeting.arrived.begin()]);
+  }
 
  private:
   const Meeting* first_incomplete() const {
@@ -52,6 +68,7 @@ class CollectiveGate final : public Gate {
 
   CommunicatorPtr communicator_;
   std::vector<std::pair<std::shared_ptr<Meeting>, std::size_t>> meetings_;
+  bool is_overdue_ = false;
 };
 
 Endpoint endpoint_of(Model& model, const Request& request) {

@@ -40,6 +40,8 @@ class Registry {
     std::erase_if(objects_, [&](const auto& entry) { return matches(*entry.second); });
   }
 
+  std::size_t size() const { return objects_.size(); }
+
  private:
   std::uintptr_t next_;
   Status unknown_;

@@ -121,6 +121,9 @@ class Gate {
   virtual bool is_open() const = 0;
   virtual void leave(VectorClock& clock) const = 0;
   virtual std::string awaited() const = 0;
+  // How long it stays shut before time_out(), which may or may not open it.
+  virtual std::optional<std::chrono::nanoseconds> patience() const = 0;
+  virtual void time_out() = 0;
 };
 
 struct Job {

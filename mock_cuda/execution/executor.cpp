@@ -32,7 +32,8 @@ Accessor accessor_of(const Lane& lane, std::uint64_t ticks_ahead) {
 }
 
 const Wait* current_wait(const Lane& lane) {
-  if (lane.progress.wait_ends == kNever) return nullptr;
+  const bool is_at_a_gate = lane.jobs.front().gate && !lane.progress.through_gate;
+  if (lane.progress.wait_ends == kNever || is_at_a_gate) return nullptr;
   return &std::get<Wait>(lane.jobs.front().work->steps[lane.progress.step]);
 }
 
@@ -63,7 +64,12 @@ Executor::Result Executor::advance(Lane& lane, Time now) {
     if (job.gate) return Result::Moved;
   }
   if (job.gate && !progress.through_gate) {
-    if (!job.gate->is_open()) return Result::Blocked;
+    if (!job.gate->is_open()) {
+      const std::optional<Time> patience = job.gate->patience();
+      if (patience && progress.wait_ends == kNever) progress.wait_ends = now + *patience;
+      return Result::Blocked;
+    }
+    progress.wait_ends = kNever;
     job.gate->leave(lane.clock);
     progress.through_gate = true;
   }
@@ -133,6 +139,7 @@ bool Executor::run(Lane& lane, const Compute& compute, Time /*now*/) {
 }
 
 bool Executor::run(Lane& lane, const Signal& signal, Time /*now*/) {
+  if (signal.unless != nullptr && *signal.unless != 0) return true;
   std::deque<Signalled>& history = signals_[signal.counter];
   Signalled signalled{++*signal.counter, lane.clock, lane.name,
                       memory_.find(signal.counter)->number};
@@ -179,6 +186,10 @@ bool Executor::run(Lane& lane, const HostFunction& function, Time /*now*/) {
 }
 
 void Executor::time_out(Lane& lane) {
+  if (const auto& gate = lane.jobs.front().gate; gate && !lane.progress.through_gate) {
+    lane.progress.wait_ends = kNever;
+    return gate->time_out();
+  }
   const Wait* wait = current_wait(lane);
   if (*wait->status == 0) *wait->status = wait->failure;
 }

@@ -24,6 +24,7 @@ class Events {
   bool query(Call& call, Handle event);
   // Real time on this CPU. Empty until both have been reached.
   std::optional<double> elapsed_ms(Call& call, Handle start, Handle end);
+  std::size_t count() const { return events_.size(); }
 
  private:
   std::vector<MarkPtr> marks_to_wait_for(Call& call, const Event& event);

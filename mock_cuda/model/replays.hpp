@@ -24,6 +24,7 @@ class Replays {
   void replace_work(Handle handle, const Graphs::NodeRef& node, WorkPtr work);
   void upload(Call& call, Handle handle, Handle stream);
   void launch(Call& call, Handle handle, Handle stream);
+  std::size_t count() const { return instances_.size(); }
 
  private:
   struct Instance {

@@ -40,6 +40,7 @@ class Streams {
   // Waits with none of a call's checks.
   void finish(Call& call, Stream& stream);
   void finish_device(Call& call, int device);
+  std::size_t count() const { return streams_.size(); }
 
  private:
   struct Device {

@@ -68,8 +68,6 @@ draftgraph_refuse_the_rest(draftgraph_cudart ${CUDA_cudart_LIBRARY} "_*cuda" uns
 
 draftgraph_drop_in(draftgraph_cuda libcuda.so.1 "cu*" "" driver_api.cpp)
 
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
 if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
   draftgraph_drop_in(draftgraph_nccl libnccl.so.2 "nccl*" ""
     nccl/api.cpp nccl/collective_calls.cpp nccl/communicator_calls.cpp nccl/reductions.cpp)

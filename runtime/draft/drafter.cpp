@@ -39,6 +39,9 @@ Drafter::~Drafter() = default;
 
 Rank& Drafter::rank() const noexcept { return *state_->rank; }
 const DrafterSpec& Drafter::spec() const noexcept { return state_->spec; }
+const std::string& Drafter::transport() const noexcept {
+  return state_->method->workspace().transport();
+}
 const DraftOutputs& Drafter::outputs() const noexcept { return state_->method->outputs(); }
 
 bool Drafter::has_room(int positions) const noexcept {
@@ -77,6 +80,7 @@ void Drafter::capture(const GraphKey& key, const Step& step, StreamView stream) 
 
 void Drafter::replay(const GraphKey& key) { rank().graphs().replay(key); }
 
-void Drafter::check_status() const { state_->method->workspace().exchange().check(); }
+void Drafter::check_status() const { rank().check_status(); }
+void Drafter::reset() { rank().reset(); }
 
 }  // namespace draftgraph

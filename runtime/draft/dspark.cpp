@@ -95,7 +95,7 @@ void DSpark::allocate_outputs(Rank& rank, const DrafterOptions& options) {
               .top_ids = Matrix::allocate(rank, DType::I32, rows, dense ? 0 : kernels::kTopTokens),
               .first_token = tokens.first,
               .invalid = Matrix::allocate(rank, DType::I32, options.slots, 1),
-              .status = workspace().exchange().status()};
+              .status = workspace().exchange().status().pinned};
 }
 
 void DSpark::insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout) {
@@ -136,11 +136,12 @@ void DSpark::draft_along(Recorder& recorder, const Buffer& sequences, int batch,
                       position);
     }
   }
-  kernels::write_draft_outputs(recorder,
-                               {logits, chosen.summaries, chain.empty() ? outputs_.tokens : chain,
-                                hidden, kv().pages().lost_rows},
-                               confidence_, dense ? outputs_.probabilities : Matrix{},
-                               outputs_.confidences, outputs_.invalid);
+  kernels::write_draft_outputs(
+      recorder,
+      {logits, chosen.summaries, chain.empty() ? outputs_.tokens : chain, hidden,
+       kv().pages().lost_rows, workspace().exchange().status().on_device},
+      confidence_, dense ? outputs_.probabilities : Matrix{}, outputs_.confidences,
+      outputs_.invalid);
 }
 
 }  // namespace draftgraph

@@ -23,24 +23,27 @@ class Engine::State {
         spec_(describe(target)),
         run_ahead_(options.run_ahead && options.use_graphs),
         scheduler_(options.max_batch, drafts, spec_.stop_tokens),
-        workers_(group_->world_size()) {
+        workers_(group_->local_ranks().size()) {
     spec_.max_context = std::min(spec_.max_context, options.max_context);
     options.max_context = spec_.max_context + drafts;
     group_->run([&](Rank& rank) {
-      workers_[rank.index()] =
+      worker_of(rank) =
           std::make_unique<Worker>(group_->rank(rank.index()), target, drafter, options);
-      workers_[rank.index()]->prime();
+      worker_of(rank)->prime();
     });
-    if (!options.use_graphs) return;
-    for (const auto& worker : workers_) worker->capture_rounds();
+    if (options.use_graphs) capture();
   }
 
   // A rank's kernels write to its peers' memory, so every rank must be done before any frees.
   ~State() {
-    if (started_.empty() || CaptureContext::active()) return;
+    if ((started_.empty() && !failure_) || CaptureContext::active()) return;
     try {
       group_->run([](Rank& rank) { rank.synchronize(); });
-    } catch (...) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing more
+    } catch (...) {
+      // A free would wait for as long as NCCL does.
+      for (const auto& rank : group_->local_ranks()) {
+        if (rank->communicator() != nullptr) rank->communicator()->abort();
+      }
     }
   }
   State(const State&) = delete;
@@ -52,6 +55,7 @@ class Engine::State {
   }
 
   bool idle() const noexcept { return scheduler_.idle(); }
+  const std::string& transport() const noexcept { return workers_.front()->transport(); }
   std::optional<double> last_round_ms() const noexcept { return workers_.front()->last_round_ms(); }
 
   std::vector<Progress> step() {
@@ -67,16 +71,46 @@ class Engine::State {
     }
   }
 
+  void reset() {
+    try {
+      const std::vector<Sequence> running = scheduler_.rewind();
+      group_->run([&](Rank& rank) { worker_of(rank)->reset(running); });
+    } catch (...) {
+      failure_ = std::current_exception();
+      throw;
+    }
+    started_.clear();
+    unreported_.clear();
+    unreleased_.clear();
+    failure_ = nullptr;
+  }
+
  private:
   using Slots = std::vector<std::int32_t>;
+
+  std::unique_ptr<Worker>& worker_of(const Rank& rank) {
+    return workers_[rank.index() - group_->local_ranks().front()->index()];
+  }
+
+  void capture() {
+    const bool over_nccl = group_->local_ranks().front()->communicator() != nullptr;
+    if (!over_nccl && std::ssize(workers_) == group_->world_size()) {
+      for (const auto& worker : workers_) worker->capture_rounds();
+      return;
+    }
+    group_->run([&](Rank& rank) {
+      const auto capture_rounds = [&] { worker_of(rank)->capture_rounds(); };
+      over_nccl ? capture_rounds() : rank.together("to capture the rounds", capture_rounds);
+    });
+  }
 
   // Ranks agree bit for bit, so the first speaks for all.
   template <typename Task>
   auto on_every_worker(const Task& task) {
     decltype(task(*workers_.front())) first;
     group_->run([&](Rank& rank) {
-      auto result = task(*workers_[rank.index()]);
-      if (rank.index() == 0) first = std::move(result);
+      auto result = task(*worker_of(rank));
+      if (worker_of(rank) == workers_.front()) first = std::move(result);
     });
     return first;
   }
@@ -128,9 +162,11 @@ class Engine::State {
   // Leaves the ranks' streams empty, and every finished request's slot free.
   void settle() {
     while (!started_.empty()) drive_workers(started_.size(), true);
-    for (const int slot : std::exchange(unreleased_, {})) {
-      for (const auto& worker : workers_) worker->release(slot);
-    }
+    if (unreleased_.empty()) return;
+    group_->run([&](Rank& rank) {
+      for (const int slot : unreleased_) worker_of(rank)->release(slot);
+    });
+    unreleased_.clear();
   }
 
   Progress advance(int slot, Outcome outcome) {
@@ -167,6 +203,8 @@ Engine::~Engine() = default;
 std::int64_t Engine::submit(Request request) { return state_->submit(std::move(request)); }
 bool Engine::idle() const noexcept { return state_->idle(); }
 std::vector<Progress> Engine::step() { return state_->step(); }
+void Engine::reset() { state_->reset(); }
+const std::string& Engine::transport() const noexcept { return state_->transport(); }
 std::optional<double> Engine::last_round_ms() const noexcept { return state_->last_round_ms(); }
 
 }  // namespace draftgraph

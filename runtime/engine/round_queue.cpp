@@ -1,6 +1,7 @@
 #include "engine/round_queue.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -112,7 +113,7 @@ void RoundQueue::end() {
 
 const RoundQueue::Place& RoundQueue::wait_for_oldest() {
   const Place& place = places_[taken_++ % kDepth];
-  rank_.driver()->synchronize_event(place.ended.view());
+  rank_.synchronize(place.ended);
   return place;
 }
 
@@ -125,6 +126,12 @@ std::vector<Outcome> RoundQueue::take_round() {
     outcomes.push_back(read_outcome(place.report, row, true));
   }
   return outcomes;
+}
+
+void RoundQueue::clear() {
+  rank_.upload(next_place_, std::array<std::byte, sizeof(std::uint32_t)>{});
+  begun_ = taken_ = 0;
+  planned_.clear();
 }
 
 Outcome RoundQueue::take_prefill() { return read_outcome(wait_for_oldest().report, 0, false); }

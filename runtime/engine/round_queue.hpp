@@ -30,6 +30,8 @@ class RoundQueue {
   std::vector<Outcome> take_round();
   Outcome take_prefill();
   std::optional<double> last_round_ms() const noexcept { return last_round_ms_; }
+  // Forgets the rounds that have not been taken. The stream must be idle.
+  void clear();
 
  private:
   struct Place {

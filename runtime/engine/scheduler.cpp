@@ -4,6 +4,11 @@
 
 namespace draftgraph {
 
+Sequence before_prefill(int slot, const Request& request) {
+  const int length = static_cast<int>(request.prompt.size());
+  return {slot, length - 1, request.prompt.back(), 0, request.sampling};
+}
+
 std::int64_t Scheduler::submit(Request request) {
   waiting_.push_back({submitted_, std::move(request)});
   return submitted_++;
@@ -21,6 +26,7 @@ int Scheduler::admit() {
   int slot = 0;
   while (running_.contains(slot)) ++slot;
   running_[slot] = std::move(waiting_.front());
+  running_[slot].next = before_prefill(slot, running_[slot].request);
   waiting_.pop_front();
   return slot;
 }
@@ -47,6 +53,18 @@ bool Scheduler::may_run_ahead() const noexcept {
   });
 }
 
+std::vector<Sequence> Scheduler::rewind() {
+  std::vector<Sequence> sequences;
+  for (const int slot : running_slots()) {
+    if (running_[slot].next.round > 0) {
+      sequences.push_back(running_[slot].next);
+    } else {
+      waiting_.push_front(std::move(running_.extract(slot).mapped()));
+    }
+  }
+  return sequences;
+}
+
 Progress Scheduler::advance(int slot, Outcome outcome) {
   Entry& entry = running_.at(slot);
   const Request& request = entry.request;
@@ -56,6 +74,9 @@ Progress Scheduler::advance(int slot, Outcome outcome) {
     tokens.assign(drafts.begin(), drafts.begin() + outcome.round->accepted);
   }
   tokens.push_back(outcome.token);
+  entry.next.position += static_cast<int>(tokens.size());
+  entry.next.anchor = outcome.token;
+  ++entry.next.round;
 
   Progress progress{
       .request = entry.number, .round = std::move(outcome.round), .finish = outcome.failure};

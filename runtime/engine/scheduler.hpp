@@ -14,6 +14,9 @@ struct Outcome {
   Finish failure = Finish::NotYet;
 };
 
+// The prompt's last token is the anchor of a round with no drafts.
+Sequence before_prefill(int slot, const Request& request);
+
 // Which requests wait, which run in which slot, and when each is finished. Host only.
 class Scheduler {
  public:
@@ -35,6 +38,8 @@ class Scheduler {
   // request may reach its length, past which it has no room, nor if a stop token may make way for a
   // request that waits.
   bool may_run_ahead() const noexcept;
+  // Puts back a request whose prefill was never reported. Returns where the others go on from.
+  std::vector<Sequence> rewind();
   // Frees the slot if this finishes its request.
   Progress advance(int slot, Outcome outcome);
 
@@ -43,6 +48,7 @@ class Scheduler {
     std::int64_t number = 0;
     Request request;
     int produced = 0;  // by the device, which may overshoot max_tokens
+    Sequence next;     // what the device holds for it after the last reported step
   };
 
   int tokens_to_finish(const Request& request) const noexcept;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "engine/rank_agreement.hpp"
 #include "engine/target.hpp"
 
 namespace draftgraph {
@@ -137,8 +138,12 @@ Taps Worker::scratch_taps(Recorder& recorder, int rows) const {
 
 void Worker::capture_rounds() {
   for (const int batch : batches_.sizes()) {
-    rounds_.capture(round_key(batch), rank_->stream(),
-                    [&](Recorder& recorder) { record_round(recorder, batch); });
+    const Step round = [&](Recorder& recorder) { record_round(recorder, batch); };
+    if (rank_->communicator() != nullptr) {
+      rounds_.capture_together(round_key(batch), round);
+    } else {
+      rounds_.capture(round_key(batch), rank_->stream(), round);
+    }
   }
   rank_->synchronize();
 }
@@ -152,28 +157,35 @@ void Worker::release(int slot) {
   if (drafter_) drafter_->release(slot);
 }
 
+void Worker::place(const Sequence& sequence) {
+  rank_->upload(states_.slice(sequence.slot * sizeof(Sequence), sizeof(Sequence)),
+                bytes_of(sequence));
+}
+
 Outcome Worker::prefill(int slot, const Request& request, int positions) {
+  agree_on_request(*rank_, request);
   target_.kv().add(slot, positions);
   if (drafter_) drafter_->add(slot, positions);
-  // The prompt's last token is the anchor of a round with no drafts.
-  const int length = static_cast<int>(request.prompt.size());
-  rank_->upload(states_.slice(slot * sizeof(Sequence), sizeof(Sequence)),
-                bytes_of(Sequence{slot, length - 1, request.prompt.back(), 0, request.sampling}));
+  place(before_prefill(slot, request));
   queue_.begin(std::span(&slot, 1));
 
+  const int length = static_cast<int>(request.prompt.size());
   for (int start = 0; start < length; start += chunks_.sizes().back()) {
     const int count = std::min(length - start, chunks_.sizes().back());
     rank_->upload(chunk_tokens_, std::as_bytes(std::span(request.prompt).subspan(start, count)));
     rank_->upload(chunk_span_, bytes_of(Span{slot, start, count}));
-    rank_->barrier();  // no rank is still copying once another waits on the device
-    Recorder recorder(*rank_);
-    record_prefill(recorder, chunks_.fit(count),
-                   start + count == length ? std::optional(count - 1) : std::nullopt);
+    // This is also a barrier, so no rank is still copying once another waits on the device.
+    rank_->run({"prefill", {count}}, [&](Recorder& recorder) {
+      record_prefill(recorder, chunks_.fit(count),
+                     start + count == length ? std::optional(count - 1) : std::nullopt);
+    });
     rank_->synchronize();
-    check_status();
+    rank_->check_status();
   }
   queue_.end();
-  return queue_.take_prefill();
+  Outcome outcome = queue_.take_prefill();
+  agree_on_outcomes(*rank_, std::span(&outcome, 1), options_.check_ranks);
+  return outcome;
 }
 
 void Worker::start_round(std::span<const std::int32_t> slots) {
@@ -182,21 +194,28 @@ void Worker::start_round(std::span<const std::int32_t> slots) {
   if (options_.use_graphs) {
     rounds_.replay(round_key(batch));
   } else {
-    Recorder recorder(*rank_);
-    record_round(recorder, batch);
+    rank_->run(round_key(batch), [&](Recorder& recorder) { record_round(recorder, batch); });
   }
   queue_.end();
 }
 
 std::vector<Outcome> Worker::finish_round() {
   std::vector<Outcome> outcomes = queue_.take_round();
-  check_status();
+  agree_on_outcomes(*rank_, outcomes, options_.check_ranks);
   return outcomes;
 }
 
-void Worker::check_status() const {
-  if (drafter_) drafter_->check_status();
-  target_.workspace().exchange().check();
+// A round writes K and V only past its sequences' positions, so what a failed one left is
+// rewritten.
+void Worker::reset(const std::vector<Sequence>& running) {
+  rank_->reset();
+  agree_on_sequences(*rank_, running);
+  queue_.clear();
+  for (int slot = 0; slot < options_.max_batch; ++slot) {
+    if (std::ranges::count(running, slot, &Sequence::slot) == 0) release(slot);
+  }
+  for (const Sequence& sequence : running) place(sequence);
+  rank_->barrier();
 }
 
 }  // namespace draftgraph

@@ -19,7 +19,9 @@ class Worker {
   // Collective. prime() covers every batch and every chunk of a prompt.
   void prime();
   void prime_round(int batch);
+  // Collective over NCCL. Otherwise one thread may capture every rank in turn.
   void capture_rounds();
+  const std::string& transport() const noexcept { return target_.workspace().transport(); }
 
   bool has_room(int positions);
   // Waits for the rank's stream.
@@ -32,6 +34,8 @@ class Worker {
   void start_round(std::span<const std::int32_t> slots);
   // Waits for the oldest unfinished round.
   std::vector<Outcome> finish_round();
+  // Drops unfinished rounds, and every request but these, which go on from where they say.
+  void reset(const std::vector<Sequence>& running);
   std::optional<double> last_round_ms() const noexcept { return queue_.last_round_ms(); }
 
  private:
@@ -43,7 +47,7 @@ class Worker {
                          const kernels::Proposal& proposal, kernels::RoundRecord round);
   Taps scratch_taps(Recorder& recorder, int rows) const;
   GraphKey round_key(int batch) const { return {"round", {batch, drafts_ + 1}}; }
-  void check_status() const;
+  void place(const Sequence& sequence);
 
   std::shared_ptr<Rank> rank_;
   EngineOptions options_;

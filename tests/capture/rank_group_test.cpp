@@ -1,6 +1,3 @@
-#include <future>
-#include <thread>
-
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/cpu_driver.hpp"
 #include "draftgraph/mock_driver.hpp"
@@ -36,8 +33,11 @@ TEST(RankGroup, MoreRanksOnACardThanItHasQueuesAreRefused) {
 TEST(RankGroup, EvidenceCountsDistinctRealCards) {
   EXPECT_EQ(RankGroup(make_cpu_driver(2), {0, 1}).evidence(), "cpu-model");
   const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(make_cpu_driver(2));
-  ON_CALL(*driver, device_info).WillByDefault(testing::Return(DeviceInfo{.sm_count = 8}));
+  driver->delegate_to(make_cpu_driver(3));
+  ON_CALL(*driver, device_info).WillByDefault([](int device) {
+    return DeviceInfo{.uuid = device == 1 ? "second card" : "first card"};
+  });
+  EXPECT_EQ(RankGroup(driver, {0, 2}).evidence(), "one-gpu");
   EXPECT_EQ(RankGroup(driver, {1, 1}).evidence(), "one-gpu");
   EXPECT_EQ(RankGroup(driver, {0, 1}).evidence(), "two-gpu");
 }
@@ -63,24 +63,6 @@ TEST(RankGroup, SharingMapsEveryPeer) {
     EXPECT_EQ(buffers.at(0).device(), 0);
     EXPECT_EQ(buffers.at(1).device(), 1);
   });
-}
-
-TEST(Rendezvous, SilentRankIsNamed) {
-  const auto rendezvous = make_in_process_rendezvous(2, 20ms);
-  EXPECT_THAT([&] { rendezvous->all_gather(0, {}); },
-              fails_with(ErrorCode::Timeout, "rank 1 was silent"));
-}
-
-TEST(Rendezvous, HeartbeatsKeepASlowRankAlive) {
-  const auto rendezvous = make_in_process_rendezvous(2, 1s);
-  auto waiting =
-      std::async(std::launch::async, [&] { return rendezvous->all_gather(0, {"first"}); });
-  for (int beat = 0; beat < 150; ++beat) {
-    rendezvous->heartbeat(1);
-    std::this_thread::sleep_for(10ms);
-  }
-  EXPECT_EQ(rendezvous->all_gather(1, {"second"}).at(0).text, "first");
-  EXPECT_EQ(waiting.get().at(1).text, "second");
 }
 
 TEST(CaptureContext, EndsTheCaptureBeforeReportingTheBodysFailure) {

@@ -66,7 +66,6 @@ class SelectPair : public BackendTest {
       EXPECT_THAT(download_matrix(rank(index), outputs_[index].tokens.slice_columns(0, positions)),
                   testing::ElementsAreArray(kWinners.data(), positions));
       drafters_[index]->check_status();
-      workspaces_[index]->exchange().check();
     }
   }
 

@@ -37,7 +37,7 @@ TEST_P(Exchange, AllReduceAddsInRankOrderOnEveryReplay) {
           value = world_size == 2 ? value + value : value + value + value;
       }
       EXPECT_EQ(download_matrix(rank, values), expected);
-      workspace.exchange().check();
+      rank.check_status();
     });
   }
 }
@@ -69,7 +69,7 @@ TEST_P(SharedCard, LateRankFindsRoomBesideItsWaitingPeers) {
           kernels::project_residual(pipeline, product, update, stream);
         });
       });
-      rig.workspace.exchange().check();
+      rank.check_status();
       EXPECT_THAT(download_matrix(rank, stream.sums), testing::Each(kDepth * world_size));
     });
   }
@@ -87,7 +87,7 @@ TEST_P(Exchange, AbsentPeerIsNamedAndNothingHangs) {
       // Only the first of these may take the deadline, or the test runs out of time.
       for (int i = 0; i < 500; ++i) kernels::all_reduce(recorder, workspace, values);
       rank.synchronize();
-      EXPECT_THAT([&] { workspace.exchange().check(); },
+      EXPECT_THAT([&] { rank.check_status(); },
                   fails_with(ErrorCode::Timeout, "on the device for rank 1"));
     }
     rank.barrier();

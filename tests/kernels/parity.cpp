@@ -108,7 +108,7 @@ Parity::Results Parity::run(RankGroup& group, const Shape& shape, const Scenario
     } else {
       run_step(rank, step);
     }
-    rig.workspace.exchange().check();
+    rank.check_status();
     for (const auto& [name, watched] : rig.watched_) {
       results[rank.index()][name] = {download_matrix(rank, watched.matrix),
                                      watched.matrix.dtype == DType::I32, watched.per_rank};

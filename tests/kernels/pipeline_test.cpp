@@ -55,7 +55,7 @@ TEST_P(OwnBlocks, AMissingArrivalIsReportedAndNothingHangs) {
     // Only the first wait may take the deadline, or the test runs out of time.
     for (int i = 0; i < 50; ++i) pass(recorder);
     rank.synchronize();
-    EXPECT_THAT([&] { rig.workspace.exchange().check(); },
+    EXPECT_THAT([&] { rig.rank.check_status(); },
                 fails_with(ErrorCode::Timeout, "waiting for its own blocks"));
   });
 }

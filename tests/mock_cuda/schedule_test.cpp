@@ -156,12 +156,12 @@ TEST_F(Trouble, EachCallOfACaptureAndAReplayCanFail) {
     rank.graphs().replay({});
     rank.synchronize();
   };
-  for (int nth = 1; nth <= 6; ++nth) {
+  for (int nth = 1; nth <= 8; ++nth) {
     driver_->fail_call("", nth);
     EXPECT_THAT(attempt, fails_with(ErrorCode::Device, "made to fail")) << nth;
   }
   attempt();
-  EXPECT_EQ(runs, 2);  // the sixth failure was in the wait, after a launch
+  EXPECT_EQ(runs, 2);  // the last failure was in the wait, after a launch
 }
 
 TEST(UnseenThread, IsDeadlockedOnceItsPatienceRunsOut) {

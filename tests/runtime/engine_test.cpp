@@ -12,31 +12,6 @@ using testing::ElementsAre;
 using testing::Field;
 using testing::IsEmpty;
 
-// Prompts of several lengths, with greedy and sampled requests mixed.
-std::vector<Request> mixed_requests(int count) {
-  const std::vector<ReferencePrompt> references = reference_prompts();
-  std::vector<Request> requests;
-  for (int i = 0; i < count; ++i) {
-    const Sampling sampling{i % 3 == 0 ? 0.0F : 0.9F, i % 2 * 40, i % 3 == 2 ? 0.9F : 1,
-                            static_cast<std::uint64_t>(i)};
-    requests.push_back({references[i % 6].prompt, 6 + 2 * i, sampling, true});
-  }
-  return requests;
-}
-
-void expect_identical(const std::vector<Generation>& found,
-                      const std::vector<Generation>& expected) {
-  ASSERT_EQ(found.size(), expected.size());
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    EXPECT_EQ(found[i].tokens, expected[i].tokens);
-    ASSERT_EQ(found[i].rounds.size(), expected[i].rounds.size());
-    for (std::size_t j = 0; j < found[i].rounds.size(); ++j) {
-      EXPECT_EQ(found[i].rounds[j].draft_ids, expected[i].rounds[j].draft_ids);
-      EXPECT_EQ(found[i].rounds[j].confidences, expected[i].rounds[j].confidences);
-    }
-  }
-}
-
 class EngineTest : public BackendTest {
  protected:
   std::vector<Generation> run(int world_size, const EngineOptions& options,
@@ -48,8 +23,8 @@ class EngineTest : public BackendTest {
   // These fill buckets on both sides of the most rows that a pipeline takes.
   void expect_replay_equals_eager(int world_size) {
     const std::vector<Request> requests = mixed_requests(24);
-    expect_identical(run(world_size, {.max_batch = 24}, requests),
-                     run(world_size, {.max_batch = 24, .use_graphs = false}, requests));
+    EXPECT_EQ(run(world_size, {.max_batch = 24}, requests),
+              run(world_size, {.max_batch = 24, .use_graphs = false}, requests));
   }
 
   // How often each token comes second, third and fourth.
@@ -140,17 +115,17 @@ TEST_P(EngineTest, EnginesThatShareAGroupLeaveEachOtherAloneOnTwoRanks) {
   auto first = load();
   const std::vector<Generation> alone = generate(*first, requests);
   const auto second = load();
-  expect_identical(generate(*first, requests), alone);
+  EXPECT_EQ(generate(*first, requests), alone);
   first.reset();
-  expect_identical(generate(*second, requests), alone);
+  EXPECT_EQ(generate(*second, requests), alone);
 }
 
 TEST_P(ExactEngine, RequestGivesTheSameAloneInABatchOrAfterWaiting) {
   const std::vector<Request> requests = mixed_requests(7);
   const auto alone = run(2, {.dtype = DType::F32, .max_batch = 1}, requests);
-  expect_identical(run(2, {.dtype = DType::F32, .max_batch = 7}, requests), alone);
+  EXPECT_EQ(run(2, {.dtype = DType::F32, .max_batch = 7}, requests), alone);
   // Blocks run out before slots do.
-  expect_identical(
+  EXPECT_EQ(
       run(2, {.dtype = DType::F32, .max_batch = 7, .max_context = 128, .kv_tokens = 1}, requests),
       alone);
 }

@@ -15,10 +15,12 @@ std::vector<float> download_matrix(Rank& rank, const Matrix& matrix);
 Matrix random_matrix(Rank& rank, DType dtype, int rows, int columns, float deviation, int seed);
 std::vector<float> random_floats(int count, float mean, float deviation, int seed);
 
+// Scratch too, which a test may read straight after the step that filled it.
 template <typename T>
 std::vector<T> download_all(Rank& rank, const Buffer& buffer) {
   std::vector<T> values(buffer.size() / sizeof(T));
-  rank.download(std::as_writable_bytes(std::span(values)), buffer);
+  rank.download(std::as_writable_bytes(std::span(values)),
+                Buffer::borrow(buffer.data(), buffer.size(), buffer.device()));
   return values;
 }
 

@@ -1,7 +1,9 @@
 #include "support/models.hpp"
 
+#include <algorithm>
 #include <fstream>
 #include <map>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "bench/random_checkpoint.hpp"
@@ -14,6 +16,30 @@ using nlohmann::json;
 std::shared_ptr<Checkpoint> bundled(const std::string& name) {
   return open_checkpoint(DRAFTGRAPH_SOURCE_DIR "/tools/python/draftgraph/models/" + name);
 }
+
+// Drawing a toy's tensors takes longer than all else that an engine does with them.
+class Remembering final : public Checkpoint {
+ public:
+  explicit Remembering(std::shared_ptr<Checkpoint> inner) : inner_(std::move(inner)) {}
+
+  std::string name() const override { return inner_->name(); }
+  std::optional<std::string> read_text(const std::string& file) const override {
+    return inner_->read_text(file);
+  }
+  bool has_tensor(const std::string& tensor) const override { return inner_->has_tensor(tensor); }
+  HostTensor tensor(const std::string& tensor,
+                    const std::vector<std::int64_t>& shape) const override {
+    const std::scoped_lock lock(mutex_);
+    HostTensor& known = tensors_[{tensor, shape}];
+    if (!known.data) known = inner_->tensor(tensor, shape);
+    return known;
+  }
+
+ private:
+  std::shared_ptr<Checkpoint> inner_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::pair<std::string, std::vector<std::int64_t>>, HostTensor> tensors_;
+};
 
 std::shared_ptr<Checkpoint> toy(const char* architecture, int heads) {
   const json config{{"architectures", {architecture}},
@@ -30,7 +56,7 @@ std::shared_ptr<Checkpoint> toy(const char* architecture, int heads) {
                     {"mask_token_id", 0},
                     {"markov_rank", 8},
                     {"enable_confidence_head", true}};
-  return bench::make_random_checkpoint(config.dump());
+  return std::make_shared<Remembering>(bench::make_random_checkpoint(config.dump()));
 }
 
 template <typename T>
@@ -68,12 +94,44 @@ std::vector<ReferencePrompt> reference_prompts() {
   return prompts;
 }
 
-std::vector<Generation> generate(Engine& engine, const std::vector<Request>& requests) {
+std::vector<Request> mixed_requests(int count) {
+  const std::vector<ReferencePrompt> references = reference_prompts();
+  std::vector<Request> requests;
+  for (int i = 0; i < count; ++i) {
+    const Sampling sampling{i % 3 == 0 ? 0.0F : 0.9F, i % 2 * 40, i % 3 == 2 ? 0.9F : 1,
+                            static_cast<std::uint64_t>(i)};
+    requests.push_back({references[i % 6].prompt, 6 + 2 * i, sampling, true});
+  }
+  return requests;
+}
+
+bool Generation::operator==(const Generation& other) const {
+  const auto fields = [](const Round& round) {
+    return std::tie(round.draft_ids, round.confidences, round.accepted);
+  };
+  return tokens == other.tokens && finish == other.finish &&
+         std::ranges::equal(rounds, other.rounds, {}, fields, fields);
+}
+
+std::ostream& operator<<(std::ostream& out, const Generation& generation) {
+  for (const std::int32_t token : generation.tokens) out << token << ' ';
+  return out << "in " << generation.rounds.size() << " rounds";
+}
+
+std::vector<Generation> generate(Engine& engine, const std::vector<Request>& requests,
+                                 const std::function<void(const Error&)>& recover) {
   std::map<std::int64_t, std::size_t> places;
   for (std::size_t i = 0; i < requests.size(); ++i) places[engine.submit(requests[i])] = i;
   std::vector<Generation> generations(requests.size());
   while (!engine.idle()) {
-    for (const Progress& progress : engine.step()) {
+    std::vector<Progress> step;
+    try {
+      step = engine.step();
+    } catch (const Error& error) {
+      if (!recover) throw;
+      recover(error);
+    }
+    for (const Progress& progress : step) {
       Generation& generation = generations[places.at(progress.request)];
       generation.tokens.insert(generation.tokens.end(), progress.tokens.begin(),
                                progress.tokens.end());

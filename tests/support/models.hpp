@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "draftgraph/engine.hpp"
+#include "draftgraph/error.hpp"
 
 namespace draftgraph::test {
 
@@ -36,9 +37,16 @@ struct Generation {
   std::vector<std::int32_t> tokens;
   std::vector<Round> rounds;
   Finish finish = Finish::NotYet;
+
+  bool operator==(const Generation& other) const;
+  friend std::ostream& operator<<(std::ostream& out, const Generation& generation);
 };
 
-// Submits the requests and steps until they are done.
-std::vector<Generation> generate(Engine& engine, const std::vector<Request>& requests);
+// Prompts of several lengths, with greedy and sampled requests mixed.
+std::vector<Request> mixed_requests(int count);
+
+// Submits the requests and steps until they are done. `recover`, if given, handles a step's error.
+std::vector<Generation> generate(Engine& engine, const std::vector<Request>& requests,
+                                 const std::function<void(const Error&)>& recover = {});
 
 }  // namespace draftgraph::test

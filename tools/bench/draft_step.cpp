@@ -52,7 +52,7 @@ class DraftStep::Shard {
       drafter_.draft(recorder, batch, load.batch);
     };
     Times times = time_graph(rank_, step, replays);
-    drafter_.workspace().exchange().check();
+    rank_.check_status();
     expect_usable_drafts(rank_, drafter_.outputs().invalid.slice_rows(0, load.batch));
     return times;
   }

@@ -32,7 +32,7 @@ Times time_all_reduce(RankGroup& group, const ModelShape& shape, int batch, int 
       for (int i = 0; i < kLaunches; ++i) kernels::all_reduce(recorder, workspace, values);
     };
     const Times times = time_graph(rank, sums, replays);
-    workspace.exchange().check();
+    rank.check_status();
     if (rank.index() == 0) first = times;
   });
   for (double& time : first) time /= kLaunches;

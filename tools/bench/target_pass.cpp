@@ -59,14 +59,16 @@ Times TargetPass::time(const Load& load, int replays) {
                   Matrix::allocate(rank, DType::BF16, row_count,
                                    static_cast<int>(shape_.taps.size()) * shape_.hidden)};
 
-  Buffer distributions;  // scratch, which nothing else uses before it is read
+  Buffer distributions;
   const Step pass = [&](Recorder& recorder) {
     const Decoder::Scored scored =
         decoder_->score(recorder, rows, kernels::Visibility::Causal, batch, taps);
     distributions = kernels::find_distribution(recorder, decoder_->workspace(), scored.logits).rows;
   };
   Times times = time_graph(rank, pass, replays);
-  expect_usable_logits(rank, distributions, row_count);
+  // This is scratch, but no other step has run since.
+  expect_usable_logits(
+      rank, Buffer::borrow(distributions.data(), distributions.size(), rank.device()), row_count);
   return times;
 }
 

@@ -3,9 +3,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS bench_bindings.cpp bindings.cpp)
+nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS bench_bindings.cpp bindings.cpp
+                    doctor_bindings.cpp)
 draftgraph_compile_options(_native)
-target_link_libraries(_native PRIVATE draftgraph::runtime draftgraph::mock_cuda draftgraph_bench)
+target_link_libraries(_native PRIVATE draftgraph::runtime draftgraph::mock_cuda draftgraph_bench
+                                      draftgraph_doctor)
+target_compile_definitions(_native PRIVATE DRAFTGRAPH_VERSION="${PROJECT_VERSION}")
 if(TARGET draftgraph_sim_libraries)
   add_dependencies(_native draftgraph_sim_libraries)
 endif()
@@ -19,7 +22,7 @@ else()
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
   file(MAKE_DIRECTORY ${package})
   file(GLOB sources CONFIGURE_DEPENDS draftgraph/*.py)
-  foreach(folder IN ITEMS _bench models)
+  foreach(folder IN ITEMS _bench _doctor models)
     list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/draftgraph/${folder})
   endforeach()
   foreach(source IN LISTS sources)

@@ -8,6 +8,7 @@
 #include "bench/draft_step.hpp"
 #include "bench/engine_steps.hpp"
 #include "bench/exchanges.hpp"
+#include "bench/guard_cost.hpp"
 #include "bench/select_chain.hpp"
 #include "bench/target_pass.hpp"
 #include "bench/whole_round.hpp"
@@ -17,6 +18,18 @@ using namespace nb::literals;
 
 namespace draftgraph::bench {
 namespace {
+
+void bind_guard_costs(nb::module_& module) {
+  nb::class_<GuardCost>(module, "GuardCost")
+      .def_ro("guarded", &GuardCost::guarded)
+      .def_ro("bare", &GuardCost::bare);
+  for (const auto& [name, time] : {std::pair("time_launch_guards", &time_launch_guards),
+                                   std::pair("time_replay_guards", &time_replay_guards)}) {
+    module.def(
+        name, [time](const RankGroup& group, int repeats) { return time(*group.rank(0), repeats); },
+        "group"_a, "repeats"_a);
+  }
+}
 
 void bind_records(nb::module_& module) {
   nb::class_<ModelShape>(module, "ModelShape")
@@ -98,6 +111,7 @@ void bind_measurements(nb::module_& module) {
 
 void bind(nb::module_& module) {
   bind_records(module);
+  bind_guard_costs(module);
   bind_loaded_models(module);
   bind_measurements(module);
 }

@@ -1,5 +1,6 @@
 // draftgraph._native: what the command line needs of the library. It is not a public interface.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/chrono.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -12,6 +13,7 @@
 #include "draftgraph/engine.hpp"
 #include "draftgraph/error.hpp"
 #include "python/bench_bindings.hpp"
+#include "python/doctor_bindings.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -31,20 +33,66 @@ void translate_error(const std::exception_ptr& thrown, void* type) {
 }
 
 void bind_devices(nb::module_& module) {
-  nb::class_<Driver>(module, "Driver").def("device_count", &Driver::device_count);
+  nb::class_<DeviceInfo>(module, "DeviceInfo")
+      .def_ro("name", &DeviceInfo::name)
+      .def_ro("uuid", &DeviceInfo::uuid)
+      .def_ro("compute_capability", &DeviceInfo::compute_capability)
+      .def_ro("sm_count", &DeviceInfo::sm_count);
+  nb::class_<Driver>(module, "Driver")
+      .def("device_count", &Driver::device_count)
+      .def("device_info", &Driver::device_info, "device"_a)
+      .def("can_map_peer", &Driver::can_map_peer, "device"_a, "peer"_a);
   module.def("cuda_device_count", &cuda_device_count);
   module.def("make_cuda_driver", &make_cuda_driver);
   module.def(
       "make_cpu_driver",
       [](int devices) -> std::shared_ptr<Driver> { return make_cpu_driver(devices); },
       "device_count"_a);
+}
 
+template <typename Ranks>
+void make_group(RankGroup* self, const std::shared_ptr<Driver>& driver, const Ranks& ranks,
+                const Deadlines& deadlines, Transport transport) {
+  new (self) RankGroup(driver, ranks, deadlines, {transport});
+}
+
+std::string first_ranks_value(RankGroup& group, const std::string& choice,
+                              const std::string& mine) {
+  std::string first;
+  group.run([&](Rank& rank) {
+    const std::vector<std::string> all = rank.agree(choice, mine);
+    if (&rank == group.local_ranks().front().get()) first = all.front();
+  });
+  return first;
+}
+
+void bind_groups(nb::module_& module) {
+  using std::chrono::milliseconds;
+  nb::enum_<Transport>(module, "Transport")
+      .value("auto", Transport::Auto)
+      .value("peer", Transport::Peer)
+      .value("nccl", Transport::Nccl);
+  nb::class_<Deadlines>(module, "Deadlines")
+      .def(nb::init<>())
+      .def(nb::init<milliseconds, milliseconds, milliseconds>(), "host"_a, "device"_a,
+           "nccl_grace"_a);
+  nb::class_<Membership>(module, "Membership")
+      .def_ro("rank", &Membership::rank)
+      .def_ro("world_size", &Membership::world_size)
+      .def_rw("device", &Membership::device);
+  module.def("membership_from_launcher", &membership_from_launcher, "deadlines"_a);
   nb::class_<RankGroup>(module, "RankGroup")
-      .def(nb::init<const std::shared_ptr<Driver>&, const std::vector<int>&>(), "driver"_a,
-           "devices"_a)
+      .def("__init__", &make_group<std::vector<int>>, "driver"_a, "devices"_a, "deadlines"_a,
+           "transport"_a)
+      .def("__init__", &make_group<Membership>, "driver"_a, "membership"_a, "deadlines"_a,
+           "transport"_a)
+      .def("first_ranks_value", &first_ranks_value, "choice"_a, "mine"_a, WithoutGil())
+      .def_prop_ro("world_size", &RankGroup::world_size)
+      .def_prop_ro("card_count", &RankGroup::card_count)
       .def_prop_ro("evidence", &RankGroup::evidence)
-      .def_prop_ro("device_name",
-                   [](const RankGroup& group) { return group.rank(0)->device_info().name; });
+      .def_prop_ro("device_name", [](const RankGroup& group) {
+        return group.local_ranks().front()->device_info().name;
+      });
 }
 
 void bind_models(nb::module_& module) {
@@ -95,13 +143,19 @@ void bind_engine(nb::module_& module) {
       .def(
           "__init__",
           [](Engine* self, std::shared_ptr<RankGroup> group, const Checkpoint& target,
-             const Checkpoint* drafter, DType dtype, int max_batch, int max_context) {
-            new (self) Engine(std::move(group), target, drafter, {dtype, max_batch, max_context});
+             const Checkpoint* drafter, DType dtype, int max_batch, int max_context,
+             bool check_ranks) {
+            new (self) Engine(std::move(group), target, drafter,
+                              {.dtype = dtype,
+                               .max_batch = max_batch,
+                               .max_context = max_context,
+                               .check_ranks = check_ranks});
           },
           "group"_a, "target"_a, "drafter"_a.none(), "dtype"_a, "max_batch"_a, "max_context"_a,
-          WithoutGil())
+          "check_ranks"_a, WithoutGil())
       .def_static("describe", &Engine::describe, "target"_a)
       .def("submit", &Engine::submit, "request"_a)
+      .def_prop_ro("transport", &Engine::transport)
       .def("idle", &Engine::idle)
       .def("step", &Engine::step, WithoutGil());
 }
@@ -113,8 +167,10 @@ NB_MODULE(_native, module) {
   const nb::exception<draftgraph::Error> error(module, "Error");
   nb::register_exception_translator(draftgraph::translate_error, error.ptr());
   draftgraph::bind_devices(module);
+  draftgraph::bind_groups(module);
   draftgraph::bind_models(module);
   draftgraph::bind_requests(module);
   draftgraph::bind_engine(module);
   draftgraph::bench::bind(module);
+  draftgraph::doctor::bind(module);
 }

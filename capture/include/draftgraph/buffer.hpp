@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "draftgraph/driver.hpp"
 
@@ -20,6 +22,10 @@ class Buffer {
   static Buffer borrow(void* address, std::size_t bytes, int device,
                        const std::shared_ptr<void>& owner = nullptr,
                        MemoryKind kind = MemoryKind::Device);
+  // The same for memory that cannot be kept alive. Once `lender` has expired, launches and replays
+  // that use it are refused.
+  static Buffer borrow_while(const std::weak_ptr<void>& lender, void* address, std::size_t bytes,
+                             int device, MemoryKind kind = MemoryKind::Device);
 
   Buffer slice(std::size_t offset, std::size_t bytes) const;
 
@@ -33,10 +39,14 @@ class Buffer {
   MemoryKind kind() const noexcept { return kind_; }
 
  private:
+  friend struct BufferOrigin;
+
   std::shared_ptr<void> address_;
   std::size_t size_ = 0;
   int device_ = -1;
   MemoryKind kind_ = MemoryKind::Device;
+  std::uint64_t scratch_of_step_ = 0;
+  std::optional<std::weak_ptr<void>> lender_;
 };
 
 }  // namespace draftgraph

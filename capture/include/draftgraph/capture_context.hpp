@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "draftgraph/handles.hpp"
+#include "draftgraph/recorder.hpp"
 
 namespace draftgraph {
 
@@ -33,5 +34,10 @@ class CaptureContext {
  private:
   std::vector<Rank*> ranks_;
 };
+
+// Records `step` into a capture that the caller began on `stream`, under the same rules as in one
+// of ours. The caller's graph then keeps the step's buffers alive. After an error it lacks work, so
+// the caller must end the capture and drop the graph.
+void adopt(Rank& rank, StreamView stream, const Step& step);
 
 }  // namespace draftgraph

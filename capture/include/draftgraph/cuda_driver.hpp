@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "draftgraph/driver.hpp"
 
@@ -8,6 +9,14 @@ namespace draftgraph {
 
 // Zero when there is no GPU, no usable NVIDIA driver, or the library was built without CUDA.
 int cuda_device_count() noexcept;
+
+// In words, for reports.
+struct CudaVersions {
+  std::string driver = "none";  // the newest CUDA that it supports
+  std::string runtime = "none";
+  std::string nccl = "none";  // with its file, or with why it cannot be used
+};
+CudaVersions cuda_versions();
 
 // Throws, with the reason, where cuda_device_count() is zero.
 std::shared_ptr<Driver> make_cuda_driver();

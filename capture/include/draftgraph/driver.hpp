@@ -9,7 +9,9 @@
 namespace draftgraph {
 
 class CaptureContext;
+class Collectives;
 class Turns;
+struct CollectiveSetup;
 struct Launch;
 
 // Views own nothing; see handles.hpp for the owners. On CUDA, `handle` is the runtime's own.
@@ -42,6 +44,13 @@ struct DeviceInfo {
   int sm_count = 0;
   int shared_memory_per_block = 0;
   int work_queues = 8;  // streams past this many share a queue, and so can hold each other up
+  std::string uuid;     // the same in every process, whatever number the card has there
+};
+
+struct CaptureState {
+  std::uint64_t id = 0;       // zero outside a capture; forks share their origin's
+  std::uintptr_t newest = 0;  // changes whenever the stream is given work
+  bool invalidated = false;
 };
 
 class MemoryDriver {
@@ -54,6 +63,11 @@ class MemoryDriver {
   virtual void zero(StreamView stream, void* address, std::size_t bytes) = 0;
   // Lets kernels on `device` reach `peer`'s memory. Repeating it is harmless.
   virtual void map_peer(int device, int peer) = 0;
+  virtual bool can_map_peer(int device, int peer) = 0;
+  // A handle by which another process on this machine can reach device memory.
+  virtual std::string export_memory(int device, const void* address) = 0;
+  // Maps that memory for kernels on `device`, until the result is released.
+  virtual std::shared_ptr<void> import_memory(int device, const std::string& handle) = 0;
   // Of the whole device, so other processes change it too.
   virtual std::size_t available_memory(int device) = 0;
 };
@@ -70,6 +84,7 @@ class StreamDriver {
   virtual void wait_event(StreamView stream, EventView event) = 0;
   // Holds the host until the event has completed, whatever its stream has been given since.
   virtual void synchronize_event(EventView event) = 0;
+  virtual bool has_completed(EventView event) = 0;
   // Both events must have completed.
   virtual double elapsed_ms(EventView start, EventView end) = 0;
 };
@@ -90,7 +105,11 @@ class GraphDriver {
   virtual GraphView end_capture(StreamView stream) = 0;
   // Ends the stream's capture, if it has one, and drops what was recorded.
   virtual void discard_capture(StreamView stream) noexcept = 0;
-  virtual bool is_capturing(StreamView stream) = 0;
+  virtual CaptureState capture_state(StreamView stream) = 0;
+  bool is_capturing(StreamView stream) { return capture_state(stream).id != 0; }
+  // The graph being captured, and every instance of it, holds `token`. It may be released on any
+  // thread, where no driver call is allowed.
+  virtual void retain_in_capture(StreamView stream, const std::shared_ptr<void>& token) = 0;
   virtual void launch_graph(StreamView stream, GraphView graph) = 0;
   virtual void destroy_graph(GraphView graph) noexcept = 0;
 };
@@ -103,6 +122,8 @@ class Driver : public MemoryDriver, public StreamDriver, public LaunchDriver, pu
   virtual DeviceInfo device_info(int device) = 0;
   // For RankGroup, which is about to run this many threads. Null lets them run at once.
   virtual std::shared_ptr<Turns> take_turns(int threads) = 0;
+  // For Communicator: one rank's end, not yet joined to the others.
+  virtual std::shared_ptr<Collectives> make_collectives(const CollectiveSetup& setup) = 0;
 };
 
 }  // namespace draftgraph

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -13,17 +14,22 @@ enum class ErrorCode : std::uint8_t {
   Timeout,       // a peer missed a deadline
   PeerFailure,   // another rank failed first
   OutOfMemory,
-  Device,  // the driver or a kernel failed
+  Device,       // the driver or a kernel failed
+  Unavailable,  // these ranks cannot use peer memory, or NCCL; all of them throw it
 };
 
 // The one exception type that the library throws.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(ErrorCode code, const std::string& message, std::optional<int> culprit = {})
+      : std::runtime_error(message), code_(code), culprit_(culprit) {}
   ErrorCode code() const noexcept { return code_; }
+  // The rank that failed, stalled or died, where the error comes from one of several.
+  std::optional<int> culprit() const noexcept { return culprit_; }
 
  private:
   ErrorCode code_;
+  std::optional<int> culprit_;
 };
 
 template <typename... Parts>

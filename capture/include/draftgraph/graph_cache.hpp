@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +19,9 @@ struct GraphKey {
 
   auto operator<=>(const GraphKey&) const = default;
 };
+
+// Such as "'round' at 32 x 6".
+std::string to_string(const GraphKey& key);
 
 // The sizes worth a graph of their own. Anything between two of them is padded up.
 class Buckets {
@@ -33,22 +39,71 @@ class Buckets {
   std::vector<int> sizes_;
 };
 
+// A step that can run at any size, such as a batch's.
+struct BucketedStep {
+  std::string name;
+  Buckets buckets;
+  std::function<void(Recorder&, int size)> record;
+  std::vector<int> rest_of_shape;  // whatever else its launches depend on
+
+  // The size that runs in place of `size`. The caller makes the rows between the two inert.
+  int padded(int size) const { return size > buckets.sizes().back() ? size : buckets.fit(size); }
+};
+
+struct GraphStats {
+  std::uint64_t hits = 0;  // replays of a graph that was there already
+  std::uint64_t captures = 0;
+  std::uint64_t eager_runs = 0;  // past the last bucket, or the budget
+  std::uint64_t rows = 0;        // that run() was asked for
+  std::uint64_t padding_rows = 0;
+  double capture_ms = 0;
+  std::size_t bytes = 0;  // the cost of the graphs that it holds now
+};
+
 // Graphs for one rank. They share the rank's scratch pool and may be replayed in any order.
 class GraphCache {
  public:
   explicit GraphCache(Rank& rank) : rank_(rank) {}
 
-  // Captures a primed step on `stream`, in place of any graph that has this key. A failure leaves
-  // the cache as it was.
+  // The device memory that a primed step's graph will take, from its launches' `graph_bytes`.
+  std::size_t cost(const Step& step) const;
+  // Caps the cost of all graphs together. A capture that would pass it is refused before it begins.
+  void set_budget(std::size_t bytes);
+
+  // Captures a step that was primed on `stream`, in place of any graph that has this key. A failure
+  // leaves the cache as it was. One thread may capture all ranks in turn.
   void capture(const GraphKey& key, StreamView stream, const Step& step);
-  // One graph launch on the rank's stream.
-  void replay(const GraphKey& key) const;
+  // Collective. The same on the rank's stream, but a failure on any rank is every rank's.
+  void capture_together(const GraphKey& key, const Step& step);
+  // One graph launch on the rank's stream. Collective if the graph has exchanges: nothing is
+  // launched unless every rank is about to replay the same one.
+  void replay(const GraphKey& key);
+  // Collective. Replays the graph for step.padded(size), which is primed and captured on first use.
+  // Past the last bucket or the budget, the step runs eagerly.
+  void run(const BucketedStep& step, int size);
+
+  const GraphStats& stats() const noexcept { return stats_; }
   std::size_t size() const noexcept { return graphs_.size(); }
-  void clear() noexcept { graphs_.clear(); }
+  void clear() noexcept;
 
  private:
+  struct Entry {
+    Graph graph;
+    std::string choice;  // how its replay is told to the other ranks
+  };
+
+  std::optional<std::string> over_budget(const GraphKey& key, const Step& step) const;
+  Entry record(const GraphKey& key, StreamView stream, const Step& step);
+  void keep(const GraphKey& key, Entry entry);
+  void erase(const GraphKey& key);
+  void launch_agreed(const Entry& entry);
+  void prepare(const GraphKey& key, const Step& step, bool has_bucket);
+
   Rank& rank_;
-  std::map<GraphKey, Graph> graphs_;
+  std::map<GraphKey, Entry> graphs_;
+  std::set<GraphKey> eager_;  // primed by run(), and left without a graph
+  std::optional<std::size_t> budget_;
+  GraphStats stats_;
 };
 
 }  // namespace draftgraph

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <string>
 
 #include "draftgraph/buffer.hpp"
 #include "draftgraph/driver.hpp"
 
 namespace draftgraph {
+
+struct EventState;
+struct GraphContents;
 
 class Stream {
  public:
@@ -20,26 +23,31 @@ class Stream {
 
 class Event {
  public:
-  Event(const std::shared_ptr<Driver>& driver, int device);
+  // Errors call it by `name`, if it has one.
+  Event(const std::shared_ptr<Driver>& driver, int device, const std::string& name = {});
   EventView view() const noexcept { return *view_; }
 
  private:
+  friend class Recorder;
+  std::shared_ptr<EventState> state_;
   std::shared_ptr<const EventView> view_;
 };
 
-// A captured graph. It keeps alive every buffer that its launches declared.
+// A captured graph. It keeps alive every buffer and communicator that its launches declared.
 class Graph {
  public:
   GraphView view() const noexcept { return *view_; }
+  // Unlike GraphCache::replay(), it does not ask what the other ranks are launching.
   void replay(StreamView stream) const;
 
  private:
   friend class CaptureContext;
-  Graph(const std::shared_ptr<Driver>& driver, GraphView graph, std::vector<Buffer> retained);
+  friend class GraphCache;
+  Graph(const std::shared_ptr<Driver>& driver, GraphView graph, GraphContents contents);
 
   std::shared_ptr<Driver> driver_;
-  std::vector<Buffer> retained_;
-  std::shared_ptr<const GraphView> view_;  // last, so that the graph goes before its buffers
+  std::shared_ptr<const GraphContents> contents_;
+  std::shared_ptr<const GraphView> view_;  // last, so that the graph goes before what it holds
 };
 
 }  // namespace draftgraph

@@ -12,6 +12,8 @@
 
 namespace draftgraph {
 
+struct Collective;
+
 enum class AccessMode : std::uint8_t {
   Read,
   EarlyRead,  // made before the programmatic-dependency wait, so the previous launch may be running
@@ -42,6 +44,8 @@ struct Compute {
 // Adds one to a counter, usually in a peer's memory.
 struct Signal {
   std::uint32_t* counter = nullptr;
+  const std::uint32_t* unless =
+      nullptr;  // a status that, once set, keeps the signal from being sent
 };
 
 // Holds the stream until `*counter` reaches `*until`. At the deadline, or at once if `*status` is
@@ -59,7 +63,9 @@ using CpuStep = std::variant<Compute, Signal, Wait>;
 // What a launch does on CUDA. Both are called with the stream's device current.
 struct GpuCode {
   std::function<void(StreamView)> enqueue;
-  std::function<void(StreamView)> prime;  // optional; must not wait for a peer
+  // Loads what `enqueue` needs, and must not wait for a peer. Without it, priming runs `enqueue`
+  // once and puts back what that wrote.
+  std::function<void(StreamView)> prime;
 };
 
 // One unit of device work, as a value.
@@ -71,13 +77,19 @@ struct Launch {
   GpuCode gpu;
   // With no steps the model still checks discipline, and the outputs are undefined.
   std::vector<CpuStep> cpu;
+  // The bytes of each message for which it waits for its peers. All ranks must make the same
+  // exchanges in the same order, which is checked before a step runs.
+  std::vector<std::size_t> exchanges;
+  // What it adds to a graph on the device. The default covers one kernel with few arguments.
+  std::size_t graph_bytes = 4096;
+  std::shared_ptr<const Collective> collective;  // Communicator's launches have this for code
 
   // Declares an access and returns its address, which is null for an empty buffer.
   template <typename T = void>
   T* declare(const Buffer& buffer, AccessMode mode) {
-    if (buffer.empty()) return nullptr;
-    accesses.push_back({buffer, mode});
-    return buffer.data<T>();
+    // An empty place in a table of peers is a fault, so the rules have to see it.
+    if (!buffer.empty() || mode == AccessMode::Exchange) accesses.push_back({buffer, mode});
+    return buffer.empty() ? nullptr : buffer.data<T>();
   }
   template <typename T = void>
   const T* reads(const Buffer& buffer) {

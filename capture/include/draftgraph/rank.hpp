@@ -1,61 +1,68 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
-#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "draftgraph/buffer.hpp"
+#include "draftgraph/communicator.hpp"
 #include "draftgraph/graph_cache.hpp"
+#include "draftgraph/group_settings.hpp"
 #include "draftgraph/handles.hpp"
 #include "draftgraph/recorder.hpp"
-#include "draftgraph/rendezvous.hpp"
 
 namespace draftgraph {
 
-class ScratchPool;
+struct RankSetup;
+struct RankState;
 
-struct RankPlacement {
-  int index = 0;
-  int world_size = 1;
-  int device = 0;
-  // The SMs that its persistent and waiting kernels may hold. Give a rank all of its card's, unless
-  // others share that card: any fewer also rules out cuBLASLt.
-  int sm_budget = 1;
-  // How long a kernel waits for a peer.
-  std::chrono::milliseconds device_deadline{};
+// Where a rank's kernels say that they gave up a wait: a uint32 that holds 1 + the peer that was
+// late, or kOwnBlocksMissing, until Rank::reset().
+struct WaitStatus {
+  static constexpr std::uint32_t kOwnBlocksMissing = 0xffffffff;
+
+  Buffer pinned;
+  // The same, for kernels to poll. Reads of pinned memory take turns, so one from each SM would add
+  // most of a millisecond to any long wait.
+  Buffer on_device;
 };
 
 // One shard's place in the world, with its own capture stream. One thread uses it at a time.
-// Calls marked collective return when every rank has made them.
+// Calls marked collective return when every rank has made them, and are refused on all ranks if one
+// makes another.
 class Rank {
  public:
-  Rank(std::shared_ptr<Driver> driver, std::shared_ptr<Rendezvous> rendezvous,
-       const RankPlacement& placement);
+  explicit Rank(RankSetup setup);  // for RankGroup
   ~Rank();
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
 
-  int index() const noexcept { return placement_.index; }
-  int world_size() const noexcept { return placement_.world_size; }
-  int device() const noexcept { return placement_.device; }
-  int sm_budget() const noexcept { return placement_.sm_budget; }
-  bool shares_device() const noexcept { return sm_budget() < device_info_.sm_count; }
-  std::chrono::milliseconds device_deadline() const noexcept { return placement_.device_deadline; }
-  const DeviceInfo& device_info() const noexcept { return device_info_; }
-  const std::shared_ptr<Driver>& driver() const noexcept { return driver_; }
-  StreamView stream() const noexcept { return stream_.view(); }
-  GraphCache& graphs() noexcept { return graphs_; }
+  int index() const noexcept;
+  int world_size() const noexcept;
+  int device() const noexcept;
+  // The SMs that its persistent and waiting kernels may hold: all of its card's, unless other ranks
+  // share that card. Any fewer also rules out cuBLASLt.
+  int sm_budget() const noexcept;
+  bool shares_device() const noexcept { return sm_budget() < device_info().sm_count; }
+  const Deadlines& deadlines() const noexcept;
+  const TransportOptions& transport_options() const noexcept;
+  const DeviceInfo& device_info() const noexcept;
+  const std::shared_ptr<Driver>& driver() const noexcept;
+  StreamView stream() const noexcept;
+  GraphCache& graphs() noexcept;
   // What the hungriest step primed so far needs.
   std::size_t scratch_bytes() const noexcept;
 
-  // These wait for the rank's stream, so they are refused during capture. New memory is zeroed.
+  // These wait for the device, so they are refused during capture. New memory is zeroed. A wait
+  // throws, rather than go on, once the group has failed.
   Buffer allocate(std::size_t bytes, MemoryKind kind = MemoryKind::Device);
   void upload(const Buffer& to, std::span<const std::byte> from);
   void download(std::span<std::byte> to, const Buffer& from);
   void synchronize();
+  void synchronize(const Event& event);
 
   template <typename T>
   Buffer allocate_copy(const std::vector<T>& values) {
@@ -64,27 +71,44 @@ class Rank {
     return buffer;
   }
 
-  // Collective. Walks `step` without running it, loading its kernels and growing the scratch pool.
-  // Doing either on first use could deadlock against a peer that is already waiting on the device.
+  // Collective. Walks `step`, loading its kernels, connecting its collectives and growing the
+  // scratch pool, and leaves no other trace. Doing any of that on first use could deadlock against
+  // a peer that is already waiting on the device. Use the stream that will be captured.
   void prime(const Step& step);
-  // Collective. Returns every rank's buffer, by index, mapped for this rank's kernels.
-  std::vector<Buffer> share(const Buffer& mine);
+  void prime(const Step& step, StreamView stream);
+  // Collective. Runs a primed step eagerly, if it passes the rules and matches on every rank.
+  void run(const GraphKey& key, const Step& step);
+
   // Collective.
   void barrier();
+  // Collective. Throws unless all ranks give the same `choice`, such as "to admit request 7", and
+  // none has given up a wait. Returns every rank's `note`, by index.
+  std::vector<std::string> agree(const std::string& choice, const std::string& note = {});
+  // Collective. Runs `action`, which is not. If that throws on any rank, all throw the same Error.
+  void together(const std::string& choice, const std::function<void()>& action);
+
+  // Collective. Returns every rank's buffer, by index, mapped for this rank's kernels. If any rank
+  // cannot map one, all throw Unavailable.
+  std::vector<Buffer> share(const Buffer& mine);
+  // For when mapped memory turns out not to work: share() throws `reason` from now on.
+  void stop_sharing(const std::string& reason);
+  // Collective the first time. If there can be none, all ranks throw Unavailable.
+  const Communicator& connect();
+  // Null until connect() has succeeded.
+  const Communicator* communicator() const noexcept;
+
+  WaitStatus status();
+  // Throws Timeout or PeerFailure, naming the peer, if the status is set. Synchronize first.
+  void check_status();
+  // Device memory that reset() zeroes, for state that an abandoned exchange leaves out of step.
+  Buffer allocate_resettable(std::size_t bytes);
+  // Collective. After a stall has passed, waits for the rank's stream and clears the status. Graphs
+  // stay valid. Throws if a rank has died or NCCL had to be aborted.
+  void reset();
 
  private:
-  friend class Recorder;
-  friend class ScratchScope;
-
-  std::shared_ptr<Driver> driver_;
-  std::shared_ptr<Rendezvous> rendezvous_;
-  RankPlacement placement_;
-  DeviceInfo device_info_;
-  Stream stream_;
-  std::unique_ptr<ScratchPool> scratch_;
-  GraphCache graphs_;
-  std::set<std::string> primed_here_;
-  std::set<std::string> primed_everywhere_;
+  friend RankState& state_of(const Rank& rank) noexcept;
+  std::unique_ptr<RankState> state_;
 };
 
 }  // namespace draftgraph

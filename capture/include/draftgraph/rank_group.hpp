@@ -1,46 +1,54 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
 
+#include "draftgraph/membership.hpp"
 #include "draftgraph/rank.hpp"
 
 namespace draftgraph {
-
-struct Deadlines {
-  std::chrono::milliseconds host{60'000};    // a silent rank at a rendezvous
-  std::chrono::milliseconds device{10'000};  // a kernel waiting for a peer
-};
 
 // This process's ranks, each with a thread to drive it.
 class RankGroup {
  public:
   static constexpr int kMaxRanks = 64;
 
-  // Rank i runs on devices[i]. Ranks may share a device.
+  // All ranks, as threads. Rank i runs on devices[i], and ranks may share a device.
   RankGroup(const std::shared_ptr<Driver>& driver, const std::vector<int>& devices,
-            const Deadlines& deadlines = {});
+            const Deadlines& deadlines = {}, const TransportOptions& transport = {});
+  // Collective. One rank, whose peers are other processes, on this machine or others.
+  RankGroup(const std::shared_ptr<Driver>& driver, const Membership& membership,
+            const Deadlines& deadlines = {}, const TransportOptions& transport = {});
+  // So that a list of devices in braces is never taken for a Membership.
+  RankGroup(const std::shared_ptr<Driver>& driver, std::initializer_list<int> devices,
+            const Deadlines& deadlines = {}, const TransportOptions& transport = {})
+      : RankGroup(driver, std::vector(devices), deadlines, transport) {}
   ~RankGroup();
   RankGroup(const RankGroup&) = delete;
   RankGroup& operator=(const RankGroup&) = delete;
 
-  int world_size() const noexcept { return static_cast<int>(ranks_.size()); }
-  const std::shared_ptr<Rank>& rank(int index) const { return ranks_.at(index); }
+  int world_size() const noexcept { return ranks_.front()->world_size(); }
+  // In order of their indices.
+  const std::vector<std::shared_ptr<Rank>>& local_ranks() const noexcept { return ranks_; }
+  // By its index in the world. It must be in this process.
+  const std::shared_ptr<Rank>& rank(int index) const;
 
+  // Distinct cards among all ranks, by UUID.
+  int card_count() const noexcept { return card_count_; }
   // What results from this group can show: "cpu-model", "one-gpu" or "two-gpu".
   std::string_view evidence() const;
 
-  // Runs `task` for all ranks at once, rank 0 on the calling thread, and waits for them. The first
-  // failure releases the ranks that wait at a rendezvous and is the one rethrown.
+  // Runs `task` for this process's ranks at once, the first on the calling thread, and waits for
+  // them. The first failure releases the ranks that wait, in every process, and is the one
+  // rethrown.
   void run(const std::function<void(Rank&)>& task);
 
  private:
   class Threads;
-  std::shared_ptr<Rendezvous> rendezvous_;
   std::vector<std::shared_ptr<Rank>> ranks_;
+  int card_count_ = 0;
   std::unique_ptr<Threads> threads_;
 };
 

@@ -3,8 +3,11 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "draftgraph/buffer.hpp"
+#include "draftgraph/handles.hpp"
 #include "draftgraph/launch.hpp"
 
 namespace draftgraph {
@@ -38,23 +41,34 @@ class Recorder {
 
   Rank& rank() const noexcept { return rank_; }
 
+  StreamView stream() const noexcept { return stream_; }
+
   void launch(const Launch& launch);
+  // Somebody else's code, such as a cuBLAS call. `enqueue` must put work on the stream that it is
+  // given. The CPU model checks the launch but does not call it, so its outputs are undefined
+  // there.
+  void launch(const std::string& name, std::vector<Access> buffers,
+              std::function<void(StreamView)> enqueue);
   // One op over several ranks: checks every launch before it makes the first.
   static void launch_each(std::span<Recorder* const> recorders, std::span<const Launch> launches);
 
+  // Order two recorders' streams. In a capture, waiting makes this stream a fork, which has to be
+  // joined again the same way.
+  void record(const Event& event);
+  void wait(const Event& event);
+
   // Undefined contents, valid until the innermost ScratchScope or this recorder ends. All of a
-  // rank's steps share one pool, so nothing in it survives from one step to the next.
+  // rank's steps share one pool, so no other step may use it, and it cannot be downloaded.
   Buffer scratch(std::size_t bytes);
 
  private:
-  friend class Rank;
-  void check(const Launch& launch, std::span<const int> op_ranks) const;
-  void submit(const Launch& launch);
+  CaptureState check(const Launch& launch, std::span<const int> op_ranks) const;
+  void submit(const Launch& launch, const CaptureState& before);
+  void submit_captured(const Launch& launch, const CaptureState& before);
 
   Rank& rank_;
   StreamView stream_;
   ScratchScope scratch_;
-  bool priming_ = false;
 };
 
 }  // namespace draftgraph

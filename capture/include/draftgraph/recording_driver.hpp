@@ -46,11 +46,15 @@ class RecordingDriver final : public Driver {
   int device_count() override;
   DeviceInfo device_info(int device) override;
   std::shared_ptr<Turns> take_turns(int threads) override;
+  std::shared_ptr<Collectives> make_collectives(const CollectiveSetup& setup) override;
   void* allocate(int device, MemoryKind kind, std::size_t bytes) override;
   void free(int device, MemoryKind kind, void* address) noexcept override;
   void copy(StreamView stream, void* to, const void* from, std::size_t bytes) override;
   void zero(StreamView stream, void* address, std::size_t bytes) override;
   void map_peer(int device, int peer) override;
+  bool can_map_peer(int device, int peer) override;
+  std::string export_memory(int device, const void* address) override;
+  std::shared_ptr<void> import_memory(int device, const std::string& handle) override;
   std::size_t available_memory(int device) override;
   StreamView create_stream(int device) override;
   void destroy_stream(StreamView stream) noexcept override;
@@ -60,13 +64,15 @@ class RecordingDriver final : public Driver {
   void record_event(StreamView stream, EventView event) override;
   void wait_event(StreamView stream, EventView event) override;
   void synchronize_event(EventView event) override;
+  bool has_completed(EventView event) override;
   double elapsed_ms(EventView start, EventView end) override;
   void prime(StreamView stream, const Launch& launch) override;
   void launch(StreamView stream, const Launch& launch) override;
   void begin_capture(StreamView stream, const CaptureContext& intent) override;
   GraphView end_capture(StreamView stream) override;
   void discard_capture(StreamView stream) noexcept override;
-  bool is_capturing(StreamView stream) override;
+  CaptureState capture_state(StreamView stream) override;
+  void retain_in_capture(StreamView stream, const std::shared_ptr<void>& token) override;
   void launch_graph(StreamView stream, GraphView graph) override;
   void destroy_graph(GraphView graph) noexcept override;
 

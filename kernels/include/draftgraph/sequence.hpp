@@ -30,9 +30,10 @@ struct Sequence {
 // NOLINTNEXTLINE(performance-enum-size): kernels write it as an int32
 enum class DraftFault : std::int32_t {
   None,
-  Logits,  // they were NaN, or had no finite maximum
-  Anchor,  // it is not in the vocabulary
-  NoRoom,  // there is no such slot, or it had no room for some rows; lasts until its release
+  Logits,   // they were NaN, or had no finite maximum
+  Anchor,   // it is not in the vocabulary
+  NoRoom,   // there is no such slot, or it had no room for some rows; lasts until its release
+  Stalled,  // the rank gave up a wait, usually for a peer; lasts until Rank::reset()
 };
 
 // Consecutive positions of one request.

@@ -36,6 +36,15 @@ struct ModelFinding {
   }
 };
 
+// What has been made and not yet released.
+struct ModelObjects {
+  std::size_t allocations = 0;
+  std::size_t streams = 0;
+  std::size_t events = 0;
+  std::size_t graphs = 0;
+  std::size_t communicators = 0;
+};
+
 // A CPU model of several GPUs. Launches run their CPU steps, and not before somebody waits, so a
 // missing synchronize shows.
 class CpuDriver : public Driver {
@@ -44,6 +53,7 @@ class CpuDriver : public Driver {
 
   // Those since the last time, oldest first. Races are found when the work runs, so wait for it.
   virtual std::vector<ModelFinding> take_findings() = 0;
+  virtual ModelObjects live_objects() = 0;
 
   // The `nth` call from now of the Driver method with this name throws, having done nothing. An
   // empty name counts calls of every method that can throw.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "draftgraph/checkpoint.hpp"
@@ -42,7 +43,7 @@ struct DraftOutputs {
   Matrix top_ids;  // [slots x drafts, 32], int32; empty when dense
   int first_token = 0;
   Matrix invalid;  // [slots, 1], int32: a DraftFault, which is zero for usable drafts
-  Buffer status;   // a pinned uint32; nonzero for good once a kernel has given up on a peer
+  Buffer status;   // a pinned uint32; nonzero from a missed deadline until reset()
 };
 
 // One rank's shard of a draft model, with its request slots and K and V. Every rank makes the same
@@ -60,6 +61,8 @@ class Drafter {
   Rank& rank() const noexcept;
   const DrafterSpec& spec() const noexcept;
   const DraftOutputs& outputs() const noexcept;
+  // In words: how its ranks exchange data, and why not otherwise.
+  const std::string& transport() const noexcept;
 
   // Gives a free slot room for `positions`, which must cover its last round's drafts too. Spans
   // are known only on the device, so one that overruns shows in the next draft, as NoRoom.
@@ -78,8 +81,11 @@ class Drafter {
   void capture(const GraphKey& key, const Step& step, StreamView stream);
   void replay(const GraphKey& key);
 
-  // Throws Timeout, naming the peer, if the status is set. Synchronize first.
+  // Throws, naming the peer, if the status is set. Synchronize first.
   void check_status() const;
+  // Collective: Rank::reset(). Slots and graphs are kept. Rows that were inserted since the status
+  // was last seen clear on every rank must be inserted again.
+  void reset();
 
  private:
   struct State;

@@ -39,6 +39,7 @@ struct EngineOptions {
   // for the host. A request submitted meanwhile joins the round after that one.
   bool run_ahead = true;
   bool time_rounds = false;  // for last_round_ms()
+  bool check_ranks = false;  // compares every rank's drafts and tokens after each round
 };
 
 struct Round {
@@ -64,7 +65,8 @@ struct Progress {
 };
 
 // A target and an optional drafter, sharded over a group, generating for a batch of requests.
-// Engines may share a group, if only one of them is in a call at a time.
+// Engines may share a group, if only one of them is in a call at a time. Where ranks are processes,
+// each has an Engine, makes the same calls on it and gets the same results.
 class Engine {
  public:
   static TargetSpec describe(const Checkpoint& target);
@@ -80,9 +82,14 @@ class Engine {
   std::int64_t submit(Request request);
   bool idle() const noexcept;
   // Prefills the next waiting request if it has room, and otherwise runs one round of the batch.
-  // Once a step has thrown, the ranks may disagree, so every later one throws too.
+  // Once a step has thrown, the ranks may disagree, so every later one throws too, until reset().
   // It may return with the next round running on the ranks' streams.
   std::vector<Progress> step();
+  // After a stall has passed, takes every request back to its last reported token. They go on as if
+  // nothing had happened, and nothing is captured again. Throws as Rank::reset() does.
+  void reset();
+  // In words: how its ranks exchange data, and why not otherwise.
+  const std::string& transport() const noexcept;
   // With `time_rounds`, the first rank's device time for the newest round whose results were read.
   std::optional<double> last_round_ms() const noexcept;
 

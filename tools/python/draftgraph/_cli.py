@@ -13,7 +13,10 @@ from typer import Argument, Option
 
 from draftgraph import Error, _generate, _models, _native, _sim
 from draftgraph._bench import chart, floors, report, rows, run, table
-from draftgraph._placement import MAX_RANKS, Backend, Placement, Precision, place
+from draftgraph._doctor import run as doctor_run
+from draftgraph._doctor.checks import Evidence
+from draftgraph._doctor.machine import Machine
+from draftgraph._placement import MAX_RANKS, Backend, Links, Placement, Precision, Transport, place
 from draftgraph._printing import JsonPrinter, TextPrinter
 from draftgraph._prompts import INT32_MAX, Prompt, parse_integers, read_prompts
 
@@ -59,11 +62,17 @@ def _choose_drafter(name: str | None, target_is_bundled: bool) -> Path | None:
 
 
 def _announce(
-    target: str | None, drafter: str | None, placement: Placement, settings: _generate.Settings
+    target: str | None,
+    drafter: str | None,
+    placement: Placement,
+    transport: str,
+    settings: _generate.Settings,
 ) -> None:
     drafted = f"drafted by {drafter}" if drafter else "with no drafter"
     seed = f", seed {settings.seed}" if settings.temperature > 0 else ""
-    _say(f"{target or _models.BUNDLED_TARGET.name} {drafted}: {placement.describe()}{seed}")
+    exchanges = f"; exchanges by {transport}" if placement.group.world_size > 1 else ""
+    name = target or _models.BUNDLED_TARGET.name
+    _say(f"{name} {drafted}: {placement.describe()}{seed}{exchanges}")
 
 
 def _summarise(completions: list[_generate.Completion], seconds: float) -> None:
@@ -100,6 +109,16 @@ def generate(
     devices: Annotated[
         str | None, Option(metavar="0,1", help="Each rank's device; 0,0 shares a card.")
     ] = None,
+    transport: Annotated[
+        Transport, Option(help="How ranks exchange data; auto pushes what is small.")
+    ] = Transport.AUTO,
+    deadline: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="For a rank. Default: 60 on the host and 10 on the device."),
+    ] = None,
+    check_ranks: Annotated[
+        bool, Option("--check-ranks", help="Compare all ranks' tokens after every round.")
+    ] = False,
     backend: BackendOption = Backend.AUTO,
     dtype: Annotated[
         Precision, Option(help="auto is bf16 on a GPU and fp32 on the CPU; fp32 is CPU only.")
@@ -117,16 +136,22 @@ def generate(
     ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past end-of-text.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON line a prompt.")] = False,
 ) -> None:
-    """Generate text, with the bundled pair of tiny models unless others are given."""
+    """Generate text, with the bundled pair of tiny models unless others are given.
+
+    Under torchrun or mpirun each process is one rank, and rank 0 prints.
+    """
     inputs = _choose_prompts(prompt, prompt_ids, prompts)
-    placement = place(backend, dtype, tp, _parse_devices(devices), 2 if target is None else 1)
+    links = Links(transport, deadline, join_launcher=True)
+    cpu_ranks = 2 if target is None else 1
+    placement = place(backend, dtype, tp, _parse_devices(devices), cpu_ranks, links)
     target_folder = _models.BUNDLED_TARGET if target is None else _models.find_model(target)
     drafter_folder = _choose_drafter(drafter, target is None)
     target_model = _native.open_checkpoint(target_folder)
     draft_model = _native.open_checkpoint(drafter_folder) if drafter_folder else None
     tokenizer = _models.load_tokenizer(target_folder)
 
-    chosen_seed = secrets.randbits(32) if seed is None else seed
+    random_seed = placement.group.first_ranks_value("to pick a seed", str(secrets.randbits(32)))
+    chosen_seed = int(random_seed) if seed is None else seed
     settings = _generate.Settings(max_tokens, temperature, top_k, top_p, chosen_seed, ignore_eos)
     spec = _native.Engine.describe(target_model)
     requests = _generate.make_requests(inputs, tokenizer, spec, settings)
@@ -137,10 +162,15 @@ def generate(
         placement.dtype,
         max_batch=min(len(requests), _generate.MAX_BATCH),
         max_context=max(request.positions for request in requests),
+        check_ranks=check_ranks,
     )
+    if placement.first_rank > 0:
+        for _ in _generate.run(engine, inputs, requests):
+            pass
+        return
 
     drafter_name = (drafter or drafter_folder.name) if drafter_folder else None
-    _announce(target, drafter_name, placement, settings)
+    _announce(target, drafter_name, placement, engine.transport, settings)
     printer = (
         JsonPrinter(tokenizer, placement.group.evidence)
         if as_json
@@ -266,6 +296,20 @@ def bench(
     if chart_file is not None:
         chart.draw(results, chart_file)
     raise typer.Exit(1 if results.failed else 0)
+
+
+@app.command()
+def doctor(
+    require: Annotated[
+        list[Evidence] | None,
+        Option(help="Fail, rather than skip, if the machine lacks the hardware for this label."),
+    ] = None,
+    junit: Annotated[
+        Path | None, Option(metavar="FILE.xml", help="Also write the results as JUnit XML.")
+    ] = None,
+) -> None:
+    """Show this machine's devices, versions and transport, and run the checks that it allows."""
+    raise typer.Exit(0 if doctor_run.run(Machine.find(), require or [], junit) else 1)
 
 
 def _exit_with(error: object) -> NoReturn:

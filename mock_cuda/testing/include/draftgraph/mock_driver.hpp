@@ -17,12 +17,18 @@ class MockDriver : public Driver {
   MOCK_METHOD(int, device_count, (), (override));
   MOCK_METHOD(DeviceInfo, device_info, (int device), (override));
   MOCK_METHOD(std::shared_ptr<Turns>, take_turns, (int threads), (override));
+  MOCK_METHOD(std::shared_ptr<Collectives>, make_collectives, (const CollectiveSetup& setup),
+              (override));
   MOCK_METHOD(void*, allocate, (int device, MemoryKind kind, std::size_t bytes), (override));
   MOCK_METHOD(void, free, (int device, MemoryKind kind, void* address), (noexcept, override));
   MOCK_METHOD(void, copy, (StreamView stream, void* to, const void* from, std::size_t bytes),
               (override));
   MOCK_METHOD(void, zero, (StreamView stream, void* address, std::size_t bytes), (override));
   MOCK_METHOD(void, map_peer, (int device, int peer), (override));
+  MOCK_METHOD(bool, can_map_peer, (int device, int peer), (override));
+  MOCK_METHOD(std::string, export_memory, (int device, const void* address), (override));
+  MOCK_METHOD(std::shared_ptr<void>, import_memory, (int device, const std::string& handle),
+              (override));
   MOCK_METHOD(std::size_t, available_memory, (int device), (override));
   MOCK_METHOD(StreamView, create_stream, (int device), (override));
   MOCK_METHOD(void, destroy_stream, (StreamView stream), (noexcept, override));
@@ -32,13 +38,16 @@ class MockDriver : public Driver {
   MOCK_METHOD(void, record_event, (StreamView stream, EventView event), (override));
   MOCK_METHOD(void, wait_event, (StreamView stream, EventView event), (override));
   MOCK_METHOD(void, synchronize_event, (EventView event), (override));
+  MOCK_METHOD(bool, has_completed, (EventView event), (override));
   MOCK_METHOD(double, elapsed_ms, (EventView start, EventView end), (override));
   MOCK_METHOD(void, prime, (StreamView stream, const Launch& launch), (override));
   MOCK_METHOD(void, launch, (StreamView stream, const Launch& launch), (override));
   MOCK_METHOD(void, begin_capture, (StreamView stream, const CaptureContext& intent), (override));
   MOCK_METHOD(GraphView, end_capture, (StreamView stream), (override));
   MOCK_METHOD(void, discard_capture, (StreamView stream), (noexcept, override));
-  MOCK_METHOD(bool, is_capturing, (StreamView stream), (override));
+  MOCK_METHOD(CaptureState, capture_state, (StreamView stream), (override));
+  MOCK_METHOD(void, retain_in_capture, (StreamView stream, const std::shared_ptr<void>& token),
+              (override));
   MOCK_METHOD(void, launch_graph, (StreamView stream, GraphView graph), (override));
   MOCK_METHOD(void, destroy_graph, (GraphView graph), (noexcept, override));
 
@@ -72,7 +81,13 @@ class MockDriver : public Driver {
     ON_CALL(*this, begin_capture).WillByDefault(forward(&Driver::begin_capture));
     ON_CALL(*this, end_capture).WillByDefault(forward(&Driver::end_capture));
     ON_CALL(*this, discard_capture).WillByDefault(forward(&Driver::discard_capture));
-    ON_CALL(*this, is_capturing).WillByDefault(forward(&Driver::is_capturing));
+    ON_CALL(*this, capture_state).WillByDefault(forward(&Driver::capture_state));
+    ON_CALL(*this, retain_in_capture).WillByDefault(forward(&Driver::retain_in_capture));
+    ON_CALL(*this, make_collectives).WillByDefault(forward(&Driver::make_collectives));
+    ON_CALL(*this, can_map_peer).WillByDefault(forward(&Driver::can_map_peer));
+    ON_CALL(*this, export_memory).WillByDefault(forward(&Driver::export_memory));
+    ON_CALL(*this, import_memory).WillByDefault(forward(&Driver::import_memory));
+    ON_CALL(*this, has_completed).WillByDefault(forward(&Driver::has_completed));
     ON_CALL(*this, launch_graph).WillByDefault(forward(&Driver::launch_graph));
     ON_CALL(*this, destroy_graph).WillByDefault(forward(&Driver::destroy_graph));
   }

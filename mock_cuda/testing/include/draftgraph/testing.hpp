@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,18 +26,47 @@ inline std::string backend_name(const testing::TestParamInfo<Backend>& info) {
   return info.param == Backend::OneGpu ? "one_gpu" : "two_gpu";
 }
 
-// Skips, with the reason, where the machine lacks the backend. On the CPU model, a finding that the
-// test has not taken fails it.
+// The first device of each card, by UUID.
+inline std::vector<int> distinct_cards(Driver& driver) {
+  std::vector<int> devices;
+  std::set<std::string> seen;
+  for (int device = 0; device < driver.device_count(); ++device) {
+    if (seen.insert(driver.device_info(device).uuid).second) devices.push_back(device);
+  }
+  return devices;
+}
+
+// Whether DRAFTGRAPH_REQUIRE names the backend's hardware, or more.
+inline bool is_required(Backend backend) {
+  const char* setting = std::getenv("DRAFTGRAPH_REQUIRE");
+  const std::string_view label = setting != nullptr ? setting : "";
+  if (label.empty() || label == "cpu-model") return false;
+  if (label == "one-gpu" || label == "two-gpu") {
+    return label == "two-gpu" || backend == Backend::OneGpu;
+  }
+  fail(ErrorCode::InvalidInput, "DRAFTGRAPH_REQUIRE takes one-gpu or two-gpu, not '", label, "'");
+}
+
+// Skips, with the reason, where the machine lacks the backend, or fails if that is required. On the
+// CPU model, a finding that the test has not taken fails it.
 class BackendTest : public testing::TestWithParam<Backend> {
  protected:
   void SetUp() override {
     if (!on_gpu()) {
       options_ = model_options();
       model_ = make_cpu_driver(options_);
-    } else if (cuda_device_count() < device_count()) {
-      GTEST_SKIP() << "needs " << device_count() << " GPU(s), and found " << cuda_device_count();
+      driver_ = std::make_shared<RecordingDriver>(model_);
+      return;
     }
-    driver_ = std::make_shared<RecordingDriver>(on_gpu() ? make_cuda_driver() : model_);
+    if (cuda_device_count() > 0) cards_ = distinct_cards(*make_cuda_driver());
+    if (std::ssize(cards_) < device_count()) {
+      const std::string reason =
+          concat("needs ", device_count(), " distinct GPU(s), and found ", cards_.size());
+      // Thrown, so that the SetUp() of a derived fixture ends too.
+      if (is_required(GetParam())) fail(ErrorCode::Device, reason, "; DRAFTGRAPH_REQUIRE is set");
+      GTEST_SKIP() << reason;
+    }
+    driver_ = std::make_shared<RecordingDriver>(make_cuda_driver());
   }
 
   // Not TearDown(), so that it also covers the members of derived fixtures.
@@ -66,10 +96,16 @@ class BackendTest : public testing::TestWithParam<Backend> {
   }
 
   // Ranks take the backend's devices in turn.
-  std::shared_ptr<RankGroup> make_group(int world_size, const Deadlines& deadlines = {}) const {
+  std::vector<int> devices_for(int world_size) const {
     std::vector<int> devices(world_size);
-    for (int rank = 0; rank < world_size; ++rank) devices[rank] = rank % device_count();
-    return std::make_shared<RankGroup>(driver_, devices, deadlines);
+    for (int rank = 0; rank < world_size; ++rank) {
+      devices[rank] = on_gpu() ? cards_[rank % device_count()] : rank % device_count();
+    }
+    return devices;
+  }
+  std::shared_ptr<RankGroup> make_group(int world_size, const Deadlines& deadlines = {},
+                                        const TransportOptions& transport = {}) const {
+    return std::make_shared<RankGroup>(driver_, devices_for(world_size), deadlines, transport);
   }
 
   // For a test that commits a fault on purpose. A GPU finds nothing, so there it checks nothing.
@@ -84,6 +120,7 @@ class BackendTest : public testing::TestWithParam<Backend> {
 
  private:
   CpuModelOptions options_;
+  std::vector<int> cards_;
 };
 
 }  // namespace draftgraph::test

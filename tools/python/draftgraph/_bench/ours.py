@@ -28,6 +28,11 @@ def _spread(times: list[float]) -> Measurement:
     return median(times), {"repeats": len(times), "min_ms": min(times), "max_ms": max(times)}
 
 
+def _added_cost(cost: _native.GuardCost) -> Measurement:
+    ms, details = _spread([one - bare for one, bare in zip(cost.guarded, cost.bare, strict=True)])
+    return ms, details | {"without_them_ms": median(cost.bare)}
+
+
 class Session:
     def __init__(self, backend: Backend, devices: list[int], rows: list[Row]) -> None:
         self._backend = backend
@@ -70,6 +75,10 @@ class Session:
                 return self._host_overhead(row, shape)
             case Workload.CAPTURE:
                 return self._capture(row, shape)
+            case Workload.LAUNCH_GUARDS:
+                return _added_cost(_native.time_launch_guards(self._group(), self._replays))
+            case Workload.REPLAY_GUARDS:
+                return _added_cost(_native.time_replay_guards(self._group(), self._replays))
             case Workload.EXCHANGE:
                 return self._exchange(row, shape)
             case Workload.PROJECTION:

@@ -25,6 +25,8 @@ class Workload(Enum):
     WHOLE_ROUND = auto()
     HOST_OVERHEAD = auto()
     CAPTURE = auto()
+    LAUNCH_GUARDS = auto()
+    REPLAY_GUARDS = auto()
     EXCHANGE = auto()
     PROJECTION = auto()
     SHARDED_DRAFT = auto()
@@ -57,6 +59,8 @@ class Row:
             Workload.WHOLE_ROUND: f"{self.model} whole round{batch}, context {self.context}",
             Workload.HOST_OVERHEAD: f"{self.model} round on the host, minus its device time",
             Workload.CAPTURE: f"{self.model} round, priming and capture of all buckets",
+            Workload.LAUNCH_GUARDS: "what the rules add to one captured launch, on the host",
+            Workload.REPLAY_GUARDS: "what the rules add to one replay, on the host",
             Workload.EXCHANGE: "one exchange between two ranks on one card",
             Workload.PROJECTION: f"PROJECTION, not measured: {step} on {self.shards} cards",
             Workload.SHARDED_DRAFT: f"{step}, context {self.context}, over {self.shards} ranks",
@@ -96,6 +100,8 @@ def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
         Row("llama", "main", target, model="llama-3.2-1b", reach_ms=0.97),
         Row("round", "main", Workload.HOST_OVERHEAD, reach_ms=0.01),
         Row("capture", "main", Workload.CAPTURE, reach_ms=1000, reach_mib=64),
+        Row("launch-guards", "main", Workload.LAUNCH_GUARDS, reach_ms=0.001),
+        Row("replay-guards", "main", Workload.REPLAY_GUARDS, reach_ms=0.001),
         *(Row(f"draft-batch-{n}", "draft-batch", draft, batch=n) for n in batches),
         *(Row(f"verify-batch-{n}", "verify-batch", target, batch=n, tokens=8) for n in batches),
         *(Row(f"round-batch-{n}", "round-batch", whole_round, batch=n) for n in batches),

@@ -1,0 +1,58 @@
+#include "adopted_graphs.hpp"
+
+#include <list>
+#include <mutex>
+
+#include "thread_state.hpp"
+
+namespace draftgraph {
+namespace {
+
+struct Held {
+  const Rank* rank = nullptr;  // null once it has gone
+  std::weak_ptr<void> token;
+  GraphContents contents;
+  std::vector<std::function<void()>> releases;
+};
+
+struct Holdings {
+  std::mutex mutex;
+  std::list<Held> held;
+};
+
+// Never destroyed: a caller's graph may outlive every object of ours.
+Holdings& holdings() {
+  static auto& instance = *new Holdings;
+  return instance;
+}
+
+void release(const Rank& rank, bool rank_is_going) noexcept {
+  std::list<Held> finished;  // outlives the lock, since a free can wait
+  {
+    auto& [mutex, held] = holdings();
+    const std::scoped_lock lock(mutex);
+    for (auto next = held.begin(); next != held.end();) {
+      const auto one = next++;
+      if (one->rank != &rank && one->rank != nullptr) continue;
+      if (rank_is_going) one->rank = nullptr;
+      if (one->token.expired()) finished.splice(finished.end(), held, one);
+    }
+  }
+  for (Held& one : finished) {
+    for (auto& action : one.releases) release_outside_capture(std::move(action));
+  }
+}
+
+}  // namespace
+
+void hold_for_adopted_graph(const Rank& rank, const std::weak_ptr<void>& token,
+                            GraphContents contents, std::vector<std::function<void()>> releases) {
+  const std::scoped_lock lock(holdings().mutex);
+  holdings().held.push_back({&rank, token, std::move(contents), std::move(releases)});
+}
+
+void release_adopted_graphs(const Rank& rank) noexcept { release(rank, false); }
+
+void forget_adopter(const Rank& rank) noexcept { release(rank, true); }
+
+}  // namespace draftgraph

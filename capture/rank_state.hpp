@@ -1,0 +1,77 @@
+// What a Rank hides. Its methods are spread over rank.cpp and ranks/ by subject.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <unordered_map>
+
+#include "draftgraph/error.hpp"
+#include "draftgraph/rank.hpp"
+#include "ranks/rendezvous.hpp"
+#include "scratch_pool.hpp"
+
+namespace draftgraph {
+
+struct RankSetup {
+  std::shared_ptr<Driver> driver;
+  int index = 0;
+  int world_size = 1;
+  int device = 0;
+  int sm_budget = 1;
+  Deadlines deadlines;
+  TransportOptions transport;  // `lent` has this rank's alone
+  std::unique_ptr<Post> post;
+  bool peers_are_processes = false;
+  bool threads_share_a_card = false;  // any two of the group's
+  std::string address;
+};
+
+struct PrimedVariant {
+  bool everywhere = false;
+  std::vector<void*> streams;     // of this rank
+  std::function<void()> warm_up;  // what is left to do once every rank has come to it
+};
+
+// Takes a step's launches, once they have passed the rules, in place of the driver.
+using Walker = std::function<void(StreamView, const Launch&)>;
+
+struct RankState {
+  RankState(Rank& rank, RankSetup given);
+
+  RankSetup setup;
+  DeviceInfo device_info;
+  Rendezvous rendezvous;
+  Stream stream;
+  std::optional<Event> caught_up;  // to poll the stream with
+  std::set<int> mapped_devices;
+  std::optional<std::string> sharing_fault;
+
+  std::weak_ptr<WaitStatus> status;
+  std::vector<std::weak_ptr<Buffer>> resettable;
+
+  std::optional<Communicator> communicator;
+  std::shared_ptr<Collectives> collectives;  // the communicator's
+  std::optional<Error> connect_failure;
+
+  ScratchPool scratch;
+  std::unordered_map<std::string, PrimedVariant> primed;
+  const Walker* walker = nullptr;
+  bool priming = false;
+  GraphCache graphs;
+};
+
+RankState& state_of(const Rank& rank) noexcept;
+
+// Hands the step's launches to `walker`, which may launch others for real. Events are left out.
+void walk(Rank& rank, StreamView stream, const Step& step, const Walker& walker);
+
+// Collective. Every rank's message, or a rank-mismatch error if their choices differ.
+std::vector<Message> meet(Rank& rank, Message message);
+// Rank::together(), but it returns the error. Only a failure of the group itself is thrown.
+std::optional<Error> try_together(Rank& rank, const std::string& choice,
+                                  const std::function<void()>& action);
+
+// The exception being handled, as an error of this rank's.
+Error blame_on(int rank);
+
+}  // namespace draftgraph

@@ -1,0 +1,61 @@
+#include "engine/rank_agreement.hpp"
+
+#include <string_view>
+
+#include "draftgraph/error.hpp"
+
+namespace draftgraph {
+namespace {
+
+std::string describe(std::span<const Outcome> outcomes) {
+  std::string text;
+  for (const auto& [round, token, failure] : outcomes) {
+    text += text.empty() ? "" : ", ";
+    if (round) {
+      text += concat(round->accepted, " accepted of");
+      for (const std::int32_t draft : round->draft_ids) text += concat(" ", draft);
+      text += " and ";
+    }
+    text += concat("token ", token, failure == Finish::NotYet ? "" : " (invalid)");
+  }
+  return text;
+}
+
+}  // namespace
+
+void agree_on_request(Rank& rank, const Request& request) {
+  if (rank.world_size() == 1) return;
+  const auto& [prompt, max_tokens, sampling, ignore_eos] = request;
+  const std::string_view bytes(reinterpret_cast<const char*>(prompt.data()),
+                               prompt.size() * sizeof(prompt[0]));
+  rank.agree(concat("to admit a prompt of ", prompt.size(), " tokens (hash ",
+                    std::hash<std::string_view>()(bytes), ") for ", max_tokens, " more",
+                    ignore_eos ? " past any stop" : "", " at temperature ", sampling.temperature,
+                    ", top-k ", sampling.top_k, ", top-p ", sampling.top_p, " and seed ",
+                    sampling.seed));
+}
+
+void agree_on_outcomes(Rank& rank, std::span<const Outcome> outcomes, bool compare) {
+  if (rank.world_size() == 1) return rank.check_status();
+  const std::vector<std::string> all =
+      rank.agree("to report a step", compare ? describe(outcomes) : "");
+  for (std::size_t peer = 1; peer < all.size(); ++peer) {
+    if (all[peer] == all.front()) continue;
+    throw Error(ErrorCode::Device,
+                concat("the ranks' results differ: rank 0 has ", all.front(), ", but rank ", peer,
+                       " has ", all[peer],
+                       "; check that all loaded the same weights and build, and run `draftgraph "
+                       "doctor` [token-divergence]"),
+                static_cast<int>(peer));
+  }
+}
+
+void agree_on_sequences(Rank& rank, std::span<const Sequence> sequences) {
+  std::string choice = "to go on with";
+  for (const Sequence& sequence : sequences) {
+    choice += concat(" slot ", sequence.slot, " at position ", sequence.position);
+  }
+  rank.agree(sequences.empty() ? choice + " no request" : choice);
+}
+
+}  // namespace draftgraph

@@ -1,0 +1,19 @@
+// What the engine's ranks confirm with each other on the host. All of these are collective.
+#pragma once
+
+#include <span>
+
+#include "engine/scheduler.hpp"
+
+namespace draftgraph {
+
+// Each process submits its own copy of a request.
+void agree_on_request(Rank& rank, const Request& request);
+
+// Throws unless every rank's results are valid, so that all report a step or none does. With
+// `compare`, they must also be the same.
+void agree_on_outcomes(Rank& rank, std::span<const Outcome> outcomes, bool compare);
+
+void agree_on_sequences(Rank& rank, std::span<const Sequence> sequences);
+
+}  // namespace draftgraph

@@ -1,0 +1,153 @@
+"""generate with a process for each rank."""
+
+import importlib.util
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from draftgraph import _native
+
+GENERATE = [sys.executable, "-m", "draftgraph", "generate"]
+SAMPLED = ["--temperature", "0.9", "--top-p", "0.9", "--seed", "3", "--max-tokens", "12"]
+needs_gpu = pytest.mark.skipif(_native.cuda_device_count() == 0, reason="needs a GPU")
+BACKENDS = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture
+def start():
+    """Starts one rank as a script would by hand, each posing as a machine of its own."""
+    port = free_port()
+    started = []
+
+    def start_rank(rank, *flags, world_size=2, backend="cpu", **settings):
+        environment = os.environ | {
+            "RANK": str(rank),
+            "WORLD_SIZE": str(world_size),
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(port - 1),
+            "DRAFTGRAPH_ADDRESS": "127.0.0.1",
+            "NCCL_HOSTID": str(rank),
+            "NCCL_SOCKET_IFNAME": "lo",
+        }
+        process = subprocess.Popen(
+            [*GENERATE, "--backend", backend, *flags],
+            env=environment | settings,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        started.append(process)
+        return process
+
+    yield start_rank
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def ends(process):
+    output, errors = process.communicate(timeout=120)
+    return process.returncode, output, errors
+
+
+def with_threads(cli, backend, ranks=2):
+    devices = ",".join(str(rank % max(1, _native.cuda_device_count())) for rank in range(ranks))
+    return cli.records("--devices", devices, *SAMPLED, backend=backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ranks_started_by_hand_give_what_threads_do_and_only_the_first_prints(cli, start, backend):
+    flags = ["--json", "--transport", "nccl", "--check-ranks", *SAMPLED]
+    first, second = [start(rank, *flags, backend=backend) for rank in (0, 1)]
+    status, output, errors = ends(first)
+    assert status == 0, errors
+    assert "2 ranks in processes of their own" in errors
+    assert "exchanges by NCCL" in errors
+    assert [json.loads(output)] == with_threads(cli, backend)
+    assert ends(second) == (0, "", "")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("launcher", ["mpirun", "torchrun"])
+def test_launchers(cli, launcher, backend):
+    if launcher == "torchrun":
+        if importlib.util.find_spec("torch") is None:
+            pytest.skip("needs PyTorch")
+        run = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+        command = [*run, f"--master-port={free_port()}", "--nproc-per-node=2", *GENERATE[1:]]
+    else:
+        if shutil.which("mpirun") is None:
+            pytest.skip("needs mpirun")
+        command = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "2", *GENERATE]
+    result = subprocess.run(
+        [*command, "--backend", backend, "--json", *SAMPLED],
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert result.returncode == 0, result.stderr
+    assert [json.loads(result.stdout)] == with_threads(cli, backend)
+
+
+def test_ranks_share_a_random_seed(start):
+    ranks = [start(rank, "--temperature", "1", "--max-tokens", "8") for rank in (0, 1)]
+    assert [ends(rank)[0] for rank in ranks] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("blow", "said"), [(signal.SIGKILL, "rank 2 has died"), (signal.SIGSTOP, "rank 2")]
+)
+def test_every_other_rank_names_one_that_is_killed_or_stopped(start, blow, said):
+    flags = ["--max-tokens", "900", "--ignore-eos", "--deadline", "8"]
+    ranks = [start(rank, *flags, world_size=4) for rank in range(4)]
+    assert "4 ranks" in ranks[0].stderr.readline()
+    ranks.pop(2).send_signal(blow)
+    for rank in ranks:
+        status, _, errors = ends(rank)
+        assert status == 1
+        assert errors.startswith("error: ")
+        assert said in errors
+
+
+@pytest.mark.parametrize(("rank", "said"), [(0, "rank 1 of 2 did not"), (1, "not reach rank 0")])
+def test_rank_that_never_starts_is_named(start, rank, said):
+    status, output, errors = ends(start(rank, "--deadline", "0.5"))
+    assert (status, output) == (1, "")
+    assert said in errors
+
+
+def test_bad_input_on_one_rank_ends_the_other(start, tmp_path):
+    first, second = start(0), start(1, "--target", str(tmp_path))
+    assert str(tmp_path) in ends(second)[2]
+    status, _, errors = ends(first)
+    assert status == 1
+    assert "rank 1" in errors
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "said"),
+    [
+        (["--tp", "4"], {}, "--tp is 4, but the launcher started 2"),
+        (["--devices", "0"], {}, "--devices lists 1"),
+        (["--deadline", "nan"], {}, "--deadline takes"),
+        ([], {"RANK": "2"}, "RANK takes a whole number from 0 to 1, not '2'"),
+        ([], {"WORLD_SIZE": "two"}, "WORLD_SIZE takes"),
+        ([], {"MASTER_ADDR": ""}, "need MASTER_ADDR"),
+    ],
+)
+def test_bad_settings_are_refused_at_once(start, flags, settings, said):
+    status, _, errors = ends(start(0, *flags, **settings))
+    assert status == 1
+    assert said in errors

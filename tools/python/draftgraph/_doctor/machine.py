@@ -1,0 +1,62 @@
+"""What this machine has."""
+
+from dataclasses import dataclass, field
+
+from draftgraph import Error, _native
+
+
+@dataclass(frozen=True)
+class Machine:
+    driver: _native.Driver | None = None
+    cards: list[_native.DeviceInfo] = field(default_factory=list)
+    no_gpu: str = ""  # why there is no driver
+
+    @staticmethod
+    def find() -> "Machine":
+        try:
+            driver = _native.make_cuda_driver()
+            return Machine(driver, [driver.device_info(n) for n in range(driver.device_count())])
+        except Error as error:
+            return Machine(no_gpu=str(error))
+
+    def two_cards(self) -> list[int] | None:
+        """Device 0 and the first with another UUID, since two numbers can be one card."""
+        others = (n for n, card in enumerate(self.cards) if card.uuid != self.cards[0].uuid)
+        second = next(others, None)
+        return None if second is None else [0, second]
+
+    def can_map(self, device: int, peer: int) -> bool:
+        return self.driver is not None and self.driver.can_map_peer(device, peer)
+
+    def facts(self) -> dict[str, str]:
+        versions = _native.cuda_versions()
+        facts = {
+            "draftgraph": _native.version,
+            "CUDA runtime": versions.runtime,
+            "CUDA driver": versions.driver,
+            "NCCL": versions.nccl,
+        }
+        if not self.cards:
+            facts["devices"] = f"none: {self.no_gpu}"
+        for device, card in enumerate(self.cards):
+            facts[f"device {device}"] = (
+                f"{card.name}, sm_{card.compute_capability}, {card.sm_count} SMs, {card.uuid}"
+            )
+        return facts | {"peer access": self._peer_access(), "transport": self._transport()}
+
+    def _peer_access(self) -> str:
+        if len(self.cards) < 2:
+            return "none: it takes two devices"
+        devices = range(len(self.cards))
+        peers = [[str(b) for b in devices if a != b and self.can_map(a, b)] for a in devices]
+        return "; ".join(f"{a} to {', '.join(peers[a]) or 'none'}" for a in devices)
+
+    def _transport(self) -> str:
+        devices = self.two_cards() or ([0, 0] if self.cards else [0, 1])
+        where = "devices" if self.cards else "virtual devices"
+        try:
+            subject = _native.Subject(self.driver or _native.make_cpu_driver(2), devices)
+            transport = subject.find_transport()
+        except Error as error:
+            transport = f"none: {error}"
+        return f"{transport}, for ranks on {where} {devices[0]} and {devices[1]}"
