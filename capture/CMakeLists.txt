@@ -23,8 +23,9 @@ endif()
 
 # Only the header is needed here. The library is the last place to look at run time.
 if(DRAFTGRAPH_CUDA AND NCCL_INCLUDE_DIR)
-  target_sources(draftgraph_capture PRIVATE cuda/nccl_collectives.cpp cuda/nccl_handle.cpp
-                 cuda/nccl_library.cpp cuda/nccl_membership.cpp cuda/progress_mark.cu)
+  target_sources(draftgraph_capture PRIVATE cuda/nccl_collectives.cpp cuda/nccl_endings.cpp
+                 cuda/nccl_handle.cpp cuda/nccl_library.cpp cuda/nccl_membership.cpp
+                 cuda/progress_mark.cu)
   target_include_directories(draftgraph_capture SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   set_property(SOURCE cuda/nccl_library.cpp PROPERTY COMPILE_DEFINITIONS
                DRAFTGRAPH_NCCL_LIBRARY="$<IF:$<BOOL:${NCCL_LIBRARY}>,${NCCL_LIBRARY},libnccl.so>")

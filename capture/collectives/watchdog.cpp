@@ -48,6 +48,7 @@ void Watchdog::hear_from_peers() {
       peer = {static_cast<std::uint32_t>(letter.number)};
     } else if (!peer.departure) {
       peer.departure = letter.kind;
+      if (letter.kind == Letter::Kind::Lost) lost_a_peer_ = true;
     }
   }
 }

@@ -29,6 +29,7 @@ class Watchdog {
 
   // Whether the collective that missed its deadline is still running.
   bool is_overdue() const;
+  bool has_lost_a_peer() const { return lost_a_peer_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -47,6 +48,7 @@ class Watchdog {
   Subject subject_;
   std::unique_ptr<Post> post_;
   std::vector<Peer> peers_;
+  std::atomic<bool> lost_a_peer_ = false;
   std::atomic<std::uint32_t> overdue_at_ = 0;  // a count, which is odd once there is one
   std::jthread thread_;                        // last, so that it stops before the rest goes
 };

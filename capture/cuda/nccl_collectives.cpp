@@ -27,10 +27,11 @@ class NcclCollectives final : public Collectives {
          " on device ", found.device);
   }
 
-  // The watchdog goes first, so nothing else would end a collective that is still waiting.
+  // An orderly end needs every peer, and no collective that is still waiting.
   ~NcclCollectives() override {
+    const bool lost_a_peer = watchdog_ && watchdog_->has_lost_a_peer();
     watchdog_.reset();
-    if (*pinned_count_.data<std::uint32_t>() % 2 == 1) abort();
+    if (lost_a_peer || *pinned_count_.data<std::uint32_t>() % 2 == 1) abort();
   }
   NcclCollectives(const NcclCollectives&) = delete;
   NcclCollectives& operator=(const NcclCollectives&) = delete;

@@ -7,13 +7,35 @@
 
 namespace draftgraph::on_cuda {
 
+namespace {
+
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
+
+ncclResult_t state_of(ncclComm_t communicator) {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t asked = NcclLibrary::get().get_async_error(communicator, &state);
+  return asked == ncclSuccess ? state : asked;
+}
+
+// An abort could drop data that a peer has yet to receive, so it is the second choice.
+void finish(ncclComm_t communicator, std::chrono::milliseconds deadline) {
+  const NcclLibrary& nccl = NcclLibrary::get();
+  const Clock::time_point limit = Clock::now() + deadline / 2;
+  ncclResult_t result = nccl.finalize(communicator);
+  if (result == ncclSuccess) result = state_of(communicator);
+  for (; result == ncclInProgress && Clock::now() < limit; result = state_of(communicator)) {
+    std::this_thread::sleep_for(200us);
+  }
+  (result == ncclSuccess ? nccl.destroy : nccl.abort)(communicator);
+}
+
+}  // namespace
 
 NcclHandle::NcclHandle(const std::string& id, const Place& place,
                        std::chrono::milliseconds deadline,
                        const std::function<void()>& keep_waiting)
-    : place_(place), deadline_(deadline) {
+    : place_(place), deadline_(deadline), endings_(NcclEndings::of(id, deadline)) {
   ncclUniqueId unique{};
   if (id.size() != sizeof(unique)) {
     fail(ErrorCode::InvalidInput, "an NCCL id has ", sizeof(unique), " bytes, not ", id.size());
@@ -30,7 +52,6 @@ NcclHandle::NcclHandle(const std::string& id, const Place& place,
         keep_waiting);
   } catch (...) {
     abort();
-    close();
     throw;
   }
 }
@@ -38,7 +59,8 @@ NcclHandle::NcclHandle(const std::string& id, const Place& place,
 NcclHandle::NcclHandle(const LentNccl& lent, std::chrono::milliseconds deadline)
     : communicator_(static_cast<ncclComm_t>(lent.communicator)),
       deadline_(deadline),
-      lenders_abort_(lent.abort) {
+      lenders_abort_(lent.abort),
+      endings_(std::make_shared<NcclEndings>(deadline)) {
   if (communicator_ == nullptr || !lent.abort) {
     fail(ErrorCode::InvalidInput, "a LentNccl needs a communicator, and a way to abort it");
   }
@@ -50,29 +72,9 @@ NcclHandle::NcclHandle(const LentNccl& lent, std::chrono::milliseconds deadline)
   }
 }
 
-NcclHandle::~NcclHandle() { close(); }
-
-void NcclHandle::close() noexcept {
-  if (!aborted_ && !lenders_abort_) {
-    // An abort could drop data that a peer has yet to receive, so it is the second choice.
-    try {
-      call("finishing", [&] { return nccl_.finalize(communicator_); });
-      end_in_background([destroy = nccl_.destroy, ours = communicator_] { destroy(ours); });
-    } catch (...) {
-      abort();
-    }
-  }
-  // NCCL has been known to hang here. Its thread is then left behind.
-  if (ended_.valid()) ended_.wait_for(deadline_);
-}
-
-void NcclHandle::end_in_background(std::function<void()> end) {
-  std::packaged_task<void()> task([device = place_.device, end = std::move(end)] {
-    cudaSetDevice(device);
-    end();
-  });
-  ended_ = task.get_future();
-  std::thread(std::move(task)).detach();
+NcclHandle::~NcclHandle() {
+  if (aborted_ || lenders_abort_) return;
+  endings_->start(place_.device, std::bind_front(finish, communicator_, deadline_));
 }
 
 // ncclCommAbort ends the kernels at once, but returns only when no graph holds the communicator.
@@ -80,8 +82,8 @@ void NcclHandle::abort() noexcept {
   if (aborted_.exchange(true)) return;
   // A call that holds the lock for long is blocked behind the kernels, and needs the abort most.
   const std::unique_lock lock(in_use_, 1s);
-  if (lenders_abort_) return end_in_background(lenders_abort_);
-  end_in_background([abort = nccl_.abort, ours = communicator_] { abort(ours); });
+  if (lenders_abort_) return endings_->start(place_.device, lenders_abort_);
+  endings_->start(place_.device, std::bind_front(nccl_.abort, communicator_));
 }
 
 std::optional<ncclResult_t> NcclHandle::unless_aborted(const std::function<ncclResult_t()>& use) {
@@ -90,16 +92,10 @@ std::optional<ncclResult_t> NcclHandle::unless_aborted(const std::function<ncclR
   return use();
 }
 
-ncclResult_t NcclHandle::state() const {
-  ncclResult_t state = ncclSuccess;
-  const ncclResult_t asked = nccl_.get_async_error(communicator_, &state);
-  return asked == ncclSuccess ? state : asked;
-}
-
 bool NcclHandle::has_failed() {
   const std::unique_lock lock(in_use_, std::try_to_lock);
   if (!lock || aborted_) return aborted_;
-  const ncclResult_t now = state();
+  const ncclResult_t now = state_of(communicator_);
   return now != ncclSuccess && now != ncclInProgress;
 }
 
@@ -112,7 +108,7 @@ void NcclHandle::call(const char* what, const std::function<ncclResult_t()>& sta
   // Even a call that says it has succeeded may still be enqueueing, on a thread of NCCL's.
   if (result == ncclSuccess) result = ncclInProgress;
   while (result == ncclInProgress && Clock::now() - began < deadline_) {
-    result = unless_aborted([&] { return state(); });
+    result = unless_aborted([&] { return state_of(communicator_); });
     if (result != ncclInProgress || Clock::now() - began < 1ms) continue;
     if (keep_waiting) keep_waiting();
     std::this_thread::sleep_for(200us);

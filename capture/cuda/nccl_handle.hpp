@@ -1,10 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <future>
 #include <mutex>
 #include <optional>
 
+#include "cuda/nccl_endings.hpp"
 #include "cuda/nccl_library.hpp"
 #include "draftgraph/group_settings.hpp"
 
@@ -44,9 +44,6 @@ class NcclHandle {
   void call(const char* what, const std::function<ncclResult_t()>& start,
             const std::function<void()>& keep_waiting = {});
   std::optional<ncclResult_t> unless_aborted(const std::function<ncclResult_t()>& use);
-  ncclResult_t state() const;
-  void end_in_background(std::function<void()> end);
-  void close() noexcept;
 
   const NcclLibrary& nccl_ = NcclLibrary::get();
   ncclComm_t communicator_ = nullptr;
@@ -55,7 +52,7 @@ class NcclHandle {
   std::function<void()> lenders_abort_;  // empty for our own
   std::timed_mutex in_use_;
   std::atomic<bool> aborted_ = false;
-  std::future<void> ended_;
+  std::shared_ptr<NcclEndings> endings_;
 };
 
 }  // namespace draftgraph::on_cuda

@@ -15,6 +15,7 @@ class Worker {
   Worker(const std::shared_ptr<Rank>& rank, const Checkpoint& target, const Checkpoint* drafter,
          const EngineOptions& options);
 
+  const GraphStats& graph_stats() const noexcept { return rounds_.stats(); }
   const Buckets& batches() const noexcept { return batches_; }
   // Collective. prime() covers every batch and every chunk of a prompt.
   void prime();

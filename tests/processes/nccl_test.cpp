@@ -1,8 +1,9 @@
-// What only real NCCL and real IPC can show.
+// What only real NCCL, real IPC and a real stream can show.
 #include <cuda_runtime_api.h>
 
 #include <csignal>
 #include <cstring>
+#include <semaphore>
 
 #include "cuda/nccl_library.hpp"
 #include "doctor/checked_sums.hpp"
@@ -114,6 +115,32 @@ TEST_P(RealNccl, SliceCrossesByIpcButVirtualMemoryIsRefusedOnBoth) {
                   fails_saying(ErrorCode::Unavailable, "rank 1", "IPC", "[peer-mapping]"));
     });
   });
+}
+
+using RealStall = BackendTest;
+DRAFTGRAPH_TEST_ON(RealStall, Backend::OneGpu, Backend::TwoGpu);
+
+// The stream is released only after run() has returned, so no rank's thread may wait for it.
+TEST_P(RealStall, ThreadWhoseStreamIsStuckDoesNotHoldTheErrorBack) {
+  const auto group = make_group(2, {.device = 1s});
+  std::array<std::unique_ptr<CapturedDraft>, 2> drafts;
+  group->run([&](Rank& rank) {
+    drafts.at(rank.index()) = std::make_unique<CapturedDraft>(group->rank(rank.index()));
+  });
+  const auto draft = [&](Rank& rank) {
+    drafts.at(rank.index())->replay();
+    rank.synchronize();
+    rank.check_status();
+  };
+  std::binary_semaphore released(0);
+  const auto hold = [](void* gate) { static_cast<std::binary_semaphore*>(gate)->acquire(); };
+  ASSERT_EQ(cudaLaunchHostFunc(static_cast<cudaStream_t>(group->rank(1)->stream().handle), hold,
+                               &released),
+            cudaSuccess);
+  EXPECT_THAT(once([&] { group->run(draft); }), blames(1));
+  released.release();
+  group->run([](Rank& rank) { rank.reset(); });
+  EXPECT_NO_THROW(group->run(draft));
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ from draftgraph._bench.run import Run
 from draftgraph._bench.worker import Worker, WorkerError
 from draftgraph._placement import Backend, Precision, place
 
-MAIN_ROWS = ["draft-b1", "draft-b8", "select", "verify", "llama", "round", "capture"]
+GUARD_ROWS = ["launch-guards", "replay-guards"]
+MAIN_ROWS = ["draft-b1", "draft-b8", "select", "verify", "llama", "round", "capture", *GUARD_ROWS]
 
 
 def bench(cli, *arguments):
@@ -61,7 +62,7 @@ def test_every_row_runs(cli):
     for name, result in results.items():
         assert isinstance(result["ms"], float), name
         assert (result["evidence"], result["errors"]) == ("cpu-model", {})
-        assert (result["floor_ms"] is None) == (name in ("capture", "exchange"))
+        assert (result["floor_ms"] is None) == (name in ("capture", "exchange", *GUARD_ROWS))
         assert result["projected"] == name.endswith("projection")
     assert results["capture"]["details"]["buckets"] == 16
     share, projection = results["tp2-share"], results["tp2-projection"]

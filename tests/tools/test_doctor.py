@@ -90,3 +90,19 @@ def test_ctest_can_require_two_cards(required, status, said):
     assert result.returncode == status
     assert said in result.stdout
     assert ("SKIPPED" in result.stdout) == (status == 0)
+
+
+def test_the_nccl_that_is_already_loaded_is_the_one_used():
+    loaded = BUILD / "python" / "draftgraph" / "_sim_libraries" / "libnccl.so.2"
+    if not loaded.exists():
+        pytest.skip("needs a second NCCL, which sim brings")
+    # Privately, as PyTorch loads its own.
+    script = (
+        "import ctypes, sys; from draftgraph import _native; "
+        "[ctypes.CDLL(path) for path in sys.argv[1:]]; print(_native.cuda_versions().nccl)"
+    )
+    for paths in ([loaded], []):
+        used = subprocess.check_output(
+            [sys.executable, "-c", script, *paths], text=True, timeout=60
+        )
+        assert (str(loaded) in used) == bool(paths), used

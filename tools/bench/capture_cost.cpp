@@ -29,9 +29,12 @@ CaptureCost measure_capture(const std::shared_ptr<Rank>& rank, const ModelShape&
       cost.scratch_bytes = static_cast<std::int64_t>(rank->scratch_bytes());
   }
   cost.priming_ms = stopwatch.lap_ms();
+  const std::int64_t primed = available();
   worker.capture_rounds();
   cost.capture_ms = stopwatch.lap_ms();
   cost.other_bytes = before - available() - cost.scratch_bytes;
+  cost.graph_bytes = primed - available();
+  cost.costed_bytes = static_cast<std::int64_t>(worker.graph_stats().bytes);
   return cost;
 }
 

@@ -13,6 +13,8 @@ struct CaptureCost {
   double capture_ms = 0;
   std::int64_t scratch_bytes = 0;  // of the largest bucket
   std::int64_t other_bytes = 0;    // all else that the device lost: graphs, loaded code
+  std::int64_t graph_bytes = 0;    // the part of that which capture took
+  std::int64_t costed_bytes = 0;   // what the cache counts against a budget for it
 };
 
 // What the engine spends on the rounds of every batch bucket, once its weights are loaded. Give it

@@ -56,6 +56,8 @@ void bind_records(nb::module_& module) {
       .def_ro("priming_ms", &CaptureCost::priming_ms)
       .def_ro("capture_ms", &CaptureCost::capture_ms)
       .def_ro("scratch_bytes", &CaptureCost::scratch_bytes)
+      .def_ro("graph_bytes", &CaptureCost::graph_bytes)
+      .def_ro("costed_bytes", &CaptureCost::costed_bytes)
       .def_ro("other_bytes", &CaptureCost::other_bytes);
   nb::class_<Exchanges>(module, "Exchanges")
       .def_ro("count", &Exchanges::count)

@@ -134,6 +134,8 @@ class Session:
             "priming_ms": cost.priming_ms,
             "scratch_mib": cost.scratch_bytes / _MIB,
             "beyond_scratch_mib": cost.other_bytes / _MIB,
+            "graphs_mib": cost.graph_bytes / _MIB,
+            "graphs_costed_mib": cost.costed_bytes / _MIB,
         }
 
     def _exchange(self, row: Row, shape: _native.ModelShape) -> Measurement:
