@@ -4,11 +4,27 @@
 #include <chrono>
 #include <utility>
 
+#include "collectives/collectives.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "rank_state.hpp"
 #include "thread_state.hpp"
 
 namespace draftgraph {
+namespace {
+
+// Keeps the graph until the stream is idle. Freeing our own memory waits anyway, but a borrowed
+// buffer's owner, such as a caching allocator, does not.
+std::shared_ptr<void> until_idle(Rank& rank, const Graph& graph) {
+  const auto wait = [driver = rank.driver(), stream = state_of(rank).stream, graph] {
+    try {
+      driver->synchronize(stream.view());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing more
+    }
+  };
+  return {rank.driver().get(), [wait](void*) { release_outside_capture(wait); }};
+}
+
+}  // namespace
 
 std::string to_string(const GraphKey& key) {
   std::string text = concat("'", key.step, "'");
@@ -79,49 +95,54 @@ void GraphCache::clear() noexcept {
 }
 
 void GraphCache::capture(const GraphKey& key, StreamView stream, const Step& step) {
-  keep(key, record(key, stream, step));
+  Entry entry = record(key, stream, step);
+  // NCCL needs every rank's graph to come from the same capture.
+  if (entry.graph.contents_->summary.uses_nccl()) {
+    entry.choice += concat(" from its own capture ", ++captures_alone_[key]);
+  }
+  keep(key, std::move(entry));
 }
 
 // No rank waits on the device while another instantiates or destroys a graph.
 void GraphCache::capture_together(const GraphKey& key, const Step& step) {
   const std::string choice = "to capture " + to_string(key);
-  rank_.together(choice, [&] { rank_.synchronize(); });
+  rank_.together(choice, [&] {
+    rank_.synchronize();
+    if (const auto& collectives = state_of(rank_).collectives) collectives->begin_joint_capture();
+  });
   std::optional<Entry> entry;
   rank_.together(choice, [&] { entry = record(key, rank_.stream(), step); });
   if (!entry) return;  // together() has thrown instead
   meet(rank_, {entry->choice});
   keep(key, std::move(*entry));
+  captures_alone_.erase(key);
   rank_.barrier();
 }
 
-void GraphCache::launch_agreed(const Entry& entry) {
+void GraphCache::launch_agreed(Entry& entry) {
   const GraphContents& contents = *entry.graph.contents_;
-  if (contents.summary.has_exchanges()) {
+  if (rank_.world_size() > 1) {
     rank_.check_status();
     rank_.together(entry.choice, [&] { contents.check_usable(rank_.stream()); });
   }
-  entry.graph.replay(rank_.stream());
+  if (!entry.replayed) entry.replayed = until_idle(rank_, entry.graph);
+  state_of(rank_).scratch.forget_contents();
+  keep_promise(rank_, contents.summary, [&] { entry.graph.replay(rank_.stream()); });
 }
 
 void GraphCache::replay(const GraphKey& key) {
   const auto found = graphs_.find(key);
-  if (found == graphs_.end()) {
-    const auto refuse = [&] {
-      enforce(rules::Finding{
-          "bucket-shape",
-          concat("rank ", rank_.index(), ": no graph of ", to_string(key), " was captured for ",
-                 rules::name_of(rank_.stream()), "; capture that shape, or pad to one that was")});
-    };
-    // The peers may be about to replay theirs, and have to be told.
-    const auto exchanges = [](const auto& each) {
-      return each.second.graph.contents_->summary.has_exchanges();
-    };
-    if (std::ranges::any_of(graphs_, exchanges))
-      rank_.together("to replay " + to_string(key), refuse);
-    return refuse();
+  if (found != graphs_.end()) {
+    launch_agreed(found->second);
+    ++stats_.hits;
+    return;
   }
-  launch_agreed(found->second);
-  ++stats_.hits;
+  rank_.together("to replay " + to_string(key), [&] {
+    enforce(rules::Finding{
+        "bucket-shape",
+        concat("rank ", rank_.index(), ": no graph of ", to_string(key), " was captured for ",
+               rules::name_of(rank_.stream()), "; capture that shape, or pad to one that was")});
+  });
 }
 
 // Every rank ends with a graph, or none does.

@@ -14,6 +14,7 @@ class StepSummary {
   void add(const Launch& launch);
 
   bool has_exchanges() const { return exchanges_ > 0; }
+  bool uses_nccl() const { return uses_nccl_; }
   std::size_t graph_bytes() const { return graph_bytes_; }
   // Equal on two ranks only if they exchange the same sizes in the same order.
   std::string describe() const;

@@ -4,6 +4,7 @@
 
 #include "adopted_graphs.hpp"
 #include "buffer_origin.hpp"
+#include "collectives/collectives.hpp"
 #include "rank_state.hpp"
 #include "thread_state.hpp"
 
@@ -23,10 +24,7 @@ Rank::Rank(RankSetup setup) : state_(std::make_unique<RankState>(*this, std::mov
 
 // A free waits for the device, so a collective that has missed its deadline has to end first.
 Rank::~Rank() {
-  const std::shared_ptr<WaitStatus> status = state_->status.lock();
-  if (communicator() != nullptr && *status->pinned.data<std::uint32_t>() != 0) {
-    communicator()->abort();
-  }
+  if (state_->collectives && state_->collectives->is_overdue()) state_->collectives->abort();
   forget_adopter(*this);
 }
 

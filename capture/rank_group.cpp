@@ -185,6 +185,8 @@ void RankGroup::run(const std::function<void(Rank&)>& task) {
     if (turns) turns->enter(place);
     try {
       task(rank);
+      // Otherwise a late failure would be one process's in this task, and its peers' in the next.
+      if (state_of(rank).setup.peers_are_processes) meet(rank, {"to end its task"});
     } catch (const Error& error) {
       // A bad file or call is the caller's, whichever rank came to it first.
       note_failure(rank, rank.world_size() > 1 && error.code() != ErrorCode::InvalidInput &&

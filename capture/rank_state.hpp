@@ -7,6 +7,7 @@
 
 #include "draftgraph/error.hpp"
 #include "draftgraph/rank.hpp"
+#include "graph_contents.hpp"
 #include "ranks/rendezvous.hpp"
 #include "scratch_pool.hpp"
 
@@ -35,6 +36,12 @@ struct PrimedVariant {
 // Takes a step's launches, once they have passed the rules, in place of the driver.
 using Walker = std::function<void(StreamView, const Launch&)>;
 
+struct Walk {
+  Walker walker;
+  StreamView stream;
+  std::set<const EventState*> recorded;
+};
+
 struct RankState {
   RankState(Rank& rank, RankSetup given);
 
@@ -48,6 +55,7 @@ struct RankState {
 
   std::weak_ptr<WaitStatus> status;
   std::vector<std::weak_ptr<Buffer>> resettable;
+  std::optional<Error> dropped_step;
 
   std::optional<Communicator> communicator;
   std::shared_ptr<Collectives> collectives;  // the communicator's
@@ -55,7 +63,7 @@ struct RankState {
 
   ScratchPool scratch;
   std::unordered_map<std::string, PrimedVariant> primed;
-  const Walker* walker = nullptr;
+  Walk* walk = nullptr;
   bool priming = false;
   GraphCache graphs;
 };
@@ -70,6 +78,10 @@ std::vector<Message> meet(Rank& rank, Message message);
 // Rank::together(), but it returns the error. Only a failure of the group itself is thrown.
 std::optional<Error> try_together(Rank& rank, const std::string& choice,
                                   const std::function<void()>& action);
+
+// Launches a step that the ranks have agreed on. If that fails, the peers wait for exchanges that
+// the next step must not supply, so the rank refuses to go on until reset().
+void keep_promise(Rank& rank, const StepSummary& step, const std::function<void()>& launch);
 
 // The exception being handled, as an error of this rank's.
 Error blame_on(int rank);

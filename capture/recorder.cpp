@@ -24,7 +24,7 @@ BufferFault::Kind fault_of(const Access& access, const RankState& state) {
   const auto& lender = BufferOrigin::lender(buffer);
   if (lender && lender->expired()) return Released;
   const std::uint64_t step = BufferOrigin::step(buffer);
-  return step == 0 || step == state.scratch.step() ? None : OtherStep;
+  return step == 0 || state.scratch.is_open(step) ? None : OtherStep;
 }
 
 BufferFault first_buffer_fault(const Launch& launch, const RankState& state) {
@@ -59,13 +59,17 @@ OpenCapture* open_capture(const Rank& rank) {
 
 }  // namespace
 
-ScratchScope::ScratchScope(Rank& rank) : rank_(rank), mark_(state_of(rank).scratch.open_scope()) {}
+ScratchScope::ScratchScope(Rank& rank) : rank_(rank), mark_(state_of(rank).scratch.mark()) {}
 
-ScratchScope::~ScratchScope() { state_of(rank_).scratch.close_scope(mark_); }
+ScratchScope::~ScratchScope() { state_of(rank_).scratch.rewind(mark_); }
 
 Recorder::Recorder(Rank& rank) : Recorder(rank, rank.stream()) {}
 
-Recorder::Recorder(Rank& rank, StreamView stream) : rank_(rank), stream_(stream), scratch_(rank) {}
+Recorder::Recorder(Rank& rank, StreamView stream) : rank_(rank), stream_(stream), scratch_(rank) {
+  state_of(rank).scratch.open_step();
+}
+
+Recorder::~Recorder() { state_of(rank_).scratch.close_step(); }
 
 void Recorder::launch(const Launch& launch) {
   const int index = rank_.index();
@@ -98,7 +102,10 @@ void Recorder::record(const Event& event) {
     EventState& state = *event.state_;
     const std::string op = "recording " + state.name;
     enforce(this_thread_state().rules.event_call(describe(rank_, stream_, op), false));
-    if (state_of(rank_).walker != nullptr) return;
+    if (Walk* walk = state_of(rank_).walk) {
+      walk->recorded.insert(&state);
+      return;
+    }
     rank_.driver()->record_event(stream_, event.view());
     state.capture = 0;
     if (OpenCapture* capture = open_capture(rank_)) capture->boundary.recorded(stream_, state);
@@ -111,7 +118,10 @@ void Recorder::wait(const Event& event) {
     const std::string op = "waiting for " + state.name;
     const rules::OpRecord wait = describe(rank_, stream_, op);
     enforce(this_thread_state().rules.event_call(wait, true));
-    if (state_of(rank_).walker != nullptr) return;
+    if (const Walk* walk = state_of(rank_).walk) {
+      if (!walk->recorded.contains(&state)) enforce(rules::wait_for_event(wait, 0, state));
+      return;
+    }
     OpenCapture* capture = open_capture(rank_);
     enforce(
         rules::wait_for_event(wait, capture != nullptr ? capture->boundary.capture() : 0, state));
@@ -131,12 +141,17 @@ CaptureState Recorder::check(const Launch& launch, std::span<const int> op_ranks
                                    first_buffer_fault(launch, state), launch.variant,
                                    priming_of(launch, stream_, state)};
   enforce(this_thread_state().rules.launch(record));
-  if (launch.collective) launch.collective->collectives->check_usable();
+  if (launch.collective) {
+    launch.collective->collectives->check_usable();
+    const OpenCapture* capture = open_capture(rank_);
+    if (capture != nullptr) enforce(rules::collective(record, capture->boundary.origin()));
+    if (state.walk != nullptr) enforce(rules::collective(record, state.walk->stream));
+  }
   return record.capture;
 }
 
 void Recorder::submit(const Launch& launch, const CaptureState& before) {
-  if (const Walker* walker = state_of(rank_).walker) return (*walker)(stream_, launch);
+  if (const Walk* walk = state_of(rank_).walk) return walk->walker(stream_, launch);
   if (before.id != 0) return submit_captured(launch, before);
   rank_.driver()->launch(stream_, launch);
 }

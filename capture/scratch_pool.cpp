@@ -9,6 +9,14 @@
 #include "thread_state.hpp"
 
 namespace draftgraph {
+namespace {
+
+std::uint64_t new_step() noexcept {
+  static std::atomic<std::uint64_t> steps = 0;
+  return ++steps;
+}
+
+}  // namespace
 
 Buffer ScratchPool::take(std::size_t bytes, bool may_grow) {
   constexpr std::size_t kAlignment = 256;
@@ -24,19 +32,12 @@ Buffer ScratchPool::take(std::size_t bytes, bool may_grow) {
   }
   Buffer taken = memory_.slice(used_, bytes);
   used_ = end;
-  BufferOrigin::set_step(taken, step_);
+  BufferOrigin::set_step(taken, steps_.back());
   return taken;
 }
 
-std::size_t ScratchPool::open_scope() noexcept {
-  static std::atomic<std::uint64_t> steps = 0;
-  if (scopes_++ == 0) step_ = ++steps;
-  return used_;
-}
+void ScratchPool::open_step() { steps_.push_back(new_step()); }
 
-void ScratchPool::close_scope(std::size_t mark) noexcept {
-  --scopes_;
-  used_ = std::min(used_, mark);
-}
+void ScratchPool::forget_contents() noexcept { std::ranges::generate(steps_, new_step); }
 
 }  // namespace draftgraph

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "draftgraph/buffer.hpp"
 
@@ -19,17 +21,21 @@ class ScratchPool {
   Buffer take(std::size_t bytes, bool may_grow);
 
   std::size_t size() const noexcept { return memory_.size(); }
-  // A step lasts as long as its outermost scope. Each has a number of its own, which is not zero.
-  std::size_t open_scope() noexcept;
-  void close_scope(std::size_t mark) noexcept;
-  std::uint64_t step() const noexcept { return step_; }
+  std::size_t mark() const noexcept { return used_; }
+  void rewind(std::size_t mark) noexcept { used_ = std::min(used_, mark); }
+
+  // Scratch belongs to the step of the newest Recorder, which has a number that is not zero.
+  void open_step();
+  void close_step() noexcept { steps_.pop_back(); }
+  bool is_open(std::uint64_t step) const { return std::ranges::count(steps_, step) > 0; }
+  // A graph is about to overwrite the pool, so whatever has been taken is lost.
+  void forget_contents() noexcept;
 
  private:
   Rank& rank_;
   Buffer memory_;
   std::size_t used_ = 0;
-  int scopes_ = 0;
-  std::uint64_t step_ = 0;
+  std::vector<std::uint64_t> steps_;
 };
 
 }  // namespace draftgraph

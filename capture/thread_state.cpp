@@ -16,7 +16,9 @@ void enforce(const rules::Verdict& verdict) {
 }
 
 void refuse_during_capture(std::string_view call) {
-  enforce(this_thread_state().rules.unsafe_call(call));
+  const ThreadState& state = this_thread_state();
+  enforce(state.rules.unsafe_call(
+      call, state.captures.empty() ? nullptr : &state.captures.begin()->second.boundary.origin()));
 }
 
 void release_outside_capture(std::function<void()> release) noexcept {

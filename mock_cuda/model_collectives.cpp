@@ -16,7 +16,7 @@ void add_floats(void* out, std::span<const std::byte* const> inputs, std::size_t
 }
 
 Collective translate(const draftgraph::Collective& collective) {
-  const auto& [collectives, kind, from, to] = collective;
+  const auto& [collectives, kind, from, to, connects] = collective;
   if (kind == Kind::AllGather) {
     return {.pattern = Pattern::AllGather,
             .input = from.data(),
@@ -73,6 +73,11 @@ class ModelCollectives final : public Collectives {
       model_.communicators.end_group(call, group);
     });
     throw_unless_success(outcome, name, setup_.device);
+  }
+
+  void begin_joint_capture() override {
+    model_.inspect("begin_joint_capture",
+                   [&](Call&) { model_.communicators.align_captures(handle_); });
   }
 
  private:

@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 LAYERS = ("capture", "mock_cuda", "kernels", "runtime", "tools", "tests")
 INCLUDED = (
     "kernels",
+    "capture",
     "runtime",
     "tools",
     "kernels/include",

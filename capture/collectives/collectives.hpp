@@ -15,6 +15,7 @@ struct Collective {
   Kind kind = Kind::AllReduce;
   Buffer from;
   Buffer to;
+  bool connects = false;  // the first of its size, whose start may take long
 };
 
 Launch make_launch(const Collective& collective);
@@ -45,6 +46,8 @@ class Collectives {
   virtual void enqueue(StreamView stream, const Collective& collective) = 0;
   // Whether a collective is still waiting, past its deadline.
   virtual bool is_overdue() const { return false; }
+  // Every rank is about to capture the same step, whatever each has captured or dropped before.
+  virtual void begin_joint_capture() {}
   // With every rank's stream empty.
   virtual void reset() {}
 

@@ -82,7 +82,7 @@ const Communicator& Rank::connect() {
       state_->collectives = end;
       return state_->communicator.emplace(Communicator(*this, end));
     }
-    if (end) end->abort();
+    if (end) end->abort();  // its peers may not be there for an orderly end
     // Memory may be there the next time, and a bad setting is no reason to do without NCCL.
     if (failure->code() == ErrorCode::OutOfMemory || failure->code() == ErrorCode::InvalidInput) {
       throw Error(*failure);

@@ -21,6 +21,11 @@ bool Watchdog::is_overdue() const {
   return marks % 2 == 1 && marks == overdue_at_;
 }
 
+std::shared_ptr<void> Watchdog::pause() {
+  paused_ = true;
+  return {this, [this](void*) { paused_ = false; }};
+}
+
 void Watchdog::watch(const std::stop_token& stop) {
   const auto tick = std::clamp(subject_.deadlines.device / 16, 1ms, 50ms);
   std::mutex mutex;
@@ -36,7 +41,7 @@ void Watchdog::watch(const std::stop_token& stop) {
     // A long gap means that this process was stopped, which is no peer's fault.
     const Clock::time_point now = Clock::now();
     waited += std::min<Clock::duration>(now - std::exchange(last, now), 4 * tick);
-    if (std::exchange(seen, marks) != marks) waited = {};
+    if (std::exchange(seen, marks) != marks || paused_) waited = {};
     if (marks % 2 == 1) judge(marks, waited);
   }
 }

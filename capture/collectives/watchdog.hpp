@@ -29,6 +29,8 @@ class Watchdog {
 
   // Whether the collective that missed its deadline is still running.
   bool is_overdue() const;
+  // Stops the clock until the result is released.
+  std::shared_ptr<void> pause();
   bool has_lost_a_peer() const { return lost_a_peer_; }
 
  private:
@@ -48,6 +50,7 @@ class Watchdog {
   Subject subject_;
   std::unique_ptr<Post> post_;
   std::vector<Peer> peers_;
+  std::atomic<bool> paused_ = false;
   std::atomic<bool> lost_a_peer_ = false;
   std::atomic<std::uint32_t> overdue_at_ = 0;  // a count, which is odd once there is one
   std::jthread thread_;                        // last, so that it stops before the rest goes

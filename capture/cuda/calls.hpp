@@ -1,6 +1,7 @@
 // Makes CUDA calls on a given device, and turns their failures into errors.
 #pragma once
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <string_view>
@@ -17,7 +18,28 @@ inline void check(cudaError_t status, std::string_view what, int device) {
        " failed on device ", device, ": ", cudaGetErrorString(status));
 }
 
-// Makes a device current for one call, and puts the host program's own choice back.
+// A function of the driver's, found through the runtime so that the library need not link it.
+template <typename Function>
+Function* driver_function(const char* name) noexcept {
+  void* entry = nullptr;
+  if (cudaGetDriverEntryPointByVersion(name, &entry, 12000, cudaEnableDefault) != cudaSuccess) {
+    cudaGetLastError();
+  }
+  return reinterpret_cast<Function*>(entry);
+}
+
+// Whether this process has a context there. Making a device current creates one.
+inline bool is_in_use(int device) noexcept {
+  static auto* const get_state =  // NOLINT(readability-identifier-naming)
+      driver_function<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
+  unsigned flags = 0;
+  int active = 1;
+  if (get_state != nullptr) get_state(device, &flags, &active);
+  return active != 0;
+}
+
+// Makes a device current for one call, and puts the host program's own choice back. A new thread is
+// on device 0 without having chosen it, and a rank's process must not take memory there.
 class OnDevice {
  public:
   explicit OnDevice(int device) noexcept : device_(device) {
@@ -25,7 +47,7 @@ class OnDevice {
     if (previous_ != device_) status_ = cudaSetDevice(device_);
   }
   ~OnDevice() {
-    if (previous_ != device_) cudaSetDevice(previous_);
+    if (previous_ != device_ && is_in_use(previous_)) cudaSetDevice(previous_);
   }
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;

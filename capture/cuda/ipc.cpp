@@ -1,7 +1,5 @@
 #include "cuda/ipc.hpp"
 
-#include <cuda.h>
-
 #include <cstring>
 
 #include "cuda/calls.hpp"
@@ -15,15 +13,11 @@ struct Exported {
   std::size_t offset;
 };
 
-// Through the runtime, so that the library does not link the driver's.
 std::size_t offset_in_allocation(int device, const void* address) {
-  void* entry = nullptr;
-  check(cudaGetDriverEntryPointByVersion("cuMemGetAddressRange", &entry, 12000, cudaEnableDefault),
-        "finding cuMemGetAddressRange", device);
+  auto* const get_range = driver_function<decltype(cuMemGetAddressRange)>("cuMemGetAddressRange");
   const auto place = reinterpret_cast<CUdeviceptr>(address);
   CUdeviceptr base = 0;
-  if (entry == nullptr || reinterpret_cast<decltype(&cuMemGetAddressRange)>(entry)(
-                              &base, nullptr, place) != CUDA_SUCCESS) {
+  if (get_range == nullptr || get_range(&base, nullptr, place) != CUDA_SUCCESS) {
     fail(ErrorCode::Device, address, " is not in an allocation on device ", device);
   }
   return place - base;

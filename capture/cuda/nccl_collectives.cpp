@@ -31,7 +31,7 @@ class NcclCollectives final : public Collectives {
   ~NcclCollectives() override {
     const bool lost_a_peer = watchdog_ && watchdog_->has_lost_a_peer();
     watchdog_.reset();
-    if (lost_a_peer || *pinned_count_.data<std::uint32_t>() % 2 == 1) abort();
+    if (lost_a_peer || is_in_a_collective()) end_waits();
   }
   NcclCollectives(const NcclCollectives&) = delete;
   NcclCollectives& operator=(const NcclCollectives&) = delete;
@@ -41,17 +41,22 @@ class NcclCollectives final : public Collectives {
   void join(const std::vector<Message>& offers, std::unique_ptr<Post> post,
             const std::function<void()>& keep_waiting) override {
     if (!handle_) handle_.emplace(offers.front().note, place_, setup_.deadlines.host, keep_waiting);
-    watchdog_.emplace(
-        Watchdog::Subject{place_.rank, place_.world_size, setup_.deadlines,
-                          pinned_count_.data<std::uint32_t>(),
-                          setup_.status.pinned.data<std::uint32_t>(),
-                          [this] { return handle_ && handle_->has_failed(); }, [this] { abort(); }},
-        std::move(post));
+    watchdog_.emplace(Watchdog::Subject{place_.rank, place_.world_size, setup_.deadlines,
+                                        pinned_count_.data<std::uint32_t>(),
+                                        setup_.status.pinned.data<std::uint32_t>(),
+                                        [this] { return handle_ && handle_->has_failed(); },
+                                        [this] {
+                                          abort();
+                                          end_waits();
+                                        }},
+                      std::move(post));
   }
 
   void enqueue(StreamView stream, const Collective& collective) override {
-    if (!handle_) fail(ErrorCode::Misuse, "the communicator has not joined its peers");
-    const auto& [collectives, kind, from, to] = collective;
+    if (!handle_ || !watchdog_)
+      fail(ErrorCode::Misuse, "the communicator has not joined its peers");
+    const auto& [collectives, kind, from, to, connects] = collective;
+    const std::shared_ptr<void> pause = connects ? watchdog_->pause() : nullptr;
     mark(stream);
     try {
       if (kind == Collective::Kind::AllReduce) {
@@ -87,8 +92,14 @@ class NcclCollectives final : public Collectives {
     });
   }
 
-  void end_waits() noexcept override {
-    if (handle_) handle_->abort();
+  bool is_in_a_collective() const {
+    return std::atomic_ref(*pinned_count_.data<std::uint32_t>()).load() % 2 == 1;
+  }
+
+  void end_waits() noexcept final {
+    // A server's communicator is left alone unless it is stuck. If it gets so, the watchdog is
+    // back.
+    if (handle_ && (!setup_.lent || is_in_a_collective())) handle_->abort();
   }
 
   NcclHandle::Place place_;

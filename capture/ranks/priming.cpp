@@ -89,7 +89,7 @@ std::vector<std::string> newly_primed_everywhere(Rank& rank) {
 // Collective. NCCL connects to its peers on first use, by an algorithm that depends on the size.
 void warm_collective(Rank& rank, Collective::Kind kind, std::size_t bytes) {
   const std::string choice = concat("to warm up a collective of ", bytes, " bytes");
-  Collective trial{state_of(rank).collectives, kind};
+  Collective trial{.collectives = state_of(rank).collectives, .kind = kind, .connects = true};
   rank.together(choice, [&] {
     trial.from = rank.allocate(bytes);
     trial.to =
@@ -104,11 +104,12 @@ void warm_collective(Rank& rank, Collective::Kind kind, std::size_t bytes) {
 
 void walk(Rank& rank, StreamView stream, const Step& step, const Walker& walker) {
   RankState& state = state_of(rank);
-  const Walker outside_the_walk = [&](StreamView its_stream, const Launch& launch) {
-    const Restored<const Walker*> paused(state.walker, nullptr);
+  const auto outside_the_walk = [&](StreamView its_stream, const Launch& launch) {
+    const Restored<Walk*> paused(state.walk, nullptr);
     walker(its_stream, launch);
   };
-  const Restored walking(state.walker, &outside_the_walk);
+  Walk this_walk{outside_the_walk, stream};
+  const Restored walking(state.walk, &this_walk);
   Recorder recorder(rank, stream);
   step(recorder);
 }
@@ -152,10 +153,10 @@ void Rank::prime(const Step& step, StreamView stream) {
 
 void Rank::run(const GraphKey& key, const Step& step) {
   refuse_during_capture("an eager run");
+  StepSummary summary;
   if (world_size() > 1) {
     check_status();
     // A refusal halfway would leave the peers waiting, so the whole step is checked first.
-    StepSummary summary;
     std::exception_ptr refusal;
     try {
       walk(*this, stream(), step, [&](StreamView, const Launch& launch) { summary.add(launch); });
@@ -166,8 +167,10 @@ void Rank::run(const GraphKey& key, const Step& step) {
       if (refusal) std::rethrow_exception(refusal);
     });
   }
-  Recorder recorder(*this);
-  step(recorder);
+  keep_promise(*this, summary, [&] {
+    Recorder recorder(*this);
+    step(recorder);
+  });
 }
 
 }  // namespace draftgraph

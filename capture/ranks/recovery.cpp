@@ -18,7 +18,7 @@ std::optional<Error> status_error(Rank& rank) {
   const std::shared_ptr<WaitStatus> words = state.status.lock();
   const std::uint32_t status =
       words ? std::atomic_ref(*words->pinned.data<std::uint32_t>()).load() : 0;
-  if (status == 0) return {};
+  if (status == 0) return state.dropped_step;
   if (status == WaitStatus::kOwnBlocksMissing) {
     return Error(ErrorCode::Timeout,
                  concat("rank ", rank.index(),
@@ -28,7 +28,7 @@ std::optional<Error> status_error(Rank& rank) {
   }
   const int peer = static_cast<int>(status) - 1;
   // The host may know better why the peer never came.
-  const std::optional<Error> known = state.rendezvous.failure();
+  std::optional<Error> known = state.rendezvous.failure();
   if (known && known->code() == ErrorCode::PeerFailure) return known;
   return Error(ErrorCode::Timeout,
                concat("rank ", rank.index(), " waited up to ", rank.deadlines().device.count(),
@@ -45,6 +45,8 @@ void poll(Rank& rank, EventView event, const std::function<void()>& give_up) {
     const Clock::time_point now = Clock::now();
     if (now >= next_look) {
       give_up();
+      // It may be waiting for a stalled peer, and must not be blamed in its place.
+      if (now - began < 2 * rank.deadlines().device) state_of(rank).rendezvous.heartbeat();
       next_look = now + 1ms;
     }
     if (now - began > 100ms) std::this_thread::sleep_for(100us);
@@ -88,6 +90,21 @@ Buffer tied_to(const std::shared_ptr<void>& holder, const Buffer& buffer) {
 }
 
 }  // namespace
+
+void keep_promise(Rank& rank, const StepSummary& step, const std::function<void()>& launch) {
+  try {
+    launch();
+  } catch (...) {
+    if (rank.world_size() == 1 || !step.has_exchanges()) throw;
+    RankState& state = state_of(rank);
+    state.dropped_step.emplace(ErrorCode::PeerFailure,
+                               concat(blame_on(rank.index()).what(),
+                                      "; its peers have launched that step, so reset every rank"),
+                               rank.index());
+    if (step.uses_nccl()) state.collectives->abort();  // nothing takes a collective back
+    throw;
+  }
+}
 
 void Rank::synchronize() {
   refuse_during_capture("synchronizing");
@@ -135,10 +152,18 @@ void Rank::reset() {
   while (!std::ranges::all_of(state_->rendezvous.start_afresh(resetting), is_resetting)) {
   }
 
+  const auto check_nccl = [&] {
+    if (state_->collectives) state_->collectives->check_usable();
+  };
+  // Once one rank has aborted, the others need not wait out the grace.
+  if (const std::optional<Error> aborted = try_together(*this, "to check NCCL", check_nccl)) {
+    state_->collectives->abort();
+    throw Error(*aborted);
+  }
   // Nothing is cleared until no peer's kernel can write to it any more.
   together("to drain the stream", [&] {
     drain(*this);
-    if (state_->collectives) state_->collectives->check_usable();
+    check_nccl();
   });
   together("to clear the status", [&] {
     std::vector<Buffer> cleared;
@@ -150,6 +175,7 @@ void Rank::reset() {
       if (!buffer.empty()) driver()->zero(stream(), buffer.data(), buffer.size());
     }
     if (state_->collectives) state_->collectives->reset();
+    state_->dropped_step.reset();
     drain(*this);
   });
 }

@@ -20,9 +20,19 @@ void Rendezvous::read_post() {
     } else if (letter.kind == Letter::Kind::Message) {
       peer.messages.push_back(std::move(letter));
     } else if (letter.message.failure) {
-      failures_.emplace(letter.number, *letter.message.failure);
+      note_failure(letter.number, {*letter.message.failure, std::stoull(letter.message.note)});
     }
   }
+}
+
+void Rendezvous::note_failure(std::uint64_t era, const Failure& failure) {
+  Failure& first = failures_.emplace(era, failure).first->second;
+  first.meetings = std::min(first.meetings, failure.meetings);
+}
+
+// All ranks throw from the same meeting, however late the last message of the one before arrives.
+bool Rendezvous::has_failed() const {
+  return failures_.contains(era_) && failures_.at(era_).meetings <= meetings_;
 }
 
 // A rank that has gone counts as the quietest of all.
@@ -49,18 +59,20 @@ Error Rendezvous::departure_of(int rank) const {
 
 // Every rank passes the failure on, so a peer hears of it before it sees this one leave.
 void Rendezvous::end_era(const Error& failure) {
-  const Error& first = failures_.emplace(era_, failure).first->second;
+  note_failure(era_, {failure, meetings_});
   if (std::exchange(announced_, true)) return;
-  post_->send_to_peers({Letter::Kind::Abort, era_, {.failure = first}});
+  const auto& [first, meetings] = failures_.at(era_);
+  post_->send_to_peers(
+      {Letter::Kind::Abort, era_, {.note = std::to_string(meetings), .failure = first}});
 }
 
 std::vector<Message> Rendezvous::try_all_gather(Message message) {
   read_post();
-  if (failures_.contains(era_)) return {};
+  if (has_failed()) return {};
   post_->send_to_peers({Letter::Kind::Message, era_, message});
   const Clock::time_point arrival = Clock::now();
   while (const std::optional<int> missing = quietest_missing()) {
-    if (failures_.contains(era_)) return {};
+    if (has_failed()) return {};
     const Peer& peer = peers_[*missing];
     const Clock::time_point limit = std::max(arrival, peer.last_heard) + deadline_;
     if (peer.departure || !post_->wait(limit - Clock::now(), *missing)) {
@@ -85,14 +97,15 @@ std::vector<Message> Rendezvous::try_all_gather(Message message) {
     peers_[rank].messages.pop_front();
   }
   messages[rank_] = std::move(message);
+  ++meetings_;
   return messages;
 }
 
 std::vector<Message> Rendezvous::all_gather(Message message) {
   std::vector<Message> messages = try_all_gather(std::move(message));
   if (!messages.empty()) return messages;
-  end_era(failures_.at(era_));
-  throw Error(failures_.at(era_));
+  end_era(failures_.at(era_).error);
+  throw Error(failures_.at(era_).error);
 }
 
 std::vector<Message> Rendezvous::start_afresh(const Message& message) {
@@ -100,8 +113,8 @@ std::vector<Message> Rendezvous::start_afresh(const Message& message) {
   for (;;) {
     std::vector<Message> messages = try_all_gather(message);
     if (!messages.empty()) return messages;
-    end_era(failures_.at(era_));
-    if (found_here_) throw Error(failures_.at(era_));
+    end_era(failures_.at(era_).error);
+    if (found_here_) throw Error(failures_.at(era_).error);
     enter_era(era_ + 1);
   }
 }
@@ -126,7 +139,7 @@ void Rendezvous::abort(const Error& cause) {
 
 std::optional<Error> Rendezvous::failure() {
   read_post();
-  if (failures_.contains(era_)) return failures_.at(era_);
+  if (failures_.contains(era_)) return failures_.at(era_).error;
   const auto lost = std::ranges::find(peers_, Letter::Kind::Lost, &Peer::departure);
   if (lost == peers_.end()) return {};
   return departure_of(static_cast<int>(lost - peers_.begin()));
@@ -134,6 +147,7 @@ std::optional<Error> Rendezvous::failure() {
 
 void Rendezvous::enter_era(std::uint64_t era) {
   era_ = era;
+  meetings_ = 0;
   announced_ = false;
   read_post();
   failures_.erase(failures_.begin(), failures_.lower_bound(era));

@@ -40,9 +40,16 @@ class Rendezvous {
     std::optional<Letter::Kind> departure;
   };
 
+  struct Failure {
+    Error error;
+    std::uint64_t meetings = 0;  // of its era that came before it, and so still complete
+  };
+
   // Empty if the era failed.
   std::vector<Message> try_all_gather(Message message);
   void read_post();
+  void note_failure(std::uint64_t era, const Failure& failure);
+  bool has_failed() const;
   std::optional<int> quietest_missing();
   Error departure_of(int rank) const;
   void end_era(const Error& failure);
@@ -52,9 +59,10 @@ class Rendezvous {
   std::unique_ptr<Post> post_;
   std::vector<Peer> peers_;
   std::uint64_t era_ = 0;
-  std::map<std::uint64_t, Error> failures_;  // by era
-  bool announced_ = false;                   // this era's failure
-  bool found_here_ = false;                  // by this rank's own wait
+  std::uint64_t meetings_ = 0;                 // completed in this era
+  std::map<std::uint64_t, Failure> failures_;  // by era
+  bool announced_ = false;                     // this era's failure
+  bool found_here_ = false;                    // by this rank's own wait
   Clock::time_point last_beat_;
 };
 

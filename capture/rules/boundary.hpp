@@ -27,6 +27,7 @@ class Boundary {
   Boundary() = default;
   Boundary(StreamView origin, std::uint64_t capture) : origin_(origin), capture_(capture) {}
 
+  const StreamView& origin() const { return origin_; }
   std::uint64_t capture() const { return capture_; }
   void launched(StreamView stream, std::string_view op);
   void recorded(StreamView stream, EventRecord& event);

@@ -77,6 +77,12 @@ Verdict captured_launch(const OpRecord& before, const CaptureState& after,
                   "from the graph; use the stream that it is given, or skip a launch with no work");
 }
 
+Verdict collective(const OpRecord& record, StreamView steps_stream) {
+  if (record.stream.handle == steps_stream.handle) return {};
+  return about_op(record, "collective-order", "would run beside the step's other collectives; ",
+                  "launch it on ", name_of(steps_stream));
+}
+
 Verdict ThreadRules::declare_intent(std::vector<int> ranks) {
   if (has_intent()) {
     return Finding{"nested-intent", concat("nested capture intent: this thread is capturing ",
@@ -156,10 +162,12 @@ Verdict ThreadRules::check_stream(const OpRecord& record, bool may_fork) const {
                "with an event");
 }
 
-Verdict ThreadRules::unsafe_call(std::string_view call) const {
+Verdict ThreadRules::unsafe_call(std::string_view call, const StreamView* stream) const {
   if (!has_intent()) return {};
-  return Finding{"unsafe-call", concat(call, " is not allowed while this thread is capturing ",
-                                       describe(intent_), "; do it before the capture")};
+  return Finding{
+      "unsafe-call",
+      concat(call, " is not allowed while this thread is capturing ", describe(intent_),
+             stream != nullptr ? " on " + name_of(*stream) : "", "; do it before the capture")};
 }
 
 }  // namespace draftgraph::rules

@@ -50,6 +50,9 @@ Verdict graph_for_rank(int rank, int rank_device, StreamView stream);
 Verdict captured_launch(const OpRecord& before, const CaptureState& after,
                         std::string_view failure);
 
+// A step's collectives stay on its own stream, which orders them.
+Verdict collective(const OpRecord& record, StreamView steps_stream);
+
 // The rules for one host thread. A call that draws a finding leaves the state unchanged.
 class ThreadRules {
  public:
@@ -62,8 +65,9 @@ class ThreadRules {
   Verdict launch(const LaunchRecord& record) const;
   // Recording an event, or waiting for one. Only a wait may draw its stream into the capture.
   Verdict event_call(const OpRecord& record, bool may_fork) const;
-  // A call that waits, allocates or loads code, none of which a capture can hold.
-  Verdict unsafe_call(std::string_view call) const;
+  // A call that waits, allocates or loads code, none of which a capture can hold. `stream` is being
+  // captured, or null.
+  Verdict unsafe_call(std::string_view call, const StreamView* stream) const;
 
  private:
   Verdict check_stream(const OpRecord& record, bool may_fork) const;

@@ -5,23 +5,21 @@
 // needs no fence, in the terms of PTX's memory consistency model:
 //
 // 1. Every access to an inbox, while peers may use it, is relaxed, of system scope, and of one
-// whole
-//    aligned word. So any two are morally strong, on whichever devices: they do not race, and a
-//    read returns all of one write. A reader that sees the epoch has the data, and uses nothing
+//    whole aligned word. So any two are morally strong, on whichever devices: they do not race, and
+//    a read returns all of one write. A reader that sees the epoch has the data, and uses nothing
 //    else that the sender wrote. CUDA promises this between cards only where the link has native
 //    atomics, as NVLink does. Over PCIe it rests on an aligned 8-byte store arriving whole, as
 //    NCCL's low-latency protocol does. No read-modify-write crosses the link.
 // 2. Only one rank writes a word. Its writes of epochs e and e + 2 are in program order, or apart
-// by
-//    a grid barrier (release and acquire) or a kernel boundary. Coherence follows that causality
+//    by a grid barrier (release and acquire) or a kernel boundary. Coherence follows that causality
 //    order, so the older never replaces the newer.
 // 3. A word of epoch e is not replaced before it is read. Odd and even epochs have separate slots,
 //    and a rank posts e + 2 only after reading each peer's e + 1, which that peer posted only after
 //    its reads had returned e. Each "after" is one of those barriers, or a store that depends on a
 //    loop's exit. Reading e + 2 in place of e would close a cycle of dependencies and
 //    communication, which the no-thin-air axiom forbids.
-// 4. The host zeroes an inbox only while every rank's stream is idle, with a rendezvous either
-// side.
+// 4. The host zeroes an inbox only while no rank's kernel uses it, and the ranks meet before any
+//    does.
 // 5. A rank that has given up posts nothing more. Giving up stores the status or has read it, and
 //    whatever is computed from the zeros is ordered after that as in 2, so it is never sent.
 //

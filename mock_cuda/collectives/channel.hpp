@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <map>
 
@@ -41,6 +42,7 @@ class Channel {
 
   std::shared_ptr<Meeting> issue(std::size_t side, Part part);
   int next_captured(std::size_t side) { return ++captured_[side]; }
+  void align_captures() { std::ranges::fill(captured_, int{std::ranges::max(captured_)}); }
 
   // Returns whether this is the side's first use.
   bool connect(std::size_t side);

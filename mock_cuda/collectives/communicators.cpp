@@ -185,6 +185,11 @@ bool Communicators::finalize(Call& call, Handle handle) {
   return end_group(call, {.joining = {communicator}});
 }
 
+void Communicators::align_captures(Handle handle) {
+  for (auto& [ends, channel] : communicators_.at(handle)->clique->channels)
+    channel.align_captures();
+}
+
 void Communicators::interrupt(Handle handle) {
   communicators_.at(handle)->aborted = true;
   model_.scheduler.note_progress();

@@ -42,6 +42,8 @@ class Communicators {
   // Like end_group(), false if it has to be polled.
   bool finalize(Call& call, Handle handle);
   void watch(Handle handle, Watch watch) { communicators_.at(handle)->watch = std::move(watch); }
+  // The ranks' next captured collectives belong together, even if some ranks dropped earlier ones.
+  void align_captures(Handle handle);
   // The first half of an abort: its collectives stop waiting.
   void interrupt(Handle handle);
   void destroy(Call& call, Handle handle, bool abort);

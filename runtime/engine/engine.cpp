@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "draftgraph/capture_context.hpp"
+#include "engine/rank_agreement.hpp"
 #include "engine/scheduler.hpp"
 #include "engine/target.hpp"
 #include "engine/worker.hpp"
@@ -27,6 +28,7 @@ class Engine::State {
     spec_.max_context = std::min(spec_.max_context, options.max_context);
     options.max_context = spec_.max_context + drafts;
     group_->run([&](Rank& rank) {
+      agree_on_options(rank, options, drafts);
       worker_of(rank) =
           std::make_unique<Worker>(group_->rank(rank.index()), target, drafter, options);
       worker_of(rank)->prime();
@@ -38,7 +40,12 @@ class Engine::State {
   ~State() {
     if ((started_.empty() && !failure_) || CaptureContext::active()) return;
     try {
-      group_->run([](Rank& rank) { rank.synchronize(); });
+      // Between processes run() would wait for the peers, which may be dead.
+      if (workers_.size() == 1) {
+        group_->local_ranks().front()->synchronize();
+      } else {
+        group_->run([](Rank& rank) { rank.synchronize(); });
+      }
     } catch (...) {
       // A free would wait for as long as NCCL does.
       for (const auto& rank : group_->local_ranks()) {

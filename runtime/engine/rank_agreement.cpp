@@ -23,6 +23,16 @@ std::string describe(std::span<const Outcome> outcomes) {
 
 }  // namespace
 
+void agree_on_options(Rank& rank, const EngineOptions& options, int drafts) {
+  const auto is = [](bool on) { return on ? " on" : " off"; };
+  const bool dense = options.distribution == DraftDistribution::Dense;
+  rank.agree(concat("to start an engine in ", name_of(options.dtype), " with ", drafts,
+                    dense ? " dense" : " top-32", " drafts, max_batch ", options.max_batch,
+                    ", max_context ", options.max_context, ", kv_tokens ", options.kv_tokens,
+                    ", use_graphs", is(options.use_graphs), ", run_ahead", is(options.run_ahead),
+                    " and check_ranks", is(options.check_ranks)));
+}
+
 void agree_on_request(Rank& rank, const Request& request) {
   if (rank.world_size() == 1) return;
   const auto& [prompt, max_tokens, sampling, ignore_eos] = request;

@@ -7,6 +7,8 @@
 
 namespace draftgraph {
 
+void agree_on_options(Rank& rank, const EngineOptions& options, int drafts);
+
 // Each process submits its own copy of a request.
 void agree_on_request(Rank& rank, const Request& request);
 

@@ -256,7 +256,21 @@ TEST_P(OneRankFault, StalePointerOfAReleasedHostSourceIsRefused) {
   expect_capture_refused(upload, "'upload'", "[stale-pointer]");
 }
 
+TEST_P(OneRankFault, StalePointerOfAnOwnerOutlastsAQueuedReplay) {
+  const Buffer host = rank_->allocate(sizeof(int), MemoryKind::Pinned);
+  *host.data<int>() = 7;
+  const auto reuse = [](void* memory) { *static_cast<int*>(memory) = -1; };
+  capture(copying(
+      "copy", target_,
+      Buffer::borrow(host.data(), sizeof(int), 0, {host.data<void>(), reuse}, MemoryKind::Pinned)));
+  replay();
+  rank_->graphs().clear();
+  EXPECT_EQ(*host.data<int>(), -1);
+  EXPECT_EQ(target(), 7);
+}
+
 TEST_P(OneRankFault, PoolAliasCannotBeLaidOut) {
+  Recorder lasting(*rank_, side());
   Buffer output;
   const Step first = [&](Recorder& recorder) {
     output = recorder.scratch(sizeof(int));
@@ -264,6 +278,11 @@ TEST_P(OneRankFault, PoolAliasCannotBeLaidOut) {
   };
   rank_->prime(first);
   rank_->graphs().capture({"first"}, rank_->stream(), first);
+  const Buffer before_a_replay = lasting.scratch(sizeof(int));
+  rank_->graphs().replay({"first"});
+  EXPECT_THAT([&] { copying("copy", target_, before_a_replay)(lasting); },
+              fails_with(ErrorCode::Misuse, "[pool-alias]"));
+  rank_->prime([](Recorder& recorder) { recorder.scratch(sizeof(int)); });
   expect_capture_refused(copying("copy", target_, output.slice(0, sizeof(int))), "'copy'",
                          "[pool-alias]");
   expect_refused([&] { rank_->download(std::span(target_.data(), 1), output); }, "[pool-alias]");

@@ -90,6 +90,99 @@ TEST_P(TwoRankFault, RankMismatchOfAGraphThatOneRankLacks) {
       ErrorCode::Misuse, "rank 1: no graph of 'none'", "[bucket-shape]");
 }
 
+TEST_P(TwoRankFault, RankMismatchOfAGraphWithNoExchange) {
+  expect_refused_on_both(
+      [](Rank& rank, const Step& step) {
+        GraphCache cache(rank);
+        cache.capture({}, rank.stream(), rank.index() == 0 ? step : [](Recorder&) {});
+        cache.replay({});
+      },
+      ErrorCode::Misuse, "1 exchange", "no exchange", "[rank-mismatch]");
+  expect_refused_on_both(
+      [](Rank& rank, const Step& step) {
+        GraphCache cache(rank);
+        if (rank.index() == 0) cache.capture({}, rank.stream(), step);
+        cache.replay({});
+      },
+      ErrorCode::Misuse, "rank 1: no graph");
+}
+
+TEST_P(TwoDeviceFault, RankMismatchOfGraphsFromDifferentCaptures) {
+  transport_ = Transport::Nccl;
+  expect_refused_on_both(
+      [](Rank& rank, const Step& step) {
+        if (rank.index() == 0) rank.graphs().capture({"b"}, rank.stream(), step);
+        rank.graphs().replay({"b"});
+      },
+      ErrorCode::Misuse, "from its own capture 1", "[rank-mismatch]");
+}
+
+TEST_P(TwoDeviceFault, CaptureThatFailsBeforeOneRanksCollectiveLeavesNcclUsable) {
+  transport_ = Transport::Nccl;
+  expect_refused_on_both(
+      [](Rank& rank, const Step& step) {
+        rank.graphs().capture_together(
+            {},
+            rank.index() == 0 ? step : [](Recorder& recorder) { recorder.rank().synchronize(); });
+      },
+      ErrorCode::Misuse, "[unsafe-call]");
+}
+
+TEST_P(TwoDeviceFault, CollectiveOrderOfOneOnAFork) {
+  transport_ = Transport::Nccl;
+  expect_refused_on_both(
+      [](Rank& rank, const Step& step) {
+        const Stream side(rank.driver(), rank.device());
+        rank.run({}, [&](Recorder&) {
+          Recorder fork(rank, side.view());
+          step(fork);
+        });
+      },
+      ErrorCode::Misuse, "'nccl_all_reduce'", "[collective-order]");
+}
+
+TEST_P(TwoRankFault, CaptureBoundaryInOneRanksEagerStepLaunchesNothing) {
+  expect_refused_on_both(
+      [](Rank& rank, const Step& step) {
+        const Event event(rank.driver(), rank.device());
+        rank.graphs().capture_together({}, [&](Recorder& recorder) { recorder.record(event); });
+        rank.run({}, [&](Recorder& recorder) {
+          if (rank.index() == 0) recorder.record(event);
+          recorder.wait(event);
+          step(recorder);
+        });
+      },
+      ErrorCode::Misuse, "rank 1", "[capture-boundary]");
+}
+
+TEST_P(TwoDeviceFault, StepThatOneRankDropsAfterAgreeingIsNeverPairedWithTheNext) {
+  for (const Transport transport : {Transport::Peer, Transport::Nccl}) {
+    make_group(2, {.device = std::chrono::seconds(2)}, {transport})->run([&](Rank& rank) {
+      const CheckedSums sums(rank);
+      int calls = 0;
+      const Step drops = [&](Recorder& recorder) {
+        if (rank.index() == 1 && ++calls == 2) throw std::range_error("a bug");
+        sums.record(recorder);
+      };
+      if (rank.index() == 0) {
+        rank.run({}, drops);
+      } else {
+        EXPECT_THROW(rank.run({}, drops), std::range_error);
+        EXPECT_THAT([&] { rank.run({}, sums.step()); }, blames(1));
+      }
+      if (transport == Transport::Nccl) {
+        EXPECT_THAT(once([&] { rank.reset(); }), fails_with(ErrorCode::PeerFailure, "aborted"));
+        return;
+      }
+      rank.reset();
+      rank.run({}, sums.step());
+      rank.synchronize();
+      EXPECT_NO_THROW(rank.agree("to end"));
+    });
+  }
+  expect_findings(testing::Each(finding("deadlock")));
+}
+
 TEST_P(TwoDeviceFault, CollectiveOrderOfCrossedGraphs) {
   transport_ = Transport::Nccl;
   expect_refused_on_both(

@@ -24,8 +24,13 @@ TEST_P(Matchers, SeeOneLogAndOneShapeOnEveryBackend) {
     driver_->record_event(before, event.view());
     driver_->wait_event(after, event.view());
   };
+  const Buffer spare = rank.allocate(8);
+  // Not through the recording driver, which would take it for an op of its own.
+  const auto enqueue = [&](StreamView stream) {
+    make_cuda_driver()->zero(stream, spare.data(), 8);
+  };
   const auto launch = [&](const char* name) {
-    Recorder(rank).launch({.name = name, .gpu = {[](StreamView) {}}});
+    Recorder(rank).launch({.name = name, .gpu = {enqueue}});
   };
 
   driver_->clear();

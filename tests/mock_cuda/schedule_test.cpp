@@ -147,13 +147,16 @@ TEST_F(Trouble, OnlyTheChosenCallFails) {
 }
 
 TEST_F(Trouble, EachCallOfACaptureAndAReplayCanFail) {
-  Rank& rank = *group_.rank(0);
+  const RankGroup alone(driver_, {0});
+  Rank& rank = *alone.rank(0);
   int runs = 0;
+  GraphKey key;
   const auto attempt = [&] {
-    rank.graphs().capture({}, rank.stream(), [&](Recorder& recorder) {
+    key.shape.push_back(1);  // a new one, since replacing a graph makes a call of its own
+    rank.graphs().capture(key, rank.stream(), [&](Recorder& recorder) {
       recorder.launch({.name = "count", .cpu = {Compute{[&] { ++runs; }}}});
     });
-    rank.graphs().replay({});
+    rank.graphs().replay(key);
     rank.synchronize();
   };
   for (int nth = 1; nth <= 8; ++nth) {

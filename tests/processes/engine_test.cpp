@@ -127,9 +127,13 @@ TEST_P(ProcessEngine, StoppedProcessIsNamedAndGenerationGoesOnAfterAReset) {
   });
 }
 
-TEST_P(ProcessEngine, DifferentRequestsAreRefused) {
+TEST_P(ProcessEngine, DifferentOptionsOrRequestsAreRefused) {
   in_both([&](const Membership& membership) {
-    Engine engine(join(membership, {}), *toy_target(), nullptr, kToyOptions);
+    const auto group = join(membership, {});
+    EXPECT_THAT(
+        once([&] { Engine(group, *toy_target(), nullptr, {.check_ranks = membership.rank == 0}); }),
+        fails_saying(ErrorCode::Misuse, "check_ranks on", "check_ranks off"));
+    Engine engine(group, *toy_target(), nullptr, kToyOptions);
     engine.submit({{1, membership.rank}, 4});
     EXPECT_THAT([&] { engine.step(); },
                 fails_saying(ErrorCode::Misuse, "to admit a prompt", "[rank-mismatch]"));

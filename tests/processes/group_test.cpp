@@ -52,6 +52,21 @@ TEST_P(ProcessGroup, OutOfMemoryReachesThePeerOnceAndTheGroupGoesOn) {
   });
 }
 
+TEST_P(ProcessGroup, FailureAfterATasksLastMeetingIsInTheSameTaskForBoth) {
+  in_both([&](const Membership& membership) {
+    const auto group = join(membership, {});
+    for (int task = 0; task < 3; ++task) {
+      const auto outcome = once([&] {
+        group->run([&](Rank& rank) {
+          rank.agree(concat("to run task ", task));
+          if (task == 1 && rank.index() == 0) fail(ErrorCode::Device, "too late");
+        });
+      });
+      EXPECT_EQ(testing::Value(outcome, testing::Throws<Error>()), task == 1) << task;
+    }
+  });
+}
+
 TEST_P(ProcessGroup, DifferentSettingsAreRefused) {
   in_both([&](const Membership& membership) {
     EXPECT_THAT(

@@ -61,6 +61,17 @@ TEST_P(RealNccl, LentCommunicatorIsUsedAndHandedBack) {
   });
 }
 
+TEST_P(RealNccl, LentCommunicatorSurvivesAFailedStart) {
+  in_both([&](const Membership& launcher) {
+    ncclComm_t communicator = servers_communicator(launcher);
+    const LentNccl lent{communicator, [] { ADD_FAILURE() << "no collective was stuck"; }};
+    join(launcher, {.lent = {launcher.rank == 0 ? lent : LentNccl{}}})->run([](Rank& rank) {
+      EXPECT_THAT(once([&] { rank.connect(); }), fails_with(ErrorCode::InvalidInput, "rank 1"));
+    });
+    expect_sums(*join(launcher, {.transport = Transport::Nccl, .lent = {lent}}));
+  });
+}
+
 TEST_P(RealNccl, LenderIsAskedToAbortWhenAPeerIsKilled) {
   in_both(
       [&](const Membership& launcher) {

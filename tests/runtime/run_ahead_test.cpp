@@ -159,9 +159,11 @@ TEST(RunAheadEnding, EveryRankIsWaitedForBeforeAnyFrees) {
   engine.submit(sampled(50, 0, true));
   engine.step();
   engine.step();
+  EXPECT_CALL(*driver, synchronize).Times(testing::AnyNumber());  // as each graph is dropped
   testing::ExpectationSet waits;
   for (const int device : {0, 1}) {
-    waits += EXPECT_CALL(*driver, synchronize(testing::Field(&StreamView::device, device)));
+    waits += EXPECT_CALL(*driver, synchronize(testing::Field(&StreamView::device, device)))
+                 .RetiresOnSaturation();
   }
   EXPECT_CALL(*driver, free).Times(testing::AtLeast(1)).After(waits);
 }

@@ -61,6 +61,7 @@ struct GraphStats {
 };
 
 // Graphs for one rank. They share the rank's scratch pool and may be replayed in any order.
+// Dropping one waits for its last replay.
 class GraphCache {
  public:
   explicit GraphCache(Rank& rank) : rank_(rank) {}
@@ -75,8 +76,7 @@ class GraphCache {
   void capture(const GraphKey& key, StreamView stream, const Step& step);
   // Collective. The same on the rank's stream, but a failure on any rank is every rank's.
   void capture_together(const GraphKey& key, const Step& step);
-  // One graph launch on the rank's stream. Collective if the graph has exchanges: nothing is
-  // launched unless every rank is about to replay the same one.
+  // Collective. One graph launch on the rank's stream, if every rank is about to replay the same.
   void replay(const GraphKey& key);
   // Collective. Replays the graph for step.padded(size), which is primed and captured on first use.
   // Past the last bucket or the budget, the step runs eagerly.
@@ -89,19 +89,22 @@ class GraphCache {
  private:
   struct Entry {
     Graph graph;
-    std::string choice;  // how its replay is told to the other ranks
+    std::string choice;              // how its replay is told to the other ranks
+    std::shared_ptr<void> replayed;  // once it has been, releasing this waits for the stream
   };
 
   std::optional<std::string> over_budget(const GraphKey& key, const Step& step) const;
   Entry record(const GraphKey& key, StreamView stream, const Step& step);
   void keep(const GraphKey& key, Entry entry);
   void erase(const GraphKey& key);
-  void launch_agreed(const Entry& entry);
+  void launch_agreed(Entry& entry);
   void prepare(const GraphKey& key, const Step& step, bool has_bucket);
 
   Rank& rank_;
   std::map<GraphKey, Entry> graphs_;
   std::set<GraphKey> eager_;  // primed by run(), and left without a graph
+  std::map<GraphKey, int>
+      captures_alone_;  // of steps over NCCL, since all ranks last did so together
   std::optional<std::size_t> budget_;
   GraphStats stats_;
 };

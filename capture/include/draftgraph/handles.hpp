@@ -34,6 +34,7 @@ class Event {
 };
 
 // A captured graph. It keeps alive every buffer and communicator that its launches declared.
+// Wait for its last replay before dropping it.
 class Graph {
  public:
   GraphView view() const noexcept { return *view_; }

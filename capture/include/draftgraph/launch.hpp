@@ -81,7 +81,7 @@ struct Launch {
   // exchanges in the same order, which is checked before a step runs.
   std::vector<std::size_t> exchanges;
   // What it adds to a graph on the device. The default covers one kernel with few arguments.
-  std::size_t graph_bytes = 4096;
+  std::size_t graph_bytes = 5120;
   std::shared_ptr<const Collective> collective;  // Communicator's launches have this for code
 
   // Declares an access and returns its address, which is null for an empty buffer.

@@ -76,7 +76,8 @@ class Rank {
   // a peer that is already waiting on the device. Use the stream that will be captured.
   void prime(const Step& step);
   void prime(const Step& step, StreamView stream);
-  // Collective. Runs a primed step eagerly, if it passes the rules and matches on every rank.
+  // Collective. Runs a primed step eagerly, if it passes the rules and matches on every rank. With
+  // peers, `step` is called twice: the first time only to check it.
   void run(const GraphKey& key, const Step& step);
 
   // Collective.

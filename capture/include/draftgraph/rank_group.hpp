@@ -42,7 +42,7 @@ class RankGroup {
 
   // Runs `task` for this process's ranks at once, the first on the calling thread, and waits for
   // them. The first failure releases the ranks that wait, in every process, and is the one
-  // rethrown.
+  // rethrown. Between processes it is collective.
   void run(const std::function<void(Rank&)>& task);
 
  private:

@@ -38,6 +38,9 @@ class Recorder {
   explicit Recorder(Rank& rank);
   // The caller orders `stream` against the rank's other work, with which it shares scratch.
   Recorder(Rank& rank, StreamView stream);
+  ~Recorder();
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
 
   Rank& rank() const noexcept { return rank_; }
 

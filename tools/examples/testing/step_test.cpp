@@ -12,7 +12,9 @@ TEST_P(MyStep, IsCapturedOnEveryRank) {
     const Step step = [&](Recorder& recorder) {
       Launch launch{.name = "score"};
       launch.writes(logits);
-      launch.gpu.enqueue = [](StreamView) { /* launch your kernel on the stream's handle */ };
+      launch.gpu.enqueue = [&](StreamView stream) {  // launch your kernel here instead
+        make_cuda_driver()->zero(stream, logits.data(), logits.size());
+      };
       recorder.launch(launch);
     };
     rank.prime(step);
