@@ -28,6 +28,7 @@ struct CollectiveSetup {
   Deadlines deadlines;
   WaitStatus status;
   std::optional<LentNccl> lent;
+  StreamView stream;  // the rank's, for use only while the end is made
 };
 
 // One rank's end.

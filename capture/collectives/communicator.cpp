@@ -32,6 +32,7 @@ std::shared_ptr<Collectives> make_end(Rank& rank) {
   }
   CollectiveSetup setup{own.driver, own.index,     own.world_size,
                         own.device, own.deadlines, rank.status()};
+  setup.stream = rank.stream();
   if (!own.transport.lent.empty()) setup.lent = own.transport.lent.front();
   if (setup.lent && rank.device_info().is_virtual) {
     fail(ErrorCode::InvalidInput, "the CPU model cannot use a real NCCL communicator");

@@ -77,9 +77,8 @@ class NcclCollectives final : public Collectives {
  private:
   Buffer zeroed_word(MemoryKind kind) const {
     Buffer word = Buffer::allocate(setup_.driver, setup_.device, sizeof(std::uint32_t), kind);
-    const Stream stream(setup_.driver, setup_.device);
-    setup_.driver->zero(stream.view(), word.data(), word.size());
-    setup_.driver->synchronize(stream.view());
+    setup_.driver->zero(setup_.stream, word.data(), word.size());
+    setup_.driver->synchronize(setup_.stream);
     return word;
   }
 

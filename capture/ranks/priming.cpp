@@ -2,32 +2,19 @@
 #include <algorithm>
 #include <map>
 #include <sstream>
-#include <utility>
 
 #include "adopted_graphs.hpp"
 #include "buffer_origin.hpp"
 #include "collectives/collectives.hpp"
 #include "rank_state.hpp"
 #include "saved_buffers.hpp"
+#include "scoped_value.hpp"
 #include "thread_state.hpp"
 
 namespace draftgraph {
 namespace {
 
 constexpr std::size_t kMostSavedBytes = std::size_t{1} << 30;
-
-template <typename T>
-class Restored {
- public:
-  Restored(T& variable, T value) : variable_(variable), old_(std::exchange(variable, value)) {}
-  ~Restored() { variable_ = old_; }
-  Restored(const Restored&) = delete;
-  Restored& operator=(const Restored&) = delete;
-
- private:
-  T& variable_;
-  T old_;
-};
 
 void check_can_rehearse(const Rank& rank, StreamView stream, const Launch& launch) {
   std::size_t written = 0;
@@ -105,11 +92,11 @@ void warm_collective(Rank& rank, Collective::Kind kind, std::size_t bytes) {
 void walk(Rank& rank, StreamView stream, const Step& step, const Walker& walker) {
   RankState& state = state_of(rank);
   const auto outside_the_walk = [&](StreamView its_stream, const Launch& launch) {
-    const Restored<Walk*> paused(state.walk, nullptr);
+    const ScopedValue<Walk*> paused(state.walk, nullptr);
     walker(its_stream, launch);
   };
   Walk this_walk{outside_the_walk, stream};
-  const Restored walking(state.walk, &this_walk);
+  const ScopedValue walking(state.walk, &this_walk);
   Recorder recorder(rank, stream);
   step(recorder);
 }
@@ -138,7 +125,7 @@ void Rank::prime(const Step& step, StreamView stream) {
   };
   together("to prime a step", [&] {
     release_adopted_graphs(*this);
-    const Restored priming(state_->priming, true);
+    const ScopedValue priming(state_->priming, true);
     walk(*this, stream, step, prime_launch);
     if (stream.handle != this->stream().handle) driver()->synchronize(stream);
     synchronize();

@@ -1,8 +1,8 @@
 #include "collectives/communicators.hpp"
 
 #include "collectives/group_launch.hpp"
-#include "core/scoped_value.hpp"
 #include "model/model.hpp"
+#include "scoped_value.hpp"
 
 namespace draftgraph::mock {
 namespace {

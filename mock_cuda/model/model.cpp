@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "core/scoped_value.hpp"
+#include "scoped_value.hpp"
 
 namespace draftgraph::mock {
 namespace {

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "doctor/checked_sums.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "support/words.hpp"
@@ -32,6 +34,12 @@ TEST_P(CommunicatorTest, GathersInRankOrderEagerlyAndInAGraph) {
   });
 }
 
+TEST_P(CommunicatorTest, ConnectsWithNoStreamButTheRanksOwn) {
+  const auto ranks = group();
+  ranks->run([](Rank& rank) { rank.connect(); });
+  EXPECT_EQ(driver_->calls(CallKind::CreateStream).size(), ranks->world_size());
+}
+
 TEST_P(CommunicatorTest, SizeThatWasNeverConnectedIsRefusedInACapture) {
   group()->run([](Rank& rank) {
     const Buffer values = rank.allocate(1024);
@@ -61,11 +69,16 @@ TEST_P(CommunicatorTest, TeardownOrderPutsGraphsFirst) {
     EXPECT_EQ(model_->live_objects().communicators, 3);
   }
   // The group has gone, and its communicators still work.
-  std::vector<Stream> streams;
+  std::vector<std::jthread> threads;
   for (const std::optional<Graph>& graph : graphs) {
-    if (graph) graph->replay(streams.emplace_back(driver_, graph->view().device).view());
+    if (!graph) continue;
+    threads.emplace_back([this, replayed = *graph] {
+      const Stream stream(driver_, replayed.view().device);
+      replayed.replay(stream.view());
+      EXPECT_NO_THROW(driver_->synchronize(stream.view()));
+    });
   }
-  for (const Stream& stream : streams) EXPECT_NO_THROW(driver_->synchronize(stream.view()));
+  threads.clear();
   graphs = {};
   if (model_) {
     EXPECT_EQ(model_->live_objects().communicators, 0);

@@ -18,12 +18,15 @@ TEST_P(ProcessGroup, RefusalsAreTheSameOnBothAndLeaveNcclUsable) {
   in_both([&](const Membership& membership) {
     join(membership, {Transport::Nccl})->run([](Rank& rank) {
       const CheckedSums sums(rank);
-      const Step throws_on_one = [&](Recorder& recorder) {
-        sums.record(recorder);
-        if (rank.index() == 1) throw std::range_error("a bug");
-      };
-      EXPECT_THAT(once([&] { rank.graphs().capture_together({"a"}, throws_on_one); }),
-                  fails_with(ErrorCode::PeerFailure, "rank 1 failed: a bug"));
+      for (const int collectives_first : {0, 1}) {
+        const Step throws_on_one = [&](Recorder& recorder) {
+          for (int i = 0; i < (rank.index() == 1 ? collectives_first : 2); ++i)
+            sums.record(recorder);
+          if (rank.index() == 1) throw std::range_error("a bug");
+        };
+        EXPECT_THAT(once([&] { rank.graphs().capture_together({"a"}, throws_on_one); }),
+                    fails_with(ErrorCode::PeerFailure, "rank 1 failed: a bug"));
+      }
       rank.run({"a"}, sums.step());
       for (const char* name : {"a", "b"}) rank.graphs().capture_together({name}, sums.step());
       EXPECT_THAT(once([&] { rank.graphs().replay({rank.index() == 0 ? "a" : "b"}); }),

@@ -58,11 +58,13 @@ class Run:
     def _measure_ours(self) -> None:
         # Capture goes first, so that it pays for loading the kernels as a new server does. The
         # other main rows follow, since a card stays a little slower for a while after heavy work.
+        # The guards leave it nearly idle, which is no state to time a kernel from either.
         rows = sorted(
             self._results,
             key=lambda row: (
                 row.workload is not Workload.CAPTURE,
                 row.group != "main",
+                row.workload in (Workload.LAUNCH_GUARDS, Workload.REPLAY_GUARDS),
                 ours.loading_key(row),
             ),
         )

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace draftgraph::mock {
+namespace draftgraph {
 
 // Gives a variable a value until the end of the scope.
 template <typename T>
@@ -18,4 +18,4 @@ class ScopedValue {
   T old_;
 };
 
-}  // namespace draftgraph::mock
+}  // namespace draftgraph
