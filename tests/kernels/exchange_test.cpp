@@ -95,5 +95,23 @@ TEST_P(Exchange, AbsentPeerIsNamedAndNothingHangs) {
   expect_findings(testing::ElementsAre(finding("deadlock", "in 'all_reduce', waits for signal")));
 }
 
+// Its second sum is made from zeros, and its peer would otherwise take that for a good one.
+TEST_P(Exchange, RankThatHasGivenUpSendsNothingMore) {
+  make_group(2, {.device = 1s})->run([&](Rank& rank) {
+    const kernels::Workspace workspace(rank, 1, 1);
+    const Matrix values = Matrix::allocate(rank, DType::F32, 1, 8);
+    for (const int whose_turn : {0, 1}) {
+      rank.barrier();
+      if (rank.index() != whose_turn) continue;
+      Recorder recorder(rank);
+      for (int i = 0; i < 2; ++i) kernels::all_reduce(recorder, workspace, values);
+      rank.synchronize();
+      EXPECT_THAT([&] { rank.check_status(); }, fails_with(ErrorCode::Timeout, "not valid"));
+    }
+    rank.barrier();
+  });
+  expect_findings(testing::Each(finding("deadlock")));
+}
+
 }  // namespace
 }  // namespace draftgraph::test
