@@ -89,8 +89,8 @@ Graph CaptureContext::capture(StreamView stream, const std::function<void()>& bo
   return capture(std::span(&stream, 1), body).front();
 }
 
-void adopt(Rank& rank, StreamView stream, const Step& step) {
-  const CaptureContext intent(rank);
+Adoption::Adoption(Rank& rank, StreamView stream)
+    : intent_(rank), rank_(rank), stream_(stream), token_(std::make_shared<char>()) {
   enforce(rules::graph_for_rank(rank.index(), rank.device(), stream));
   const CaptureState capture = rank.driver()->capture_state(stream);
   if (capture.id == 0 || capture.invalidated) {
@@ -99,24 +99,25 @@ void adopt(Rank& rank, StreamView stream, const Step& step) {
         concat("rank ", rank.index(), ": expected capture on device ", rank.device(), ", but ",
                rules::name_of(stream), " has no valid capture to adopt; begin one on it first")});
   }
-  const auto token = std::make_shared<char>();
-  rank.driver()->retain_in_capture(stream, token);
+  rank.driver()->retain_in_capture(stream, token_);
   open_capture(rank, stream, capture.id);
-  // The caller's capture is still open, so even what the step released has to wait for its graph.
-  const auto hand_over = [&] {
-    ThreadState& state = this_thread_state();
-    hold_for_adopted_graph(rank, token, std::move(state.captures[rank.index()].contents),
-                           std::exchange(state.deferred_releases, {}));
-  };
-  try {
-    Recorder recorder(rank, stream);
-    step(recorder);
-    check_whole(rank, stream);
-  } catch (...) {
-    hand_over();
-    throw;
-  }
-  hand_over();
+}
+
+// The caller's capture is still open, so even what was released meanwhile has to wait for its
+// graph.
+Adoption::~Adoption() {
+  ThreadState& state = this_thread_state();
+  hold_for_adopted_graph(rank_, token_, std::move(state.captures[rank_.index()].contents),
+                         std::exchange(state.deferred_releases, {}));
+}
+
+void Adoption::check() const { check_whole(rank_, stream_); }
+
+void adopt(Rank& rank, StreamView stream, const Step& step) {
+  const Adoption adoption(rank, stream);
+  Recorder recorder(rank, stream);
+  step(recorder);
+  adoption.check();
 }
 
 }  // namespace draftgraph

@@ -39,13 +39,26 @@ const std::shared_ptr<Driver>& Rank::driver() const noexcept { return state_->se
 StreamView Rank::stream() const noexcept { return state_->stream.view(); }
 GraphCache& Rank::graphs() noexcept { return state_->graphs; }
 std::size_t Rank::scratch_bytes() const noexcept { return state_->scratch.size(); }
+std::size_t Rank::device_bytes() const noexcept { return *state_->device_bytes; }
 
 const Communicator* Rank::communicator() const noexcept {
   return state_->communicator ? &*state_->communicator : nullptr;
 }
 
+Buffer allocate_counted(const Rank& rank, std::size_t bytes, MemoryKind kind) {
+  Buffer buffer = Buffer::allocate(rank.driver(), rank.device(), bytes, kind);
+  if (bytes == 0 || kind != MemoryKind::Device) return buffer;
+  const auto total = state_of(rank).device_bytes;
+  *total += bytes;
+  const std::shared_ptr<void> counted(buffer.data(), [total, bytes, buffer](void*) mutable {
+    *total -= bytes;
+    buffer = {};
+  });
+  return Buffer::borrow(buffer.data(), bytes, rank.device(), counted);
+}
+
 Buffer Rank::allocate(std::size_t bytes, MemoryKind kind) {
-  Buffer buffer = Buffer::allocate(driver(), device(), bytes, kind);
+  Buffer buffer = allocate_counted(*this, bytes, kind);
   if (bytes > 0) driver()->zero(stream(), buffer.data(), bytes);
   synchronize();
   return buffer;

@@ -1,6 +1,7 @@
 // What a Rank hides. Its methods are spread over rank.cpp and ranks/ by subject.
 #pragma once
 
+#include <atomic>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -52,6 +53,9 @@ struct RankState {
   std::optional<Event> caught_up;  // to poll the stream with
   std::set<int> mapped_devices;
   std::optional<std::string> sharing_fault;
+  // Shared, since a buffer may outlive its rank.
+  std::shared_ptr<std::atomic<std::size_t>> device_bytes =
+      std::make_shared<std::atomic<std::size_t>>();
 
   std::weak_ptr<WaitStatus> status;
   std::vector<std::weak_ptr<Buffer>> resettable;
@@ -69,6 +73,9 @@ struct RankState {
 };
 
 RankState& state_of(const Rank& rank) noexcept;
+
+// Undefined contents, counted in Rank::device_bytes().
+Buffer allocate_counted(const Rank& rank, std::size_t bytes, MemoryKind kind = MemoryKind::Device);
 
 // Hands the step's launches to `walker`, which may launch others for real. Events are left out.
 void walk(Rank& rank, StreamView stream, const Step& step, const Walker& walker);

@@ -82,6 +82,11 @@ void Recorder::launch(const std::string& name, std::vector<Access> buffers,
   launch({name, "user's " + name, std::move(buffers), {std::move(enqueue)}});
 }
 
+void Recorder::expect_op(const std::string& name) const {
+  const int index = rank_.index();
+  failing_the_capture([&] { check({.name = name}, std::span(&index, 1)); });
+}
+
 void Recorder::launch_each(std::span<Recorder* const> recorders, std::span<const Launch> launches) {
   failing_the_capture([&] {
     if (recorders.size() != launches.size()) {

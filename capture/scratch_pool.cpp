@@ -4,8 +4,7 @@
 #include <atomic>
 
 #include "buffer_origin.hpp"
-#include "draftgraph/error.hpp"
-#include "draftgraph/rank.hpp"
+#include "rank_state.hpp"
 #include "thread_state.hpp"
 
 namespace draftgraph {
@@ -28,7 +27,7 @@ Buffer ScratchPool::take(std::size_t bytes, bool may_grow) {
                                             end, " bytes of scratch but was primed for ",
                                             memory_.size(), "; prime it at this shape first")});
     }
-    memory_ = Buffer::allocate(rank_.driver(), rank_.device(), end);
+    memory_ = allocate_counted(rank_, end);
   }
   Buffer taken = memory_.slice(used_, bytes);
   used_ = end;

@@ -1,9 +1,9 @@
 draftgraph_layer(runtime
   SOURCES
     memory/block_manager.cpp memory/kv_cache.cpp
-    model/checkpoint.cpp model/config.cpp model/decoder.cpp model/json_file.cpp
-    model/safetensors.cpp model/sharding.cpp model/weight_loader.cpp
-    draft/drafter.cpp draft/dspark.cpp
+    model/arguments.cpp model/checkpoint.cpp model/config.cpp model/decoder.cpp model/json_file.cpp
+    model/safetensors.cpp model/sharding.cpp model/vocabulary.cpp model/weight_loader.cpp
+    draft/drafter.cpp draft/dspark.cpp draft/verifier.cpp
     engine/engine.cpp engine/rank_agreement.cpp engine/round_queue.cpp engine/scheduler.cpp
     engine/target.cpp engine/worker.cpp
   CUDA_SOURCES engine/ring_push.cu

@@ -1,4 +1,4 @@
-// The kernel of support/for_each.hpp. Each op instantiates it for its own actions.
+// The kernels of support/for_each.hpp. Each op instantiates them for its own actions.
 #pragma once
 
 #include "device/gpu_code.cuh"
@@ -20,6 +20,28 @@ template <typename Action>
 GpuCode for_each_on_gpu(const Rank& rank, const Action& action, int count) {
   return kernel_code(rank, for_each_kernel<Action>,
                      {dim3(ceil_div(count, kForEachThreads)), kForEachThreads}, action, count);
+}
+
+inline constexpr int kPhaseThreads = 256;
+
+template <typename Action>
+__global__ void __launch_bounds__(kPhaseThreads)
+    in_phases_kernel(const __grid_constant__ Action action) {
+  let_next_launch_start();
+  wait_for_previous_launch();
+#pragma unroll
+  for (int phase = 0; phase < Action::kPhases; ++phase) {
+    if (phase > 0) __syncthreads();
+    const int items = action.items(block_index(), phase);
+    for (int item = thread_index(); item < items; item += kPhaseThreads) {
+      action(block_index(), phase, item);
+    }
+  }
+}
+
+template <typename Action>
+GpuCode in_phases_on_gpu(const Rank& rank, const Action& action, int groups) {
+  return kernel_code(rank, in_phases_kernel<Action>, {dim3(groups), kPhaseThreads}, action);
 }
 
 }  // namespace draftgraph::kernels

@@ -6,18 +6,15 @@
 
 namespace draftgraph::kernels {
 
-// One fewer draft than the target has rows for each sequence. With none, all three are empty.
-struct Proposal {
-  Matrix tokens;         // [batch, drafts], int32
-  Matrix probabilities;  // [batch x drafts, shard], or like `top_ids` if that is given
-  Matrix top_ids;        // [batch x drafts, any], int32, the same on every rank
-};
-
 struct Verdict {
   std::int32_t accepted = 0;  // drafts kept
   std::int32_t token = 0;     // the one after them
   std::int32_t invalid = 0;   // a row of the target's logits that was used had no distribution
 };
+
+// A proposal has one draft fewer than the target has rows for each sequence, in int32, and a dense
+// q has this rank's columns alone. With no drafts it is empty.
+using draftgraph::Proposal;
 
 // Sets `accepted` in a Verdict for each sequence. A draft is kept with probability min(1, p / q).
 void judge_drafts(Recorder& recorder, const Workspace& workspace, const TargetDistribution& target,

@@ -17,6 +17,7 @@ struct ChosenDrafts {
   Activations hidden;  // what the logits were made from
   Buffer lost_rows;    // of the PagedKv behind `hidden`; may be empty
   Buffer status;       // WaitStatus::on_device; may be empty
+  Buffer refusals;     // from open_block(); may be empty
 };
 
 // `probabilities` is like the logits and `confidences` is [batch, positions]; either may be empty.
@@ -45,6 +46,7 @@ struct DraftReport {
   const std::int32_t* lost_rows = nullptr;
   int slots = 0;
   const std::uint32_t* status = nullptr;
+  const DraftFault* refusals = nullptr;
 
   // The token that comes before a row's draft.
   DRAFTGRAPH_PORTABLE int previous_token(int row) const {
@@ -61,8 +63,10 @@ struct DraftReport {
 
   DRAFTGRAPH_PORTABLE DraftFault find_fault(int index) const {
     const Sequence& sequence = logits.sequences[index];
-    if (sequence.slot < 0) return DraftFault::None;
+    const DraftFault refusal = refusals != nullptr ? refusals[index] : DraftFault::None;
+    if (sequence.slot < 0 && refusal == DraftFault::None) return DraftFault::None;
     if (status != nullptr && *status != 0) return DraftFault::Stalled;
+    if (refusal != DraftFault::None) return refusal;
     if (lost_rows != nullptr && (sequence.slot >= slots || lost_rows[sequence.slot] != 0)) {
       return DraftFault::NoRoom;
     }

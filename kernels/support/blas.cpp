@@ -27,16 +27,12 @@ struct Plan {
   cublasLtMatmulAlgo_t algorithm{};
 };
 
-using Shape = std::array<int, 7>;
+// The input's stride is left out: a caller's input is not the one that its shape was primed with.
+using Shape = std::array<int, 6>;
 
 Shape shape_of(const Operands& operands, Strided<float> sums) {
-  return {static_cast<int>(operands.dtype),
-          operands.rows,
-          operands.depth,
-          operands.columns,
-          operands.input.stride,
-          operands.weight.stride,
-          sums.stride};
+  return {static_cast<int>(operands.dtype), operands.rows, operands.depth, operands.columns,
+          operands.weight.stride,           sums.stride};
 }
 
 // cuBLASLt 13 overrates some tiles on sm_90: 256 x 64, and most of 384 weight rows or more. With
@@ -83,6 +79,9 @@ class Blas {
            " product was never primed [unprimed]");
     }
     Plan& plan = found->second;
+    const std::int64_t input_stride = operands.input.stride;
+    check(cublasLtMatrixLayoutSetAttribute(&plan.input, CUBLASLT_MATRIX_LAYOUT_LD, &input_stride,
+                                           sizeof(input_stride)));
     const float one = 1;
     const float zero = 0;
     check(cublasLtMatmul(handle_, &plan.product, &one, operands.weight.data, &plan.weight,

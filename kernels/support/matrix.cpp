@@ -39,6 +39,8 @@ std::string_view name_of(DType dtype) {
       return "fp32";
     case DType::I32:
       return "int32";
+    case DType::I64:
+      return "int64";
   }
   return "unknown";
 }

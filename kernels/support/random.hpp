@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstdint>
 
-#include "draftgraph/sequence.hpp"
 #include "support/portable.hpp"
+#include "support/sequence.hpp"
 
 namespace draftgraph::kernels {
 

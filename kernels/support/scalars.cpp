@@ -29,6 +29,8 @@ void with_element(DType dtype, const Action& action) {
       return action(float{});
     case DType::I32:
       return action(std::int32_t{});
+    case DType::I64:
+      return action(std::int64_t{});
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "draftgraph/drafter.hpp"
 #include "model/decoder.hpp"
 
@@ -13,8 +15,10 @@ class DraftMethod {
   virtual const DraftOutputs& outputs() const = 0;
   virtual KvCache& kv() = 0;
   virtual const kernels::Workspace& workspace() const = 0;
-  virtual void insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout) = 0;
-  virtual void draft(Recorder& recorder, const Buffer& sequences, int batch) = 0;
+  // The row counts of the passes that make up any insert, largest first.
+  virtual std::vector<int> insert_sizes() const = 0;
+  virtual void insert(Recorder& recorder, const Matrix& taps, const TapRows& rows) = 0;
+  virtual void draft(Recorder& recorder, const Batch& batch) = 0;
 };
 
 }  // namespace draftgraph

@@ -1,22 +1,74 @@
 #include "draftgraph/drafter.hpp"
 
 #include "draft/dspark.hpp"
+#include "draftgraph/capture_context.hpp"
 #include "draftgraph/error.hpp"
+#include "model/arguments.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph {
+namespace {
+
+void check_options(const Rank& rank, const DrafterOptions& options) {
+  expect_within("slots", options.slots, 1, kMaxBatch);
+  expect_within("max_context", options.max_context, 1, kMaxContext + kMaxDrafts);
+  expect_within("kv_tokens", options.kv_tokens, 0, std::numeric_limits<int>::max());
+  expect_within("max_insert_rows", options.max_insert_rows, 1, kMaxRows);
+  const bool is_half = options.dtype == DType::BF16 || options.dtype == DType::F16;
+  if (!is_half && (options.dtype != DType::F32 || !rank.device_info().is_virtual)) {
+    fail(ErrorCode::InvalidInput, "dtype must be bf16 or fp16, or fp32 on the CPU model, not ",
+         name_of(options.dtype));
+  }
+}
+
+// What the ranks' exchanges depend on.
+std::string describe_load(const DrafterOptions& options) {
+  return concat("to load a drafter in ", name_of(options.dtype), " with ", options.slots,
+                " slots, inserts of ", options.max_insert_rows, " rows and ",
+                options.distribution == DraftDistribution::Dense ? "dense" : "top-32", " q");
+}
+
+LentVocabulary borrow_vocabulary(Rank& rank, const DrafterSpec& spec,
+                                 const DrafterOptions& options) {
+  const Vocabulary vocabulary(rank, spec.vocabulary, options.vocabulary_shard);
+  const auto my_rows = [&](std::string_view name, const Matrix& matrix) -> Matrix {
+    if (matrix.rows == 0 && matrix.columns == 0) return {};
+    Argument(rank, name, matrix)
+        .of_type({options.dtype})
+        .of_shape(Argument::kAny, spec.hidden_size)
+        .with_aligned_rows();
+    const Range rows = vocabulary.find_in(name, matrix.rows);
+    return matrix.slice_rows(rows.first, rows.count);
+  };
+  return {vocabulary.tokens(), my_rows("embedding", options.embedding),
+          my_rows("lm_head", options.lm_head)};
+}
+
+}  // namespace
 
 struct Drafter::State {
   std::shared_ptr<Rank> rank;
-  DrafterOptions options;
+  DType dtype;
+  int slots;
   DrafterSpec spec;
   std::unique_ptr<DraftMethod> method;
 
-  void expect_own(const Recorder& recorder) const {
-    if (&recorder.rank() == rank.get()) return;
-    fail(ErrorCode::Misuse, "rank ", rank->index(),
-         ": rank ownership: its drafter was given the recorder of another rank, ",
-         recorder.rank().index(), " [rank-ownership]");
+  int tap_width() const { return static_cast<int>(spec.taps.size()) * spec.hidden_size; }
+
+  KvCache& attached_kv() const {
+    if (!method->kv().awaits_blocks()) return method->kv();
+    fail(ErrorCode::Misuse, "this drafter was given page_tokens, so call attach_pages first");
+  }
+
+  KvCache& kv_to_change(std::string_view call) const {
+    if (!CaptureContext::active()) return attached_kv();
+    fail(ErrorCode::Misuse, "rank ", rank->index(), ": ", call, " takes host values, which every ",
+         "replay would repeat; call it outside the capture [frozen-value]");
+  }
+
+  KvCache& lent_kv(std::string_view call) const {
+    if (method->kv().is_lent()) return method->kv();
+    fail(ErrorCode::Misuse, call, " is for the caller's pages; make the drafter with page_tokens");
   }
 };
 
@@ -26,13 +78,13 @@ DrafterSpec Drafter::describe(const Checkpoint& checkpoint) {
 
 Drafter::Drafter(std::shared_ptr<Rank> rank, const Checkpoint& checkpoint,
                  const DrafterOptions& options) {
-  expect_within("slots", options.slots, 1, kMaxBatch);
-  expect_within("max_context", options.max_context, 1, kMaxContext + kMaxDrafts);
-  expect_within("max_insert_rows", options.max_insert_rows, 1, kMaxRows);
+  check_options(*rank, options);
   const DSparkConfig config = read_dspark_config(checkpoint);
-  auto method =
-      std::make_unique<DSpark>(WeightLoader(*rank, checkpoint, options.dtype), config, options);
-  state_ = std::make_unique<State>(State{std::move(rank), options, config.spec, std::move(method)});
+  rank->agree(describe_load(options));
+  auto method = std::make_unique<DSpark>(WeightLoader(*rank, checkpoint, options.dtype), config,
+                                         options, borrow_vocabulary(*rank, config.spec, options));
+  state_ = std::make_unique<State>(
+      State{std::move(rank), options.dtype, options.slots, config.spec, std::move(method)});
 }
 
 Drafter::~Drafter() = default;
@@ -44,30 +96,82 @@ const std::string& Drafter::transport() const noexcept {
 }
 const DraftOutputs& Drafter::outputs() const noexcept { return state_->method->outputs(); }
 
+// Priming launches nothing that reads a batch, so any integers will do for one.
+void Drafter::prime(StreamView stream) {
+  DraftMethod& method = *state_->method;
+  const std::vector<int> sizes = method.insert_sizes();
+  Matrix taps = Matrix::allocate(rank(), state_->dtype, sizes.front(), state_->tap_width());
+  const Step every_size = [&](Recorder& recorder) {
+    for (int requests = state_->slots; requests > 0; --requests) {
+      const ScratchScope scope(rank());
+      const Matrix any = outputs().faults.slice_rows(0, requests);
+      method.draft(recorder, {any, any, any});
+    }
+    recorder.scratch(sizeof(Span) * kMaxRows);  // what the longest insert takes besides its passes
+    const Matrix any = outputs().faults.slice_rows(0, 1);
+    for (const int rows : sizes) {
+      const ScratchScope scope(rank());
+      method.insert(recorder, taps.slice_rows(0, rows), {any, any});
+    }
+  };
+  rank().prime(every_size, stream);
+  taps = {};
+  rank().barrier();  // so that no peer waits on the device while that is freed
+}
+
+int Drafter::page_elements() const { return state_->lent_kv("page_elements").block_elements(); }
+
+void Drafter::attach_pages(const Matrix& pages, const Matrix& block_table) {
+  KvCache& kv = state_->lent_kv("attach_pages");
+  if (!kv.awaits_blocks()) {
+    fail(ErrorCode::Misuse, "pages are attached already, and graphs may hold their addresses");
+  }
+  Argument(rank(), "pages", pages)
+      .of_type({state_->dtype})
+      .of_shape(Argument::kAny, page_elements())
+      .with_aligned_rows();
+  Argument(rank(), "block_table", block_table)
+      .of_type({DType::I32})
+      .of_shape(state_->slots, Argument::kAny);
+  kv.borrow(pages, block_table);
+}
+
 bool Drafter::has_room(int positions) const noexcept {
   return state_->method->kv().has_room(positions);
 }
-void Drafter::add(int slot, int positions) { state_->method->kv().add(slot, positions); }
-void Drafter::release(int slot) { state_->method->kv().release(slot); }
 
-void Drafter::insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout) {
-  state_->expect_own(recorder);
-  expect_within("an insert's row count", layout.rows(), 1, state_->options.max_insert_rows);
-  const int width = static_cast<int>(spec().taps.size()) * spec().hidden_size;
-  if (taps.dtype != state_->options.dtype || taps.rows != layout.rows() || taps.columns != width) {
-    fail(ErrorCode::InvalidInput, "the taps are ", name_of(taps.dtype), " [", taps.rows, ", ",
-         taps.columns, "], but should be ", name_of(state_->options.dtype), " [", layout.rows(),
-         ", ", width, "]");
-  }
-  const ScratchScope scope(rank());
-  state_->method->insert(recorder, taps, layout);
+void Drafter::add(StreamView stream, int slot, int positions, int cached) {
+  if (cached != 0) state_->lent_kv("cached");
+  state_->kv_to_change("add").add(stream, slot, positions, cached);
 }
 
-void Drafter::draft(Recorder& recorder, const Buffer& sequences, int batch) {
-  state_->expect_own(recorder);
-  expect_within("the batch", batch, 1, state_->options.slots);
+void Drafter::truncate(StreamView stream, int slot, int length) {
+  state_->kv_to_change("truncate").truncate(stream, slot, length);
+}
+
+void Drafter::release(StreamView stream, int slot) {
+  state_->kv_to_change("release").release(stream, slot);
+}
+
+void Drafter::insert(Recorder& recorder, const Matrix& taps, const TapRows& rows) {
+  expect_recorder_of(rank(), recorder, "drafter");
+  state_->attached_kv();
+  Argument(rank(), "taps", taps)
+      .of_type({state_->dtype})
+      .of_shape(Argument::kAny, state_->tap_width())
+      .with_aligned_rows();
+  check_tap_rows(rank(), rows, taps.rows, state_->slots);
   const ScratchScope scope(rank());
-  state_->method->draft(recorder, sequences, batch);
+  state_->method->insert(recorder, taps, rows);
+}
+
+void Drafter::draft(Recorder& recorder, const Batch& batch) {
+  expect_recorder_of(rank(), recorder, "drafter");
+  state_->attached_kv();
+  check_batch(rank(), batch, state_->slots);
+  Argument(rank(), "anchors", batch.anchors).of_integers();
+  const ScratchScope scope(rank());
+  state_->method->draft(recorder, batch);
 }
 
 void Drafter::capture(const GraphKey& key, const Step& step) {

@@ -20,7 +20,8 @@ std::vector<int> read_taps(const JsonFile& config, int target_layers) {
 
 KvCapacity kv_capacity(const DrafterOptions& options) {
   return {options.slots, options.max_context,
-          options.kv_tokens > 0 ? options.kv_tokens : std::numeric_limits<int>::max()};
+          options.kv_tokens > 0 ? options.kv_tokens : std::numeric_limits<int>::max(),
+          options.page_tokens};
 }
 
 }  // namespace
@@ -46,10 +47,11 @@ DSparkConfig read_dspark_config(const Checkpoint& checkpoint) {
 }
 
 DSpark::DSpark(const WeightLoader& loader, const DSparkConfig& config,
-               const DrafterOptions& options)
+               const DrafterOptions& options, const LentVocabulary& lent)
     : config_(config),
+      max_insert_rows_(options.max_insert_rows),
       decoder_(loader, config.decoder, kv_capacity(options),
-               std::max(options.max_insert_rows, options.slots * config.spec.drafts)) {
+               std::max(options.max_insert_rows, options.slots * config.spec.drafts), lent) {
   Rank& rank = loader.rank();
   const int hidden = config.spec.hidden_size;
   const int tap_width = static_cast<int>(config.spec.taps.size()) * hidden;
@@ -94,39 +96,60 @@ void DSpark::allocate_outputs(Rank& rank, const DrafterOptions& options) {
                                                 dense ? tokens.count : kernels::kTopTokens),
               .top_ids = Matrix::allocate(rank, DType::I32, rows, dense ? 0 : kernels::kTopTokens),
               .first_token = tokens.first,
-              .invalid = Matrix::allocate(rank, DType::I32, options.slots, 1),
+              .faults = Matrix::allocate(rank, DType::I32, options.slots, 1),
               .status = workspace().exchange().status().pinned};
 }
 
-void DSpark::insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout) {
-  auto context = kernels::ResidualStream::scratch(recorder, fc_.dtype, taps.rows, fc_.rows);
-  kernels::run_pipeline(recorder, workspace(), [&](kernels::Pipeline& pipeline) {
-    kernels::project_residual(
-        pipeline, {"fc", {taps.slice_columns(tap_columns_.first, tap_columns_.count)}, fc_},
-        {.accumulate = false, .next_norm = hidden_norm_}, context);
-    decoder_.write_stacked_kv(pipeline, context_kv_, context.normed, layout);
-  });
+// Each size that goes to cuBLASLt has to be primed, so those are few: a whole round's rows, or a
+// multiple of the most that a pipeline takes.
+int DSpark::next_pass(int rows) const {
+  rows = std::min(rows, max_insert_rows_);
+  const int round = config_.spec.drafts + 1;
+  const bool is_round = rows % round == 0 && rows / round <= outputs_.tokens.rows;
+  return is_round || rows < kernels::kMaxSkinnyRows ? rows : rows - rows % kernels::kMaxSkinnyRows;
 }
 
-void DSpark::draft(Recorder& recorder, const Buffer& sequences, int batch) {
-  draft_along(recorder, sequences, batch, {});
+std::vector<int> DSpark::insert_sizes() const {
+  std::vector<int> sizes;
+  for (int rows = max_insert_rows_; rows > 0; --rows) {
+    if (next_pass(rows) == rows) sizes.push_back(rows);
+  }
+  return sizes;
 }
 
-void DSpark::draft_along(Recorder& recorder, const Buffer& sequences, int batch,
-                         const Matrix& chain) {
+void DSpark::insert(Recorder& recorder, const Matrix& taps, const TapRows& rows) {
+  const Buffer spans = kernels::admit_rows(recorder, kv().contexts(), rows, taps.rows);
+  const Matrix mine = taps.slice_columns(tap_columns_.first, tap_columns_.count);
+  for (int first = 0, count = 0; first < taps.rows; first += count) {
+    count = next_pass(taps.rows - first);
+    const ScratchScope scope(recorder.rank());
+    auto context = kernels::ResidualStream::scratch(recorder, fc_.dtype, count, fc_.rows);
+    const RowLayout layout{spans.slice(first * sizeof(Span), count * sizeof(Span)), count, 1};
+    kernels::run_pipeline(recorder, workspace(), [&](kernels::Pipeline& pipeline) {
+      kernels::project_residual(pipeline, {"fc", {mine.slice_rows(first, count)}, fc_},
+                                {.accumulate = false, .next_norm = hidden_norm_}, context);
+      decoder_.write_stacked_kv(pipeline, context_kv_, context.normed, layout);
+    });
+  }
+}
+
+void DSpark::draft(Recorder& recorder, const Batch& batch) { draft_along(recorder, batch, {}); }
+
+void DSpark::draft_along(Recorder& recorder, const Batch& batch, const Matrix& chain) {
   const int drafts = config_.spec.drafts;
-  const kernels::TokenRows block =
-      kernels::lay_out_block(recorder, sequences, batch, drafts, {}, config_.mask_token);
+  const int requests = batch.slots.rows;
+  const auto [sequences, refusals, block] =
+      kernels::open_block(recorder, kv().contexts(), batch, drafts, config_.mask_token);
   // The block's own K and V land past the context, where the next insert overwrites them.
   const auto [hidden, base] =
       decoder_.score(recorder, block, kernels::Visibility::WholeSpan, sequences);
   const kernels::DraftLogits logits{base, markov_w1_, markov_w2_};
 
   const bool dense = outputs_.top_ids.empty();
-  const kernels::SelectOutputs chosen{outputs_.tokens,
-                                      recorder.scratch(sizeof(kernels::Summary) * batch * drafts),
-                                      outputs_.top_ids, dense ? Matrix{} : outputs_.probabilities};
-  const Matrix anchors{block.tokens, DType::I32, batch, 1, drafts};
+  const kernels::SelectOutputs chosen{
+      outputs_.tokens, recorder.scratch(sizeof(kernels::Summary) * requests * drafts),
+      outputs_.top_ids, dense ? Matrix{} : outputs_.probabilities};
+  const Matrix anchors{block.tokens, DType::I32, requests, 1, drafts};
   if (chain.empty()) {
     kernels::select_chain(recorder, workspace(), logits, anchors, chosen);
   } else {
@@ -139,9 +162,9 @@ void DSpark::draft_along(Recorder& recorder, const Buffer& sequences, int batch,
   kernels::write_draft_outputs(
       recorder,
       {logits, chosen.summaries, chain.empty() ? outputs_.tokens : chain, hidden,
-       kv().pages().lost_rows, workspace().exchange().status().on_device},
+       kv().pages().lost_rows, workspace().exchange().status().on_device, refusals},
       confidence_, dense ? outputs_.probabilities : Matrix{}, outputs_.confidences,
-      outputs_.invalid);
+      outputs_.faults);
 }
 
 }  // namespace draftgraph

@@ -20,22 +20,27 @@ DSparkConfig read_dspark_config(const Checkpoint& checkpoint);
 
 class DSpark final : public DraftMethod {
  public:
-  DSpark(const WeightLoader& loader, const DSparkConfig& config, const DrafterOptions& options);
+  DSpark(const WeightLoader& loader, const DSparkConfig& config, const DrafterOptions& options,
+         const LentVocabulary& lent = {});
 
   const DraftOutputs& outputs() const override { return outputs_; }
   KvCache& kv() override { return decoder_.kv(); }
   const kernels::Workspace& workspace() const override { return decoder_.workspace(); }
-  void insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout) override;
-  void draft(Recorder& recorder, const Buffer& sequences, int batch) override;
+  std::vector<int> insert_sizes() const override;
+  void insert(Recorder& recorder, const Matrix& taps, const TapRows& rows) override;
+  void draft(Recorder& recorder, const Batch& batch) override;
 
   // draft(), but conditioned on `chain`, [batch, drafts], whatever it picks, unless that is empty.
-  void draft_along(Recorder& recorder, const Buffer& sequences, int batch, const Matrix& chain);
+  void draft_along(Recorder& recorder, const Batch& batch, const Matrix& chain);
 
  private:
   void load_heads(const WeightLoader& loader);
   void allocate_outputs(Rank& rank, const DrafterOptions& options);
+  // How many of an insert's remaining rows go in its next pass.
+  int next_pass(int rows) const;
 
   DSparkConfig config_;
+  int max_insert_rows_;
   Decoder decoder_;
   Range tap_columns_;
   Matrix fc_;

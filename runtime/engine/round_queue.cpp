@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t kWordBytes = sizeof(std::uint32_t);  // of every value in a report
 
 std::size_t report_bytes(int max_batch, const DraftOutputs& drafts) {
-  const int words = drafts.tokens.columns + drafts.confidences.columns + drafts.invalid.columns;
+  const int words = drafts.tokens.columns + drafts.confidences.columns + drafts.faults.columns;
   return max_batch * (sizeof(kernels::Verdict) + kWordBytes * words);
 }
 
@@ -30,7 +30,7 @@ kernels::RoundRecord lay_out_report(const Buffer& memory, int max_batch,
                   matrix.columns};
   };
   return {take(sizeof(kernels::Verdict)), like(drafts.tokens), like(drafts.confidences),
-          like(drafts.invalid)};
+          like(drafts.faults)};
 }
 
 template <typename T>

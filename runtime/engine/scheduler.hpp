@@ -4,6 +4,7 @@
 #include <map>
 
 #include "draftgraph/engine.hpp"
+#include "support/sequence.hpp"
 
 namespace draftgraph {
 

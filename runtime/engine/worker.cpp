@@ -86,7 +86,7 @@ void Worker::record_round(Recorder& recorder, int batch) {
   const Buffer sequences = kernels::gather_sequences(recorder, states_, queue_.plan(), batch);
   DraftOutputs drafted;
   if (drafter_) {
-    drafter_->draft(recorder, sequences, batch);
+    drafter_->draft(recorder, as_batch(sequences, batch));
     drafted = drafter_->outputs();
   }
   const int rows_each = drafts_ + 1;
@@ -95,12 +95,11 @@ void Worker::record_round(Recorder& recorder, int batch) {
   const Taps taps = scratch_taps(recorder, rows.layout.rows());
   const kernels::ShardedLogits logits =
       target_.score(recorder, rows, kernels::Visibility::Causal, sequences, taps).logits;
-  const Buffer committed =
-      record_verdicts(recorder, logits, {drafted.tokens, drafted.probabilities, drafted.top_ids},
-                      {.drafts = drafted.tokens,
-                       .confidences = drafted.confidences,
-                       .invalid_drafts = drafted.invalid});
-  if (drafter_) drafter_->insert(recorder, taps.values, {committed, batch, rows_each});
+  const Buffer committed = record_verdicts(recorder, logits, drafted.proposal(),
+                                           {.drafts = drafted.tokens,
+                                            .confidences = drafted.confidences,
+                                            .invalid_drafts = drafted.faults});
+  if (drafter_) drafter_->insert(recorder, taps.values, as_tap_rows(committed, batch));
   queue_.publish(recorder);
 }
 
@@ -109,7 +108,7 @@ void Worker::record_prefill(Recorder& recorder, int rows, std::optional<int> las
   const Taps taps = scratch_taps(recorder, rows);
   const kernels::Activations hidden =
       target_.forward(recorder, chunk, kernels::Visibility::Causal, taps);
-  if (drafter_) drafter_->insert(recorder, taps.values, chunk.layout);
+  if (drafter_) drafter_->insert(recorder, taps.values, as_tap_rows(chunk_span_, 1));
   if (!last_row) return;
   const Buffer sequence = kernels::gather_sequences(recorder, states_, queue_.plan(), 1);
   record_verdicts(recorder, target_.logits(recorder, hidden.slice_rows(*last_row, 1), sequence, 1),
@@ -153,8 +152,8 @@ bool Worker::has_room(int positions) {
 }
 
 void Worker::release(int slot) {
-  target_.kv().release(slot);
-  if (drafter_) drafter_->release(slot);
+  target_.kv().release(rank_->stream(), slot);
+  if (drafter_) drafter_->release(rank_->stream(), slot);
 }
 
 void Worker::place(const Sequence& sequence) {
@@ -164,8 +163,8 @@ void Worker::place(const Sequence& sequence) {
 
 Outcome Worker::prefill(int slot, const Request& request, int positions) {
   agree_on_request(*rank_, request);
-  target_.kv().add(slot, positions);
-  if (drafter_) drafter_->add(slot, positions);
+  target_.kv().add(rank_->stream(), slot, positions);
+  if (drafter_) drafter_->add(rank_->stream(), slot, positions);
   place(before_prefill(slot, request));
   queue_.begin(std::span(&slot, 1));
 

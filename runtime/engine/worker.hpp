@@ -25,7 +25,6 @@ class Worker {
   const std::string& transport() const noexcept { return target_.workspace().transport(); }
 
   bool has_room(int positions);
-  // Waits for the rank's stream.
   void release(int slot);
 
   // All ranks make the calls below at once, and get the same outcomes. A prefill needs every round

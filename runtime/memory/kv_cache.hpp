@@ -1,10 +1,11 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "draftgraph/rank.hpp"
 #include "memory/block_manager.hpp"
-#include "support/paged_kv.hpp"
+#include "ops/context.hpp"
 
 namespace draftgraph {
 
@@ -12,25 +13,42 @@ struct KvCapacity {
   int slots = 0;
   int max_context = 0;  // positions of one slot
   int tokens = 0;       // positions of all slots; more than they can use is not allocated
+  // If set, the blocks and their tables are a server's, and each block holds this many positions.
+  int lent_block_tokens = 0;
 };
 
-// A rank's paged K and V, with block tables on the device that follow its BlockManager.
+// A rank's paged K and V and its slots. The block tables follow its BlockManager, or are lent.
 class KvCache {
  public:
+  // Collective.
   KvCache(Rank& rank, DType dtype, const kernels::KvShape& shape, const KvCapacity& capacity);
 
-  const kernels::PagedKv& pages() const noexcept { return pages_; }
+  const kernels::PagedKv& pages() const noexcept { return contexts_.kv; }
+  const kernels::SlotContexts& contexts() const noexcept { return contexts_; }
+
+  // Until borrow(), such a cache has one block, which no table names.
+  bool is_lent() const noexcept { return contexts_.is_stamped; }
+  bool awaits_blocks() const noexcept { return is_lent() && !has_borrowed_; }
+  int block_elements() const noexcept;
+  void borrow(const Matrix& blocks, const Matrix& tables);
+
   bool has_room(int positions) const noexcept;
-  void add(int slot, int positions);
-  void release(int slot);
+  // These only enqueue. `cached` positions count as inserted.
+  void add(StreamView stream, int slot, int positions, int cached = 0);
+  void truncate(StreamView stream, int slot, int length);
+  void release(StreamView stream, int slot);
 
  private:
-  void write_table(int slot, std::span<const std::int32_t> blocks);
+  int block_rows() const noexcept;
+  kernels::SlotWords words_of(int slot) const;
+  void reset(StreamView stream, int slot, int length, std::span<const std::int32_t> blocks);
 
   Rank& rank_;
   int max_context_;
   BlockManager blocks_;
-  kernels::PagedKv pages_;
+  std::vector<bool> in_use_;
+  bool has_borrowed_ = false;
+  kernels::SlotContexts contexts_;
 };
 
 }  // namespace draftgraph

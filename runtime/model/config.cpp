@@ -61,7 +61,7 @@ DecoderConfig read_qwen3_config(const JsonFile& config) {
       .heads = heads,
       .kv_heads = config.integer("num_key_value_heads", 1, heads, heads),
       .head_size = config.integer("head_dim", 2, 1024, 128),
-      .vocabulary = config.integer("vocab_size", 1, 1 << 21),
+      .vocabulary = config.integer("vocab_size", 1, kMaxVocabulary),
       .max_positions = config.integer("max_position_embeddings", 1, kMaxContext, 32'768),
       .epsilon = static_cast<float>(config.positive_number("rms_norm_eps", 1e-6)),
       .rope_theta = read_rope_theta(config),

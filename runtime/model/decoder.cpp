@@ -18,6 +18,13 @@ std::string embedding_name(const Checkpoint& checkpoint, const DecoderConfig& co
   return stored_as_head ? kHeadName : name;
 }
 
+DecoderShard find_shard(const WeightLoader& loader, const DecoderConfig& config, Range tokens) {
+  DecoderShard shard =
+      shard_decoder(config, loader.shard().index, loader.shard().count, loader.checkpoint().name());
+  if (tokens.count > 0) shard.vocabulary = tokens;
+  return shard;
+}
+
 // In fp32 throughout, as transformers computes them.
 std::vector<float> rope_frequencies(const DecoderConfig& config) {
   std::vector<float> frequencies(config.head_size / 2);
@@ -31,15 +38,16 @@ std::vector<float> rope_frequencies(const DecoderConfig& config) {
 }  // namespace
 
 Decoder::Decoder(const WeightLoader& loader, const DecoderConfig& config,
-                 const KvCapacity& capacity, int max_rows)
+                 const KvCapacity& capacity, int max_rows, const LentVocabulary& lent)
     : config_(config),
-      shard_(shard_decoder(config, loader.shard().index, loader.shard().count,
-                           loader.checkpoint().name())),
-      embedding_(load_vocabulary(loader, embedding_name(loader.checkpoint(), config))),
+      shard_(find_shard(loader, config, lent.tokens)),
+      embedding_(lent.embedding.empty()
+                     ? load_vocabulary(loader, embedding_name(loader.checkpoint(), config))
+                     : lent.embedding),
       layers_(load_layers(loader)),
       final_norm_(
           loader.norm(config.tensor_prefix + "norm.weight", config.hidden_size, config.epsilon)),
-      head_(load_head(loader)),
+      head_(lent.head.empty() ? load_head(loader) : lent.head),
       frequencies_(loader.rank().allocate_copy(rope_frequencies(config))),
       kv_(loader.rank(), loader.dtype(), {config.layers, shard_.kv_heads.count, config.head_size},
           capacity),

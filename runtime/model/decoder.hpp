@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "memory/kv_cache.hpp"
+#include "model/vocabulary.hpp"
 #include "model/weight_loader.hpp"
 #include "ops/bookkeeping.hpp"
 #include "ops/pipeline.hpp"
@@ -20,7 +21,7 @@ class Decoder {
  public:
   // Collective. `max_rows` bounds the rows of any one pass.
   Decoder(const WeightLoader& loader, const DecoderConfig& config, const KvCapacity& capacity,
-          int max_rows);
+          int max_rows, const LentVocabulary& lent = {});
 
   const DecoderConfig& config() const noexcept { return config_; }
   const DecoderShard& shard() const noexcept { return shard_; }

@@ -9,6 +9,7 @@ namespace draftgraph {
 
 inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxContext = 1 << 24;
+inline constexpr int kMaxVocabulary = 1 << 21;
 inline constexpr int kMaxBatch = 64;  // what select() takes
 inline constexpr int kMaxDrafts = 64;
 inline constexpr int kMaxRows = 1 << 16;

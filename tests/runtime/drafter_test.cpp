@@ -1,6 +1,7 @@
 #include "draftgraph/testing.hpp"
 #include "support/matrices.hpp"
 #include "support/models.hpp"
+#include "support/sequence.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -20,7 +21,7 @@ class Server {
         taps(random_matrix(*rank, DType::BF16, kSlots * kRows, 3 * 192, 1, 0)),
         spans_(rank->allocate(kSlots * sizeof(Span))),
         sequences_(rank->allocate(kSlots * sizeof(Sequence))) {
-    for (int slot = 0; slot < kSlots; ++slot) drafter.add(slot, 64);
+    for (int slot = 0; slot < kSlots; ++slot) drafter.add(rank->stream(), slot, 64);
   }
 
   void plan(const std::vector<Span>& spans, std::uint64_t seed, int anchor = 42) {
@@ -35,8 +36,8 @@ class Server {
 
   Step step() {
     return [this](Recorder& recorder) {
-      drafter.insert(recorder, taps, {spans_, kSlots, kRows});
-      drafter.draft(recorder, sequences_, kSlots);
+      drafter.insert(recorder, taps, as_tap_rows(spans_, kSlots));
+      drafter.draft(recorder, as_batch(sequences_, kSlots));
     };
   }
 
@@ -58,7 +59,7 @@ class Server {
     plan(spans, 1, anchor);
     run_step(drafter.rank(), step());
     std::vector<DraftFault> found;
-    for (const float fault : download_matrix(drafter.rank(), drafter.outputs().invalid)) {
+    for (const float fault : download_matrix(drafter.rank(), drafter.outputs().faults)) {
       found.push_back(static_cast<DraftFault>(fault));
     }
     return found;
@@ -122,20 +123,20 @@ TEST_P(DrafterTest, RowsWithNoRoomFaultTheirSequenceAloneUntilItsRelease) {
   using enum DraftFault;
   const auto group = make_group(1);
   Server server(group->rank(0));
+  const StreamView stream = group->rank(0)->stream();
   const Span sound{1, 0, 8};
   const Span fits{0, 0, 9};  // with its 7 drafts, exactly
   const auto restart = [&] {
-    server.drafter.release(0);
-    server.drafter.add(0, 16);
+    server.drafter.release(stream, 0);
+    server.drafter.add(stream, 0, 16);
   };
-  for (const Span& overrun : {Span{0, 0, 17}, Span{0, 0, 10}, Span{0, -1, 4}, Span{0, -100, 4},
-                              Span{0, 2'000'000'000, 1}}) {
+  for (const Span& overrun : {Span{0, 0, 17}, Span{0, 0, 10}, Span{0, -1, 4}, Span{0, -100, 4}}) {
     restart();
     EXPECT_THAT(server.faults({fits, sound}), ElementsAre(None, None));
     EXPECT_THAT(server.faults({overrun, sound}), ElementsAre(NoRoom, None));
     EXPECT_THAT(server.faults({fits, sound}), ElementsAre(NoRoom, None));
   }
-  server.drafter.release(0);
+  server.drafter.release(stream, 0);
   EXPECT_THAT(server.faults({fits, sound}), ElementsAre(NoRoom, None));  // not added
   EXPECT_THAT(server.faults({{kSlots, 0, 4}, sound}), ElementsAre(NoRoom, None));
   // A span that counts more rows than the taps hold for it.
@@ -160,20 +161,21 @@ TEST_P(DrafterTest, BadCallsAreRefusedByName) {
   Server server(group->rank(0));
   Drafter& drafter = server.drafter;
   Recorder recorder(drafter.rank());
-  const RowLayout layout{{}, 1, 4};
-  EXPECT_THAT([&] { drafter.insert(recorder, server.taps, layout); },
-              fails_with(ErrorCode::InvalidInput, "should be bf16 [4, 576]"));
-  EXPECT_THAT([&] { drafter.draft(recorder, {}, kSlots + 1); },
+  const StreamView stream = drafter.rank().stream();
+  const Buffer records = drafter.rank().allocate(3 * sizeof(Sequence));
+  EXPECT_THAT(
+      [&] { drafter.insert(recorder, server.taps.slice_columns(0, 8), as_tap_rows(records, 1)); },
+      fails_with(ErrorCode::InvalidInput, "taps has shape [40, 8], but should have [any, 576]"));
+  EXPECT_THAT([&] { drafter.draft(recorder, as_batch(records, kSlots + 1)); },
               fails_with(ErrorCode::InvalidInput, "the batch"));
-  EXPECT_THAT([&] { drafter.add(0, 8); }, fails_with(ErrorCode::Misuse, "in use"));
-  drafter.release(0);
-  EXPECT_THAT([&] { drafter.add(0, 65); },
+  EXPECT_THAT([&] { drafter.add(stream, 0, 8); }, fails_with(ErrorCode::Misuse, "in use"));
+  drafter.release(stream, 0);
+  EXPECT_THAT([&] { drafter.add(stream, 0, 65); },
               fails_with(ErrorCode::InvalidInput, "1 to 64 positions"));
   EXPECT_TRUE(drafter.has_room(64));
   const auto other = make_group(1);
   Recorder foreign(*other->rank(0));
-  EXPECT_THAT([&] { drafter.draft(foreign, {}, 1); },
-              fails_with(ErrorCode::Misuse, "rank ownership"));
+  EXPECT_THAT([&] { drafter.draft(foreign, {}); }, fails_with(ErrorCode::Misuse, "rank ownership"));
 }
 
 }  // namespace

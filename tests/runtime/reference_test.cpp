@@ -57,8 +57,7 @@ class TeacherForcing {
                  read_dspark_config(*bundled_drafter()), {dtype, 1, kContext}),
         taps_{Drafter::describe(*bundled_drafter()).taps,
               Matrix::allocate(rank, dtype, kPrefillRows, 3 * 192)} {
-    target_.kv().add(0, kContext);
-    drafter_.kv().add(0, kContext);
+    target_.kv().add(rank.stream(), 0, kContext);
   }
 
   void follow(const ReferencePrompt& reference) {
@@ -71,6 +70,8 @@ class TeacherForcing {
         compare(predicted[next - start - 1], text[next], reference.margins[next - length]);
       }
     };
+    drafter_.kv().release(rank_.stream(), 0);
+    drafter_.kv().add(rank_.stream(), 0, kContext);
     advance(0, length, length <= 64 ? length : kPrefillRows);
     for (const ReferenceRound& one : reference.rounds) {
       check_drafts({0, one.position, text[one.position]}, one);
@@ -104,7 +105,7 @@ class TeacherForcing {
           kernels::find_distribution(recorder, target_.workspace(),
                                      target_.logits(recorder, hidden, greedy, rows))
               .rows);
-      drafter_.insert(recorder, taps.values, input.layout);
+      drafter_.insert(recorder, taps.values, as_tap_rows(input.layout.spans, 1));
     });
     std::vector<int> best;
     for (const auto& row : download_all<kernels::RowDistribution>(rank_, distributions.back())) {
@@ -117,8 +118,9 @@ class TeacherForcing {
     const Buffer sequences = rank_.allocate_copy(std::vector{sequence});
     const Matrix chain{rank_.allocate_copy(expected.round.draft_ids), DType::I32, 1, kDrafts,
                        kDrafts};
-    run_step(rank_,
-             [&](Recorder& recorder) { drafter_.draft_along(recorder, sequences, 1, chain); });
+    run_step(rank_, [&](Recorder& recorder) {
+      drafter_.draft_along(recorder, as_batch(sequences, 1), chain);
+    });
     const auto drafts = download_all<std::int32_t>(rank_, drafter_.outputs().tokens.buffer);
     for (int i = 0; i < kDrafts; ++i)
       compare(drafts[i], expected.round.draft_ids[i], expected.draft_margins[i]);

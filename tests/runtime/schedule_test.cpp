@@ -4,6 +4,7 @@
 #include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 #include "support/models.hpp"
+#include "support/sequence.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -113,10 +114,10 @@ TEST(EmbeddedDrafter, RemovingEitherEventWaitIsCaught) {
     const RankGroup group(driver, {0});
     Rank& rank = *group.rank(0);
     Drafter drafter(group.rank(0), *toy_drafter(), {});
-    drafter.add(0, 8);
+    drafter.add(rank.stream(), 0, 8);
     const Buffer sequences = rank.allocate(sizeof(Sequence));
     const Buffer staged = rank.allocate(2 * sizeof(Sequence), MemoryKind::Pinned);
-    const Step draft = [&](Recorder& recorder) { drafter.draft(recorder, sequences, 1); };
+    const Step draft = [&](Recorder& recorder) { drafter.draft(recorder, as_batch(sequences, 1)); };
     rank.prime(draft);
     drafter.capture({}, draft);
 

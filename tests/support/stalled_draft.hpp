@@ -2,6 +2,7 @@
 
 #include "draftgraph/capture_context.hpp"
 #include "support/models.hpp"
+#include "support/sequence.hpp"
 #include "support/words.hpp"
 
 namespace draftgraph::test {
@@ -25,7 +26,7 @@ class CapturedDraft {
   DraftFault fault() {
     rank_.driver()->synchronize(rank_.stream());
     DraftFault fault = DraftFault::None;
-    rank_.driver()->copy(rank_.stream(), &fault, drafter_.outputs().invalid.buffer.data(),
+    rank_.driver()->copy(rank_.stream(), &fault, drafter_.outputs().faults.buffer.data(),
                          sizeof(fault));
     rank_.driver()->synchronize(rank_.stream());
     return fault;
@@ -33,8 +34,10 @@ class CapturedDraft {
 
  private:
   Graph capture() {
-    drafter_.add(0, 16);
-    const Step draft = [&](Recorder& recorder) { drafter_.draft(recorder, sequences_, 1); };
+    drafter_.add(rank_.stream(), 0, 16);
+    const Step draft = [&](Recorder& recorder) {
+      drafter_.draft(recorder, as_batch(sequences_, 1));
+    };
     rank_.prime(draft);
     return CaptureContext(rank_).capture(rank_.stream(), [&] {
       Recorder recorder(rank_);

@@ -33,27 +33,27 @@ class DraftStep::Shard {
   }
 
   Times time(const Load& load, int replays) {
-    for (int slot = 0; slot < slots_; ++slot) drafter_.kv().release(slot);
+    for (int slot = 0; slot < slots_; ++slot) drafter_.kv().release(rank_.stream(), slot);
     std::vector<Span> spans;
     std::vector<Sequence> sequences;
     for (int slot = 0; slot < load.batch; ++slot) {
-      drafter_.kv().add(slot, load.context + round_rows_ - 1);
+      drafter_.kv().add(rank_.stream(), slot, load.context + round_rows_ - 1, load.context);
       spans.push_back({slot, load.context - round_rows_, round_rows_});
       const Sampling sampling{.temperature = 1, .seed = static_cast<std::uint64_t>(slot)};
       sequences.push_back({slot, load.context, slot + 1, 0, sampling});
     }
-    const RowLayout inserted{rank_.allocate_copy(spans), load.batch, round_rows_};
-    const Buffer batch = rank_.allocate_copy(sequences);
+    const TapRows inserted = as_tap_rows(rank_.allocate_copy(spans), load.batch);
+    const Batch batch = as_batch(rank_.allocate_copy(sequences), load.batch);
     const Step step = [&](Recorder& recorder) {
       {
         const ScratchScope scope(rank_);
-        drafter_.insert(recorder, taps_.slice_rows(0, inserted.rows()), inserted);
+        drafter_.insert(recorder, taps_.slice_rows(0, load.batch * round_rows_), inserted);
       }
-      drafter_.draft(recorder, batch, load.batch);
+      drafter_.draft(recorder, batch);
     };
     Times times = time_graph(rank_, step, replays);
     rank_.check_status();
-    expect_usable_drafts(rank_, drafter_.outputs().invalid.slice_rows(0, load.batch));
+    expect_usable_drafts(rank_, drafter_.outputs().faults.slice_rows(0, load.batch));
     return times;
   }
 

@@ -31,7 +31,7 @@ class DraftStep {
   std::vector<std::unique_ptr<Shard>> shards_;
 };
 
-// Throws if any row of a DraftOutputs::invalid holds a fault.
+// Throws if any row of a DraftOutputs::faults holds a fault.
 void expect_usable_drafts(Rank& rank, const Matrix& invalid);
 
 }  // namespace draftgraph::bench

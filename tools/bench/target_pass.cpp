@@ -41,14 +41,14 @@ TargetPass::~TargetPass() = default;
 Times TargetPass::time(const Load& load, int replays) {
   room_.expect_fits(load, tokens_);
   Rank& rank = *rank_;
-  for (int slot = 0; slot < room_.slots; ++slot) decoder_->kv().release(slot);
+  for (int slot = 0; slot < room_.slots; ++slot) decoder_->kv().release(rank.stream(), slot);
   const int row_count = load.batch * tokens_;
   std::vector<std::int32_t> ids(row_count);
   for (int row = 0; row < row_count; ++row) ids[row] = (row + 1) % shape_.vocabulary;
   std::vector<Span> spans;
   std::vector<Sequence> sequences;
   for (int slot = 0, first_row = 0; slot < load.batch; ++slot, first_row += tokens_) {
-    decoder_->kv().add(slot, load.context + tokens_);
+    decoder_->kv().add(rank.stream(), slot, load.context + tokens_);
     spans.push_back({slot, load.context, tokens_});
     sequences.push_back({slot, load.context, ids[first_row]});
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -35,9 +36,27 @@ class CaptureContext {
   std::vector<Rank*> ranks_;
 };
 
-// Records `step` into a capture that the caller began on `stream`, under the same rules as in one
-// of ours. The caller's graph then keeps the step's buffers alive. After an error it lacks work, so
-// the caller must end the capture and drop the graph.
+// This thread's intent to record into a capture that the caller began on `stream`, under the same
+// rules as in one of ours. The caller's graph then keeps the launches' buffers alive. After an
+// error it lacks work, so the caller must end the capture and drop the graph.
+class Adoption {
+ public:
+  Adoption(Rank& rank, StreamView stream);
+  ~Adoption();
+  Adoption(const Adoption&) = delete;
+  Adoption& operator=(const Adoption&) = delete;
+
+  // Throws if any launch was refused meanwhile, even one whose error was caught.
+  void check() const;
+
+ private:
+  CaptureContext intent_;
+  Rank& rank_;
+  StreamView stream_;
+  std::shared_ptr<void> token_;
+};
+
+// Records `step` under an Adoption, and checks that.
 void adopt(Rank& rank, StreamView stream, const Step& step);
 
 }  // namespace draftgraph

@@ -55,6 +55,8 @@ class Rank {
   GraphCache& graphs() noexcept;
   // What the hungriest step primed so far needs.
   std::size_t scratch_bytes() const noexcept;
+  // The device memory from allocate() that is still in use, scratch included.
+  std::size_t device_bytes() const noexcept;
 
   // These wait for the device, so they are refused during capture. New memory is zeroed. A wait
   // throws, rather than go on, once the group has failed.

@@ -52,6 +52,8 @@ class Recorder {
   // there.
   void launch(const std::string& name, std::vector<Access> buffers,
               std::function<void(StreamView)> enqueue);
+  // Only checks an op that somebody else is about to put on this stream, as launch() would.
+  void expect_op(const std::string& name) const;
   // One op over several ranks: checks every launch before it makes the first.
   static void launch_each(std::span<Recorder* const> recorders, std::span<const Launch> launches);
 

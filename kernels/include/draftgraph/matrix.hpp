@@ -11,9 +11,10 @@ namespace draftgraph {
 class Rank;
 class Recorder;
 
-enum class DType : std::uint8_t { BF16, F16, F32, I32 };
+enum class DType : std::uint8_t { BF16, F16, F32, I32, I64 };
 
 constexpr std::size_t size_of(DType dtype) {
+  if (dtype == DType::I64) return 8;
   return dtype == DType::BF16 || dtype == DType::F16 ? 2 : 4;
 }
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "draftgraph/batch.hpp"
 #include "draftgraph/checkpoint.hpp"
 #include "draftgraph/rank.hpp"
-#include "draftgraph/sequence.hpp"
 
 namespace draftgraph {
 
@@ -16,7 +16,7 @@ struct DrafterSpec {
   int vocabulary = 0;
   int target_layers = 0;
   std::vector<int> taps;  // the target layers whose outputs it reads; -1 is the embedding
-  int drafts = 0;         // for each sequence and round
+  int drafts = 0;         // for each request and round
 };
 
 enum class DraftDistribution : std::uint8_t {
@@ -26,15 +26,23 @@ enum class DraftDistribution : std::uint8_t {
 
 struct DrafterOptions {
   DType dtype = DType::BF16;
-  int slots = 8;           // requests at once, and so the largest batch; at most 64
-  int max_context = 4096;  // positions of one request, its drafts included
-  int kv_tokens = 0;       // positions of all requests; 0 is slots x max_context
-  int max_insert_rows = 512;
+  int slots = 8;              // requests at once, and so the largest batch; at most 64
+  int max_context = 4096;     // positions of one request, its drafts included
+  int kv_tokens = 0;          // positions of all requests; 0 is slots x max_context
+  int max_insert_rows = 512;  // of one pass; a longer insert takes several
   DraftDistribution distribution = DraftDistribution::Dense;
+  // If set, K and V live in the caller's pages of this many positions, a power of two from 16 to
+  // 1024, in place of `max_context` and `kv_tokens`. See attach_pages().
+  int page_tokens = 0;
+  // The target's own matrices, in place of the checkpoint's copies. Each is [tokens, hidden size],
+  // with the whole vocabulary or this rank's shard. Rows past the vocabulary are never read.
+  Matrix embedding;
+  Matrix lm_head;
+  VocabularyShard vocabulary_shard;
 };
 
 // At fixed addresses for the drafter's life, by place in the batch. Ranks hold the same bits in all
-// but dense probabilities. Entries for padding are unspecified.
+// but dense probabilities. Entries for padding are unspecified, but have no fault.
 struct DraftOutputs {
   Matrix tokens;       // [slots, drafts], int32
   Matrix confidences;  // [slots, drafts]; empty if the checkpoint has no confidence head
@@ -42,12 +50,14 @@ struct DraftOutputs {
   Matrix probabilities;
   Matrix top_ids;  // [slots x drafts, 32], int32; empty when dense
   int first_token = 0;
-  Matrix invalid;  // [slots, 1], int32: a DraftFault, which is zero for usable drafts
-  Buffer status;   // a pinned uint32; nonzero from a missed deadline until reset()
+  Matrix faults;  // [slots, 1], int32: a DraftFault, which is zero for usable drafts
+  Buffer status;  // a pinned uint32; nonzero from a missed deadline until reset()
+
+  Proposal proposal() const { return {tokens, probabilities, top_ids}; }
 };
 
 // One rank's shard of a draft model, with its request slots and K and V. Every rank makes the same
-// calls in the same order.
+// calls in the same order. The caller orders the streams that it gives to one rank.
 class Drafter {
  public:
   static DrafterSpec describe(const Checkpoint& checkpoint);
@@ -64,17 +74,31 @@ class Drafter {
   // In words: how its ranks exchange data, and why not otherwise.
   const std::string& transport() const noexcept;
 
-  // Gives a free slot room for `positions`, which must cover its last round's drafts too. Spans
-  // are known only on the device, so one that overruns shows in the next draft, as NoRoom.
-  bool has_room(int positions) const noexcept;
-  void add(int slot, int positions);
-  void release(int slot);
+  // Collective. Primes insert() and draft() at every size, for eager calls and for captures of
+  // `stream`. They allocate nothing afterwards, so Rank::device_bytes() is then final.
+  void prime(StreamView stream);
 
-  // These two only enqueue. Prime a step that calls them, at each shape, before it runs.
-  // `taps` is [layout.rows(), taps x hidden size]: the target's tapped outputs, side by side.
-  void insert(Recorder& recorder, const Matrix& taps, const RowLayout& layout);
-  // `sequences` holds `batch` Sequences, each with all positions before its anchor inserted.
-  void draft(Recorder& recorder, const Buffer& sequences, int batch);
+  // How many values of the drafter's type one page of the caller's takes on this rank.
+  int page_elements() const;
+  // Once, with `page_tokens`. `pages` is [any, page_elements()]. `block_table` is [slots, any] in
+  // int32, and names each slot's pages in order. A page may be shared, copied or moved whole.
+  void attach_pages(const Matrix& pages, const Matrix& block_table);
+
+  // The calls from here to draft() only enqueue. The first three cannot be captured.
+
+  bool has_room(int positions) const noexcept;
+  // Gives a free slot room for `positions`, its last drafts included, or for the most if that is 0.
+  // The first `cached` are in the caller's pages already, from a prefix cache or a preemption.
+  void add(StreamView stream, int slot, int positions = 0, int cached = 0);
+  // Forgets the positions from `length` on.
+  void truncate(StreamView stream, int slot, int length);
+  void release(StreamView stream, int slot);
+
+  // `taps` is [rows, taps x hidden size]: the target's tapped outputs, side by side. A request's
+  // rows must leave no gap after what it holds, and replace all that it holds from there on.
+  void insert(Recorder& recorder, const Matrix& taps, const TapRows& rows);
+  // Each slot must hold all positions before its anchor, and forgets any others.
+  void draft(Recorder& recorder, const Batch& batch);
 
   // Captures a step into the rank's graph cache, on the rank's stream or the one given.
   void capture(const GraphKey& key, const Step& step);

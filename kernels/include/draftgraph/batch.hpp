@@ -1,0 +1,72 @@
+// What a server says about its requests. All of it is device memory, read when the work runs, so
+// one graph serves any requests.
+#pragma once
+
+#include <cstdint>
+
+#include "draftgraph/matrix.hpp"
+
+namespace draftgraph {
+
+// An entry with this slot only fills out a bucket, and changes no request's state.
+inline constexpr std::int32_t kPaddingSlot = -1;
+
+struct Sampling {
+  float temperature = 0;   // below 1e-6: greedy
+  std::int32_t top_k = 0;  // 0: off
+  float top_p = 1;         // 1: off
+  std::uint64_t seed = 0;
+};
+
+// Requests between two rounds. Each member is [requests, 1], with any stride. Integers are int32 or
+// int64, and the rest fp32. The last five may be empty, and then have Sampling's defaults.
+struct Batch {
+  Matrix slots;
+  Matrix positions;  // of the anchors; the target has run on everything before them
+  Matrix anchors;    // the newest tokens
+  Matrix temperatures;
+  Matrix seeds;  // needed with temperatures
+  Matrix top_k;  // these two shape the target's distribution, and not the drafter's
+  Matrix top_p;
+  Matrix
+      rounds;  // keys the random draws, so it must differ from round to round; default: positions
+};
+
+// Which rows of the taps to insert. The first three are [requests, 1] integers, like a Batch's.
+struct TapRows {
+  Matrix slots;
+  Matrix positions;  // of each request's first row
+  Matrix counts;     // of its leading rows that the target has committed; empty: all
+  // [requests + 1, 1]: where each request's rows begin, and where the last one's end. Without it
+  // the rows are shared equally.
+  Matrix offsets;
+};
+
+// Drafts, and the distribution q that they were drawn from. There may be more rows than requests.
+struct Proposal {
+  Matrix tokens;  // [requests, drafts]
+  // [requests x drafts, tokens] in fp32, or like `top_ids`. Empty: each draft was the only choice.
+  Matrix probabilities;
+  Matrix top_ids;  // [requests x drafts, any], int32; empty when q is dense
+};
+
+// Why a request's results cannot be used. They are still valid token ids.
+// NOLINTNEXTLINE(performance-enum-size): kernels write it as an int32
+enum class DraftFault : std::int32_t {
+  None,
+  Logits,  // they were NaN, or had no finite maximum
+  Anchor,  // it is not in the vocabulary
+  // The slot is free, or comes twice. Or some of its rows had no page, which lasts until its
+  // release.
+  NoRoom,
+  Stalled,    // the rank gave up a wait, usually for a peer; lasts until Rank::reset()
+  NoContext,  // some position before the anchor was never inserted, or its page has been lost
+};
+
+// A rank's part of a vocabulary that the caller has split. It may run past the end, as padding.
+struct VocabularyShard {
+  int first = 0;  // a multiple of 4
+  int count = 0;  // 0: the library splits the vocabulary itself
+};
+
+}  // namespace draftgraph

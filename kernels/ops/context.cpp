@@ -1,0 +1,60 @@
+#include "ops/context.hpp"
+
+#include "support/for_each.hpp"
+
+namespace draftgraph::kernels {
+namespace {
+
+Contexts declare_contexts(Launch& launch, const SlotContexts& contexts) {
+  const auto row_bytes = size_of(contexts.dtype) * contexts.kv.shape.token_elements();
+  return {KvPages::declare(launch, contexts.kv, AccessMode::Write),
+          launch.writes<std::int32_t>(contexts.lengths),
+          contexts.is_stamped ? static_cast<int>(row_bytes) : 0};
+}
+
+}  // namespace
+
+Buffer admit_rows(Recorder& recorder, const SlotContexts& contexts, const TapRows& rows,
+                  int tap_rows) {
+  using Admitted = RowAdmission::Admitted;
+  const int requests = rows.slots.rows;
+  Buffer spans = recorder.scratch(sizeof(Span) * tap_rows);
+  Launch launch{.name = "admit_rows"};
+  const RowAdmission admission{
+      declare_contexts(launch, contexts),
+      Integers::declare(launch, rows.slots),
+      Integers::declare(launch, rows.positions),
+      Integers::declare(launch, rows.counts),
+      Integers::declare(launch, rows.offsets),
+      requests,
+      tap_rows,
+      launch.writes<Admitted>(recorder.scratch(sizeof(Admitted) * requests)),
+      launch.writes<Span>(spans)};
+  launch_in_phases(recorder, launch, admission, 1);
+  return spans;
+}
+
+OpenBlock open_block(Recorder& recorder, const SlotContexts& contexts, const Batch& batch,
+                     int rows_each, std::int32_t filler) {
+  const int requests = batch.slots.rows;
+  OpenBlock block{recorder.scratch(sizeof(Sequence) * requests),
+                  recorder.scratch(sizeof(DraftFault) * requests),
+                  {recorder.scratch(sizeof(std::int32_t) * requests * rows_each),
+                   {recorder.scratch(sizeof(Span) * requests), requests, rows_each}}};
+  Launch launch{.name = "open_block"};
+  auto* sequences = launch.writes<Sequence>(block.sequences);
+  const BlockOpening opening{declare_contexts(launch, contexts),
+                             BatchColumns::declare(launch, batch),
+                             sequences,
+                             launch.writes<DraftFault>(block.refusals),
+                             {sequences,
+                              rows_each,
+                              {},
+                              filler,
+                              {launch.writes<std::int32_t>(block.rows.tokens), rows_each},
+                              launch.writes<Span>(block.rows.layout.spans)}};
+  launch_in_phases(recorder, launch, opening, requests);
+  return block;
+}
+
+}  // namespace draftgraph::kernels

@@ -1,0 +1,64 @@
+// The records in which kernels read a batch.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "draftgraph/batch.hpp"
+
+namespace draftgraph {
+
+// One entry of a Batch.
+struct Sequence {
+  std::int32_t slot = kPaddingSlot;
+  std::int32_t position = 0;
+  std::int32_t anchor = 0;
+  std::uint32_t round = 0;
+  Sampling sampling;
+};
+
+// Consecutive positions of one request.
+struct Span {
+  std::int32_t slot = kPaddingSlot;
+  std::int32_t start = 0;
+  std::int32_t count = 0;
+};
+
+// Which positions a matrix's rows stand for. Each Span has `rows_each` rows, of which the first
+// `count` are real and the rest padding.
+struct RowLayout {
+  Buffer spans;
+  int sequences = 0;
+  int rows_each = 0;
+
+  int rows() const noexcept { return sequences * rows_each; }
+};
+
+// The member at `offset` of each of `count` records.
+template <typename Record>
+Matrix member_of(const Buffer& records, int count, std::size_t offset, DType dtype = DType::I32) {
+  return {records.slice(offset, sizeof(Record) * count - offset), dtype, count, 1,
+          static_cast<int>(sizeof(Record) / size_of(dtype))};
+}
+
+inline Batch as_batch(const Buffer& sequences, int count) {
+  const auto member = [&](std::size_t offset, DType dtype = DType::I32) {
+    return member_of<Sequence>(sequences, count, offset, dtype);
+  };
+  return {member(offsetof(Sequence, slot)),
+          member(offsetof(Sequence, position)),
+          member(offsetof(Sequence, anchor)),
+          member(offsetof(Sequence, sampling.temperature), DType::F32),
+          member(offsetof(Sequence, sampling.seed), DType::I64),
+          member(offsetof(Sequence, sampling.top_k)),
+          member(offsetof(Sequence, sampling.top_p), DType::F32),
+          member(offsetof(Sequence, round))};
+}
+
+inline TapRows as_tap_rows(const Buffer& spans, int count) {
+  return {member_of<Span>(spans, count, offsetof(Span, slot)),
+          member_of<Span>(spans, count, offsetof(Span, start)),
+          member_of<Span>(spans, count, offsetof(Span, count))};
+}
+
+}  // namespace draftgraph

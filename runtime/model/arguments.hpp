@@ -1,0 +1,40 @@
+// Refuses a caller's matrix by name, before anything is launched on it.
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include "draftgraph/batch.hpp"
+#include "draftgraph/rank.hpp"
+
+namespace draftgraph {
+
+class Argument {
+ public:
+  static constexpr int kAny = -1;
+
+  // Checks that it is there, on the rank's device, and within its buffer.
+  Argument(const Rank& rank, std::string_view name, const Matrix& matrix);
+
+  const Argument& of_type(std::initializer_list<DType> dtypes) const;
+  const Argument& of_integers() const { return of_type({DType::I32, DType::I64}); }
+  const Argument& of_shape(int rows, int columns) const;
+  const Argument& with_rows_for(int rows) const;
+  // As the operand of a product needs.
+  const Argument& with_aligned_rows() const;
+
+ private:
+  template <typename... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const;
+
+  std::string_view name_;
+  const Matrix& matrix_;
+};
+
+void expect_recorder_of(const Rank& rank, const Recorder& recorder, std::string_view owner);
+
+// These return the number of requests.
+int check_batch(const Rank& rank, const Batch& batch, int max_batch);
+int check_tap_rows(const Rank& rank, const TapRows& rows, int tap_rows, int max_batch);
+
+}  // namespace draftgraph

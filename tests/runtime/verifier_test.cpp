@@ -1,0 +1,125 @@
+// The verifier alone, on a server's logits. tests/kernels/verify_test.cpp covers its sampling.
+#include "draftgraph/verifier.hpp"
+
+#include "support/chi_square.hpp"
+#include "support/sequence.hpp"
+#include "support/words.hpp"
+
+namespace draftgraph::test {
+namespace {
+
+using testing::ElementsAre;
+
+constexpr int kVocabulary = 45;
+constexpr int kPadded = 64;
+constexpr int kDrafts = 2;
+
+// A row for each winner. The padding outbids it, and so must never be read.
+std::vector<float> peaked_at(const std::vector<int>& winners) {
+  std::vector<float> logits(winners.size() * kPadded);
+  for (std::size_t i = 0; i < logits.size(); ++i) {
+    const int token = static_cast<int>(i % kPadded);
+    logits[i] = token == winners[i / kPadded] ? 5 : 0;
+    if (token >= kVocabulary) logits[i] = token % 2 == 0 ? 100 : NAN;
+  }
+  return logits;
+}
+
+void verify(Verifier& verifier, const std::vector<Sequence>& requests, const Matrix& logits,
+            const Proposal& proposal) {
+  Rank& rank = verifier.rank();
+  const Buffer records = rank.allocate_copy(requests);
+  rank.barrier();
+  Recorder recorder(rank);
+  verifier.verify(recorder, as_batch(records, static_cast<int>(requests.size())), logits, proposal);
+  rank.synchronize();
+  rank.barrier();
+}
+
+using VerifierTest = BackendTest;
+DRAFTGRAPH_TEST_EVERYWHERE(VerifierTest);
+
+TEST_P(VerifierTest, GreedyVerdictsAreTheSameForEveryLayoutAndType) {
+  for (const int world_size : {1, 2}) {
+    const auto group = make_group(world_size);
+    group->run([&](Rank& rank) {
+      const VocabularyShard shard{rank.index() * kPadded / world_size, kPadded / world_size};
+      Verifier verifier(group->rank(rank.index()), {kVocabulary, kDrafts, 4, shard});
+      verifier.prime(rank.stream());
+      const Matrix drafts = upload_matrix(rank, DType::I32, kDrafts, {3, 44, 7, 9, 1, 1, 40, 2});
+      const auto values = peaked_at({3, 44, 33, 7, 8, 0, 1, 1, 1, 41, 2, 0});
+      for (const DType dtype : {DType::F32, DType::BF16, DType::F16}) {
+        const Matrix padded = upload_matrix(rank, dtype, kPadded, values);
+        for (const Matrix& logits : {padded, padded.slice_columns(0, kVocabulary),
+                                     padded.slice_columns(shard.first, shard.count)}) {
+          verify(verifier, {{0}, {1}, {kPaddingSlot}, {3}}, logits, {drafts});
+          const VerifierOutputs& out = verifier.outputs();
+          EXPECT_THAT(download_matrix(rank, out.tokens),
+                      ElementsAre(3, 44, 33, 7, 8, -1, -1, -1, -1, 41, -1, -1));
+          EXPECT_THAT(download_matrix(rank, out.counts), ElementsAre(3, 2, 0, 1));
+          EXPECT_THAT(download_matrix(rank, out.next_tokens), ElementsAre(33, 8, testing::_, 41));
+          EXPECT_THAT(download_matrix(rank, out.faults), testing::Each(0));
+        }
+      }
+    });
+  }
+}
+
+// The draft is always token 40, which is far likelier than the target makes it.
+TEST_P(VerifierTest, DraftsWithNoQStillGiveTheTargetsDistributionOnTwoRanks) {
+  constexpr int kBatch = 64;
+  const std::vector<float> row = random_floats(kVocabulary, 0, 1, 5);
+  std::vector<double> expected(kVocabulary);
+  std::ranges::transform(row, expected.begin(), [](float logit) { return std::exp(logit); });
+  const double total = std::reduce(expected.begin(), expected.end());
+  for (double& probability : expected) probability /= total;
+
+  const auto group = make_group(2);
+  group->run([&](Rank& rank) {
+    Verifier verifier(group->rank(rank.index()), {kVocabulary, 1, kBatch});
+    verifier.prime(rank.stream());
+    std::vector<float> values;
+    for (int i = 0; i < 2 * kBatch; ++i) values.insert(values.end(), row.begin(), row.end());
+    const Matrix logits = upload_matrix(rank, DType::F32, kVocabulary, values);
+    const Matrix drafts = upload_matrix(rank, DType::I32, 1, std::vector<float>(kBatch, 40));
+    std::vector<int> counts(kVocabulary);
+    for (std::uint32_t round = 0; round < 50; ++round) {
+      std::vector<Sequence> requests(kBatch);
+      for (int i = 0; i < kBatch; ++i) {
+        requests[i] = {i, 0, 0, round, {.temperature = 1, .seed = static_cast<std::uint64_t>(i)}};
+      }
+      verify(verifier, requests, logits, {drafts});
+      const auto tokens = download_matrix(rank, verifier.outputs().tokens.slice_columns(0, 1));
+      for (const float token : tokens) ++counts.at(static_cast<int>(token));
+    }
+    EXPECT_LT(misfit(counts, expected), kChiSquareLimit);
+    rank.barrier();
+  });
+}
+
+TEST_P(VerifierTest, NanLogitsFaultTheirRequestAloneAndImpossibleDraftsAreRejected) {
+  const auto group = make_group(1);
+  Rank& rank = *group->rank(0);
+  Verifier verifier(group->rank(0), {kVocabulary, 1, 3});
+  verifier.prime(rank.stream());
+  std::vector<float> values = peaked_at({1, 2, 3, 4, 5, 6});
+  values[7] = NAN;
+  verify(verifier, {{0}, {1}, {2}}, upload_matrix(rank, DType::F32, kPadded, values),
+         {upload_matrix(rank, DType::I32, 1, {1, -1, 1e6})});
+  const VerifierOutputs& out = verifier.outputs();
+  EXPECT_THAT(download_matrix(rank, out.faults),
+              ElementsAre(static_cast<int>(DraftFault::Logits), 0, 0));
+  EXPECT_THAT(download_matrix(rank, out.tokens.slice_rows(1, 2)), ElementsAre(3, -1, 5, -1));
+}
+
+TEST_P(VerifierTest, EveryRankRefusesShardsThatLeaveAGap) {
+  const auto group = make_group(2);
+  group->run([&](Rank& rank) {
+    const VerifierOptions options{kVocabulary, kDrafts, 1, {rank.index() * 32, 28}};
+    EXPECT_THAT(once([&] { const Verifier verifier(group->rank(rank.index()), options); }),
+                fails_saying(ErrorCode::InvalidInput, "rank 1's vocabulary_shard", "start at 28"));
+  });
+}
+
+}  // namespace
+}  // namespace draftgraph::test
