@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from draftgraph import _models
+from draftgraph import RankGroup, _models, _native
 from numpy_pair import Pair
+
+pytest_plugins = ["draftgraph.testing"]  # an installed package registers it by itself
 
 
 class Command:
@@ -34,6 +36,19 @@ class Command:
 @pytest.fixture
 def cli():
     return Command()
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Where tensors go: "cpu" is for a virtual device."""
+    if request.param == "cuda" and _native.cuda_device_count() == 0:
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+@pytest.fixture
+def rank(device, virtual_devices):
+    return (virtual_devices.group([0]) if device == "cpu" else RankGroup([0])).ranks[0]
 
 
 @pytest.fixture(scope="session")

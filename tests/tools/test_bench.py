@@ -62,7 +62,9 @@ def test_every_row_runs(cli):
     for name, result in results.items():
         assert isinstance(result["ms"], float), name
         assert (result["evidence"], result["errors"]) == ("cpu-model", {})
-        assert (result["floor_ms"] is None) == (name in ("capture", "exchange", *GUARD_ROWS))
+        assert (result["floor_ms"] is None) == (
+            name in ("capture", "exchange", "python-draft", *GUARD_ROWS)
+        )
         assert result["projected"] == name.endswith("projection")
     assert results["capture"]["details"]["buckets"] == 16
     share, projection = results["tp2-share"], results["tp2-projection"]

@@ -4,10 +4,11 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS bench_bindings.cpp bindings.cpp
-                    doctor_bindings.cpp)
+                    doctor_bindings.cpp drafter_bindings.cpp ordered_rank.cpp rank_bindings.cpp
+                    tensor_import.cpp)
 draftgraph_compile_options(_native)
 target_link_libraries(_native PRIVATE draftgraph::runtime draftgraph::mock_cuda draftgraph_bench
-                                      draftgraph_doctor)
+                                      draftgraph_doctor draftgraph_capture_internal)
 target_compile_definitions(_native PRIVATE DRAFTGRAPH_VERSION="${PROJECT_VERSION}")
 if(TARGET draftgraph_sim_libraries)
   add_dependencies(_native draftgraph_sim_libraries)
@@ -22,7 +23,7 @@ else()
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
   file(MAKE_DIRECTORY ${package})
   file(GLOB sources CONFIGURE_DEPENDS draftgraph/*.py)
-  foreach(folder IN ITEMS _bench _doctor models)
+  foreach(folder IN ITEMS _bench _doctor models torch)
     list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/draftgraph/${folder})
   endforeach()
   foreach(source IN LISTS sources)

@@ -1,4 +1,4 @@
-// draftgraph._native: what the command line needs of the library. It is not a public interface.
+// draftgraph._native: what the package needs of the library. It is not a public interface.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/chrono.h>
 #include <nanobind/stl/filesystem.h>
@@ -14,6 +14,10 @@
 #include "draftgraph/error.hpp"
 #include "python/bench_bindings.hpp"
 #include "python/doctor_bindings.hpp"
+#include "python/drafter_bindings.hpp"
+#include "python/gil.hpp"
+#include "python/rank_bindings.hpp"
+#include "thread_state.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -21,14 +25,18 @@ using namespace nb::literals;
 namespace draftgraph {
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using python::WithoutGil;
 
 // Messages quote paths and file contents, which need not be UTF-8.
-void translate_error(const std::exception_ptr& thrown, void* type) {
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
-    std::rethrow_exception(thrown);
+    failing_the_capture([&] { std::rethrow_exception(thrown); });
   } catch (const Error& error) {
-    PyErr_Format(static_cast<PyObject*>(type), "%s", error.what());
+    const nb::module_ errors = nb::module_::import_("draftgraph._error");
+    const nb::object raised = errors.attr("Error")(
+        nb::steal(PyUnicode_FromFormat("%s", error.what())),
+        errors.attr("ErrorCode")(static_cast<int>(error.code()) + 1), error.culprit());
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
 
@@ -164,13 +172,14 @@ void bind_engine(nb::module_& module) {
 }  // namespace draftgraph
 
 NB_MODULE(_native, module) {
-  const nb::exception<draftgraph::Error> error(module, "Error");
-  nb::register_exception_translator(draftgraph::translate_error, error.ptr());
+  nb::register_exception_translator(draftgraph::translate_error);
   draftgraph::bind_devices(module);
   draftgraph::bind_groups(module);
   draftgraph::bind_models(module);
   draftgraph::bind_requests(module);
   draftgraph::bind_engine(module);
+  draftgraph::python::bind_ranks(module);
+  draftgraph::python::bind_drafting(module);
   draftgraph::bench::bind(module);
   draftgraph::doctor::bind(module);
 }

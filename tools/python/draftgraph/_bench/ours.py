@@ -28,9 +28,9 @@ def _spread(times: list[float]) -> Measurement:
     return median(times), {"repeats": len(times), "min_ms": min(times), "max_ms": max(times)}
 
 
-def _added_cost(cost: _native.GuardCost) -> Measurement:
-    ms, details = _spread([one - bare for one, bare in zip(cost.guarded, cost.bare, strict=True)])
-    return ms, details | {"without_them_ms": median(cost.bare)}
+def _added_cost(whole: list[float], bare: list[float]) -> Measurement:
+    ms, details = _spread([one - other for one, other in zip(whole, bare, strict=True)])
+    return ms, details | {"without_them_ms": median(bare)}
 
 
 class Session:
@@ -76,9 +76,13 @@ class Session:
             case Workload.CAPTURE:
                 return self._capture(row, shape)
             case Workload.LAUNCH_GUARDS:
-                return _added_cost(_native.time_launch_guards(self._group(), self._replays))
+                cost = _native.time_launch_guards(self._group(), self._replays)
+                return _added_cost(cost.guarded, cost.bare)
             case Workload.REPLAY_GUARDS:
-                return _added_cost(_native.time_replay_guards(self._group(), self._replays))
+                cost = _native.time_replay_guards(self._group(), self._replays)
+                return _added_cost(cost.guarded, cost.bare)
+            case Workload.PYTHON_CALL:
+                return self._python_call(row)
             case Workload.EXCHANGE:
                 return self._exchange(row, shape)
             case Workload.PROJECTION:
@@ -137,6 +141,13 @@ class Session:
             "graphs_mib": cost.graph_bytes / _MIB,
             "graphs_costed_mib": cost.costed_bytes / _MIB,
         }
+
+    def _python_call(self, row: Row) -> Measurement:
+        from draftgraph._bench.python_call import time_draft_calls  # it loads PyTorch
+
+        if self._backend is Backend.CPU:
+            return _added_cost(*time_draft_calls("cpu", row.batch, self._replays))
+        return _added_cost(*time_draft_calls(f"cuda:{self._devices[0]}", row.batch, 1000))
 
     def _exchange(self, row: Row, shape: _native.ModelShape) -> Measurement:
         alone, paired = (

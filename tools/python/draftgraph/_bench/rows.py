@@ -27,6 +27,7 @@ class Workload(Enum):
     CAPTURE = auto()
     LAUNCH_GUARDS = auto()
     REPLAY_GUARDS = auto()
+    PYTHON_CALL = auto()
     EXCHANGE = auto()
     PROJECTION = auto()
     SHARDED_DRAFT = auto()
@@ -61,6 +62,7 @@ class Row:
             Workload.CAPTURE: f"{self.model} round, priming and capture of all buckets",
             Workload.LAUNCH_GUARDS: "what the rules add to one captured launch, on the host",
             Workload.REPLAY_GUARDS: "what the rules add to one replay, on the host",
+            Workload.PYTHON_CALL: "what Python adds to one draft call, on the host",
             Workload.EXCHANGE: "one exchange between two ranks on one card",
             Workload.PROJECTION: f"PROJECTION, not measured: {step} on {self.shards} cards",
             Workload.SHARDED_DRAFT: f"{step}, context {self.context}, over {self.shards} ranks",
@@ -116,12 +118,13 @@ def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
         Row("exchange", "tp", Workload.EXCHANGE),
         *(Row(f"tp{n}-projection", "tp", Workload.PROJECTION, shards=n) for n in (2, 4)),
         Row("tp-step", "tp", Workload.SHARDED_DRAFT, shards=ranks),
+        Row("python-draft", "python", Workload.PYTHON_CALL, batch=8, context=0, reach_ms=0.015),
     ]
 
 
 def names_for(name: str, group: str) -> set[str]:
     """All that ask for the row with this name and group."""
-    return {name, group, "all"} | (set() if group in ("main", "tp") else {"sweeps"})
+    return {name, group, "all"} | (set() if group in ("main", "tp", "python") else {"sweeps"})
 
 
 def _is_by_batch(row: Row) -> bool:

@@ -28,6 +28,10 @@ class Run:
             raise Error("the graph baseline needs a GPU; on the CPU there are eager and compile")
         if asked and not baselines.is_installed():
             raise Error("--baselines needs PyTorch, which is not installed")
+        if not baselines.is_installed():
+            rows = [row for row in rows if row.workload is not Workload.PYTHON_CALL]
+            if not rows:
+                raise Error("python-draft needs PyTorch, which is not installed")
         rows = [row.shrunk() for row in rows] if self._on_cpu else rows
         self._results = {row: self._empty_result(row) for row in rows}
         self._report = Report(
@@ -64,6 +68,7 @@ class Run:
             key=lambda row: (
                 row.workload is not Workload.CAPTURE,
                 row.group != "main",
+                row.workload is Workload.PYTHON_CALL,
                 row.workload in (Workload.LAUNCH_GUARDS, Workload.REPLAY_GUARDS),
                 ours.loading_key(row),
             ),

@@ -1,0 +1,202 @@
+"""draftgraph.torch.capture(), with a CUDA graph on a GPU and a tape on a virtual device."""
+
+import gc
+import weakref
+
+import pytest
+import torch
+
+from draftgraph import Batch, CaptureContext, Error
+from draftgraph.torch import capture, join
+from embedding_support import Server
+from sim_support import needs_gpu
+
+
+@pytest.fixture
+def rows(device):
+    return lambda count: torch.randn(count, 16, device=device)
+
+
+def test_a_module_replays_without_its_python(rank, device, rows):
+    layers = torch.nn.Linear(16, 32), torch.nn.GELU(), torch.nn.LayerNorm(32)
+    model, runs = torch.nn.Sequential(*layers).to(device), []
+    model.register_forward_hook(lambda *_: runs.append(1))
+    graphed = capture(rank, model, (rows(4),))
+    runs.clear()
+    inputs = rows(4), rows(4)
+    outputs = [graphed(each) for each in inputs]
+    assert runs == []
+    assert all(model(given).equal(got) for given, got in zip(inputs, outputs, strict=True))
+    assert graphed.audit(inputs[0]).equal(outputs[0])
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_buckets_pad_a_batch_and_a_larger_one_runs_eagerly(rank, device, rows, mode):
+    cache = torch.zeros(10, 16, device=device)
+
+    def store(values, at):
+        cache[at] = values
+        return {"sums": values.sum(1)}
+
+    with mode():
+        example = rows(1), torch.tensor([3], device=device)
+        graphed = capture(rank, store, example, buckets=[2, 4], padding=[0, 9])
+        assert not cache.any()  # the warm-up has been taken back
+        for count in 4, 3, 1, 6:
+            cache.zero_()
+            values = rows(count)
+            sums = graphed(values, torch.arange(count, device=device))["sums"]
+            torch.testing.assert_close(sums, values.sum(1))
+            assert cache[:count].equal(values)
+            assert not cache[count:].any()
+
+
+def test_a_write_to_an_argument_reaches_the_caller(rank, rows):
+    graphed = capture(rank, lambda x: x.mul_(2), (rows(2),))
+    given = rows(2)
+    expected = given * 2
+    graphed(given)
+    assert given.equal(expected)
+
+
+def test_each_replay_draws_new_random_numbers_and_the_audit_accepts_that(rank, rows):
+    graphed = capture(rank, torch.randn_like, (rows(2),))
+    assert not graphed(rows(2)).equal(graphed(rows(2)))
+    assert graphed.audit(rows(2)).shape == (2, 16)
+
+
+def test_a_compiled_function_is_captured(rank, rows):
+    function = torch.compile(lambda x: x.sin() + 1, backend="eager")
+    given = rows(2)
+    assert capture(rank, function, (rows(2),))(given).equal(given.sin() + 1)
+
+
+def test_tensors_that_it_found_are_kept_alive(rank, rows):
+    state = {"weight": rows(2)}
+    expected, memory = state["weight"].clone(), weakref.ref(state["weight"])
+    graphed = capture(rank, lambda x: x + state["weight"], (rows(2),))
+    state.clear()
+    gc.collect()
+    assert memory() is not None
+    assert graphed(torch.zeros_like(expected)).equal(expected)
+
+
+def test_a_tensor_that_has_moved_is_refused(rank, rows):
+    workspace = rows(2)
+    graphed = capture(rank, lambda x: x + workspace, (rows(2),))
+    workspace.resize_(2**20)
+    with pytest.raises(Error, match=r"aten.add.Tensor uses has moved.*\[stale-pointer\]"):
+        graphed(rows(2))
+
+
+def test_the_audit_names_the_op_that_froze_a_value(rank, rows):
+    state = {"scale": 2}
+    graphed = capture(rank, lambda x: x.relu() * state["scale"], (rows(2),))
+    graphed.audit(rows(2))
+    state["scale"] = 3
+    with pytest.raises(Error, match=r"op 1 was captured as aten.mul.*2\), but is now.*3\)"):
+        graphed.audit(rows(2))
+
+
+def test_calls_that_the_graph_cannot_stand_for_are_refused(rank, rows):
+    graphed = capture(rank, lambda x, scale: x * scale, (rows(2), 2))
+    for reason, args in {
+        r"args\[0\] has shape \[3, 16\].*\[bucket-shape\]": (rows(3), 2),
+        r"args\[0\] has type torch.float16": (rows(2).half(), 2),
+        r"args\[0\] is on meta.*\[wrong-device\]": (rows(2).to("meta"), 2),
+        r"args\[1\] is 3, but 2 was captured.*\[frozen-value\]": (rows(2), 3),
+        "must be as many": (rows(2),),
+    }.items():
+        with pytest.raises(Error, match=reason):
+            graphed(*args)
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (
+            lambda x: x + torch.ones(1, device="meta").sum().dim(),
+            r"aten.ones.* uses meta \[wrong-device\]",
+        ),
+        (lambda x: x * x.sum().item(), r"aten._local_scalar_dense.*\[unsafe-call\]"),
+        (lambda x: x[x > 0], r"aten.index.Tensor makes the host wait.*\[unsafe-call\]"),
+        (lambda x: x[[1, 0]], r"copies from the host \[unsafe-call\]"),
+    ],
+    ids=["other-device", "item", "mask", "list"],
+)
+def test_an_op_that_breaks_a_rule_is_refused_by_name(rank, rows, function, reason):
+    with pytest.raises(Error, match=reason):
+        capture(rank, function, (rows(2),))
+    assert not CaptureContext.active()
+    given = rows(2)
+    assert capture(rank, torch.neg, (rows(2),))(given).equal(-given)
+
+
+def test_an_op_on_another_stream_is_refused_even_if_that_is_caught(rank, device, rows):
+    streams = torch.get_device_module(device)
+    other = streams.Stream()
+
+    def function(x):
+        try:
+            with streams.stream(other):
+                return x.exp()
+        except Error:
+            return x
+
+    with pytest.raises(Error, match=r"aten.exp.default runs on another stream \[escaped-work\]"):
+        capture(rank, function, (rows(2),))
+
+
+def test_on_a_gpu_an_op_on_the_cpu_is_refused():
+    needs_gpu()
+    counter = torch.zeros(2)
+    with pytest.raises(Error, match=r"aten.add_.Tensor uses cpu \[wrong-device\]"):
+        capture(join("cuda"), lambda: counter.add_(1))
+
+
+def test_draft_calls_are_captured_with_the_ops_around_them(rank):
+    server = Server(rank)
+    server.start(0, 20)
+    expected = {position: server.draft(0, position)[1] for position in (20, 12)}
+    server.insert(0, 0, 20)
+    tokens = server.output("tokens")
+
+    def step(slots, positions):
+        server.drafter.draft(Batch(slots, positions, torch.full_like(slots, 42)))
+        return tokens[: len(slots)] + 0
+
+    example = server.ints(0), server.ints(1)  # a warm-up that ran would cut the context to this
+    graphed = capture(rank, step, example, buckets=[1, 3], padding=-1)
+    assert graphed(server.ints(0), server.ints(20)).tolist() == [expected[20]]
+    assert graphed.audit(server.ints(0), server.ints(12)).tolist() == [expected[12]]
+    assert graphed(server.ints(-1, 0), server.ints(0, 12))[1, 0] == expected[12][0]
+    with pytest.raises(Error, match=r"release takes host values.*\[frozen-value\]"):
+        capture(rank, lambda: server.drafter.release(0))
+
+
+def test_another_ranks_drafter_is_refused(virtual_devices):
+    mine, other = (virtual_devices.group([device]).ranks[0] for device in (0, 1))
+    server = Server(other)
+    batch = server.batch(0, 0)
+    with pytest.raises(Error, match="rank ownership"):
+        capture(mine, lambda: server.drafter.draft(batch))
+
+
+def test_ranks_capture_a_draft_together_and_must_choose_the_same_bucket(virtual_devices):
+    def capture_draft(rank):
+        server = Server(rank)
+        server.start(0, 8)
+        tokens = server.output("tokens")
+
+        def step(slots):
+            server.drafter.draft(Batch(slots, slots * 0 + 8, slots * 0 + 42))
+            return tokens[: len(slots)]
+
+        graphed = capture(rank, step, (server.ints(0),), buckets=[1, 2], padding=-1)
+        assert graphed(server.ints(0)).tolist() == [server.draft(0, 8)[1]]
+        return graphed
+
+    group = virtual_devices.group([0, 1])
+    graphs = group.run(capture_draft)
+    with pytest.raises(Error, match=r"for 1 rows.*for 2 rows.*\[rank-mismatch\]"):
+        group.run(lambda rank: graphs[rank.index](torch.arange(rank.index + 1)))

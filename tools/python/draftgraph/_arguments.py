@@ -1,0 +1,34 @@
+"""Refuses by name the plain values that C++ could not even be given."""
+
+from collections.abc import Mapping
+from typing import SupportsIndex, TypeVar
+
+from draftgraph._error import Error
+
+T = TypeVar("T")
+
+
+def int32(name: str, value: SupportsIndex) -> int:
+    if not hasattr(value, "__index__") or not -(2**31) <= (number := value.__index__()) < 2**31:
+        raise Error(f"{name} must be a 32-bit integer, not {value!r}")
+    return number
+
+
+def one_of(name: str, value: str, choices: Mapping[str, T]) -> T:
+    if value not in choices:
+        raise Error(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    return choices[value]
+
+
+def of_kind(name: str, value: T, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise Error(f"{name} must be a {kind.__name__}, not a {type(value).__name__}")
+    return value
+
+
+def shard(tokens: range | None) -> tuple[int, int]:
+    if tokens is None:
+        return 0, 0
+    if not isinstance(tokens, range) or tokens.step != 1 or not tokens:
+        raise Error(f"vocabulary_shard must be a range of token ids, not {tokens!r}")
+    return int32("vocabulary_shard", tokens.start), int32("vocabulary_shard", len(tokens))

@@ -1,0 +1,40 @@
+"""What a server says about its requests. All of it is read on the device, when the work runs."""
+
+from enum import IntEnum
+from typing import Final, NamedTuple
+
+from draftgraph._tensors import Tensor
+
+PADDING_SLOT: Final = -1  # such an entry only fills out a bucket
+
+
+class Batch(NamedTuple):
+    """Requests between two rounds. Each member is [requests]: int32 or int64, or else fp32."""
+
+    slots: Tensor
+    positions: Tensor  # of the anchors; the target has run on everything before them
+    anchors: Tensor | None = None  # the newest tokens; the verifier needs none
+    temperatures: Tensor | None = None  # greedy without them, or below 1e-6
+    seeds: Tensor | None = None  # needed with temperatures
+    top_k: Tensor | None = None  # these two shape the target's distribution; 0 and 1 are off
+    top_p: Tensor | None = None
+    rounds: Tensor | None = None  # keys the random draws, in place of the positions
+
+
+class Proposal(NamedTuple):
+    """Drafts, and the distribution q that they were drawn from. It may have spare requests."""
+
+    tokens: Tensor  # [requests, drafts]
+    probabilities: Tensor | None = None  # [requests, drafts, any]; None: there was no other choice
+    top_ids: Tensor | None = None  # the tokens of a sparse q, in the same shape
+
+
+class DraftFault(IntEnum):
+    """Why a request's results cannot be used. They are still valid token ids."""
+
+    NONE = 0
+    LOGITS = 1  # they were NaN, or had no finite maximum
+    ANCHOR = 2  # it is not in the vocabulary
+    NO_ROOM = 3  # the slot is free or comes twice, or some of its rows had no page
+    STALLED = 4  # the rank gave up a wait; lasts until Rank.reset()
+    NO_CONTEXT = 5  # some position before the anchor was never inserted, or its page was lost

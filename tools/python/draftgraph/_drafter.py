@@ -1,0 +1,191 @@
+"""One rank's shard of a draft model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from draftgraph import _native
+from draftgraph._arguments import int32, of_kind, one_of, shard
+from draftgraph._batch import Batch, Proposal
+from draftgraph._capture import on_stream
+from draftgraph._rank import Rank, submit
+from draftgraph._streams import StreamLike
+from draftgraph._tensors import Array, Tensor
+
+_DTYPES = {
+    "bfloat16": _native.DType.bf16,
+    "float16": _native.DType.fp16,
+    "float32": _native.DType.fp32,
+    **_native.DType.__members__,
+}
+
+
+@dataclass(frozen=True)
+class DrafterSpec:
+    """What a checkpoint needs of its target, and what it gives back."""
+
+    hidden_size: int
+    vocabulary: int
+    target_layers: int
+    taps: tuple[int, ...]  # the target layers whose outputs it reads; -1 is the embedding
+    drafts: int  # for each request and round
+
+
+@dataclass(frozen=True)
+class DraftOutputs:
+    """By place in the batch. Ranks hold the same bits in all but dense probabilities."""
+
+    tokens: Array  # [slots, drafts], int32
+    confidences: Array | None  # [slots, drafts]; None if the checkpoint has no confidence head
+    probabilities: Array  # q: [slots, drafts, this rank's tokens from `first_token` on, or 32]
+    top_ids: Array | None  # [slots, drafts, 32], int32; None when q is dense
+    first_token: int
+    faults: Array  # [slots], int32: a DraftFault, which is zero for usable drafts
+    status: Array  # [1], in host memory; nonzero from a missed deadline until Rank.reset()
+
+    @property
+    def proposal(self) -> Proposal:
+        return Proposal(self.tokens, self.probabilities, self.top_ids)
+
+
+class Drafter:
+    """It has request slots and their K and V. Every rank makes the same calls in the same order."""
+
+    @staticmethod
+    def describe(checkpoint: str | PathLike[str]) -> DrafterSpec:
+        spec = _native.describe_drafter(Path(checkpoint).expanduser())
+        return DrafterSpec(
+            spec.hidden_size, spec.vocabulary, spec.target_layers, tuple(spec.taps), spec.drafts
+        )
+
+    def __init__(
+        self,
+        rank: Rank,
+        checkpoint: str | PathLike[str],
+        *,
+        dtype: object = "bfloat16",
+        slots: int = 8,
+        max_context: int = 4096,
+        kv_tokens: int = 0,
+        max_insert_rows: int = 512,
+        distribution: Literal["dense", "top32"] = "dense",
+        page_tokens: int = 0,
+        embedding: Tensor | None = None,
+        lm_head: Tensor | None = None,
+        vocabulary_shard: range | None = None,
+    ) -> None:
+        """Collective. Loads a folder and primes every size, so Rank.device_bytes is then final.
+
+        dtype: a name or a torch.dtype. float32 is for virtual devices only.
+        slots: requests at once, and so the largest batch; at most 64.
+        max_context: positions of one request, its drafts included.
+        kv_tokens: positions of all requests; 0 is slots x max_context.
+        max_insert_rows: of one pass; a longer insert takes several.
+        page_tokens: if set, K and V live in the caller's pages of this many positions, a power of
+            two from 16 to 1024. See attach_pages().
+        embedding, lm_head: the target's own [tokens, hidden size], whole or this rank's shard.
+        vocabulary_shard: this rank's tokens, padding included, if the caller splits them.
+        """
+
+        def load() -> None:
+            options = _native.DrafterOptions(
+                one_of("dtype", str(dtype).removeprefix("torch."), _DTYPES),
+                int32("slots", slots),
+                int32("max_context", max_context),
+                int32("kv_tokens", kv_tokens),
+                int32("max_insert_rows", max_insert_rows),
+                one_of("distribution", distribution, {"dense": False, "top32": True}),
+                int32("page_tokens", page_tokens),
+                shard(vocabulary_shard),
+            )
+            self.spec = self.describe(checkpoint)
+            folder = Path(checkpoint).expanduser()
+            self._native = _native.Drafter.load(rank._native, folder, options, embedding, lm_head)
+
+        rank._native.collectively(load)
+        self.rank = rank
+        self.transport = self._native.transport  # in words: how its ranks exchange data
+        self.outputs = self._find_outputs(slots)
+
+    def _find_outputs(self, slots: int) -> DraftOutputs:
+        rank, native, each_draft = self.rank, self._native, (slots, self.spec.drafts)
+        q_shape = (*each_draft, native.probabilities.columns)
+        return DraftOutputs(
+            Array(rank, native.tokens, *each_draft),
+            Array(rank, native.confidences, *each_draft) if native.confidences else None,
+            Array(rank, native.probabilities, *q_shape),
+            Array(rank, native.top_ids, *q_shape) if native.top_ids else None,
+            native.first_token,
+            Array(rank, native.faults, slots),
+            Array(rank, native.status, 1),
+        )
+
+    def prime(self, stream: StreamLike | None = None) -> None:
+        """Collective. Needed once before a stream other than the rank's own is captured."""
+        self._native.prime(self.rank._resolve(stream))
+
+    @property
+    def page_elements(self) -> int:
+        """How many values of the drafter's type one page of the caller's takes on this rank."""
+        return self._native.page_elements
+
+    def attach_pages(self, pages: Tensor, block_table: Tensor) -> None:
+        """Once. `pages` is [any, page_elements], and `block_table` is [slots, any] in int32. The
+        table names each slot's pages in order. A page may be shared, copied or moved whole."""
+        submit(self, self._native.attach_pages, None, pages, block_table)
+
+    def has_room(self, positions: int) -> bool:
+        return self._native.has_room(int32("positions", positions))
+
+    def add(
+        self, slot: int, positions: int = 0, *, cached: int = 0, stream: StreamLike | None = None
+    ) -> None:
+        """Gives a free slot room for `positions`, its last drafts included, or for the most if
+        that is 0. The first `cached` are in the caller's pages already."""
+        values = int32("slot", slot), int32("positions", positions), int32("cached", cached)
+        submit(self, self._native.add, stream, *values)
+
+    def truncate(self, slot: int, length: int, *, stream: StreamLike | None = None) -> None:
+        """Forgets the positions from `length` on."""
+        submit(self, self._native.truncate, stream, int32("slot", slot), int32("length", length))
+
+    def release(self, slot: int, *, stream: StreamLike | None = None) -> None:
+        submit(self, self._native.release, stream, int32("slot", slot))
+
+    def insert(
+        self,
+        taps: Tensor,
+        slots: Tensor,
+        positions: Tensor,
+        *,
+        counts: Tensor | None = None,
+        offsets: Tensor | None = None,
+        stream: StreamLike | None = None,
+    ) -> None:
+        """`taps` is [..., taps x hidden size]: the target's tapped outputs, side by side.
+
+        Its rows are shared equally among the requests, or cut at `offsets`, of [requests + 1].
+        A request's rows start at its position, must leave no gap after what the slot holds, and
+        replace all from there on. With `counts`, only that many of them are inserted.
+        """
+        submit(self, self._native.insert, stream, taps, (slots, positions, counts, offsets))
+
+    def draft(self, batch: Batch, *, stream: StreamLike | None = None) -> None:
+        """Each slot must hold all positions before its anchor, and forgets any others."""
+        submit(self, self._native.draft, stream, of_kind("batch", batch, Batch))
+
+    def capture(
+        self,
+        name: str,
+        shape: Sequence[int],
+        body: Callable[[], object],
+        stream: StreamLike | None = None,
+    ) -> None:
+        """CaptureContext.capture(), into the rank's graph cache."""
+        self.rank._native.capture_cached(name, shape, *on_stream(self.rank, body, stream))
+
+    def replay(self, name: str, shape: Sequence[int], stream: StreamLike | None = None) -> None:
+        """Collective. It launches nothing unless every rank is about to replay the same."""
+        self.rank._native.replay_cached(name, shape, self.rank._resolve(stream))

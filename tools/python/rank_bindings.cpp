@@ -1,0 +1,224 @@
+#include "python/rank_bindings.hpp"
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "draftgraph/capture_context.hpp"
+#include "draftgraph/cpu_driver.hpp"
+#include "draftgraph/error.hpp"
+#include "draftgraph/recording_driver.hpp"
+#include "python/gil.hpp"
+#include "python/ordered_rank.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace draftgraph::python {
+namespace {
+
+using Body = std::function<void()>;
+
+// For work that has no tensors of its own.
+void enqueue(OrderedRank& self, const StreamPair& stream, const Body& call) {
+  TensorImport none(*self.rank(), view_of(stream));
+  self.enqueue(none, call);
+}
+
+// The graph cache replays on the rank's stream, which is put between two points of the caller's.
+void replay_cached(OrderedRank& self, const std::string& name, const std::vector<int>& shape,
+                   const StreamPair& stream) {
+  TensorImport own(*self.rank(), self.rank()->stream());
+  enqueue(self, stream, [&] { Recorder(*self.rank(), view_of(stream)).expect_op("replay"); });
+  self.enqueue(own, [&] { self.rank()->graphs().replay({name, shape}); });
+  self.lend_results(view_of(stream));
+}
+
+void bind_rank(nb::class_<OrderedRank>& rank) {
+  rank.def_static("of", &make_shared_without_gil<OrderedRank, std::shared_ptr<RankGroup>, int>,
+                  "group"_a, "index"_a)
+      .def_prop_ro("index", [](OrderedRank& self) { return self.rank()->index(); })
+      .def_prop_ro("world_size", [](OrderedRank& self) { return self.rank()->world_size(); })
+      .def_prop_ro("is_virtual",
+                   [](OrderedRank& self) { return self.rank()->device_info().is_virtual; })
+      .def_prop_ro("device_bytes", [](OrderedRank& self) { return self.rank()->device_bytes(); })
+      .def_prop_ro("stream",
+                   [](OrderedRank& self) {
+                     const auto [device, handle] = self.rank()->stream();
+                     return StreamPair(device, reinterpret_cast<std::uintptr_t>(handle));
+                   })
+      .def("enqueue", &enqueue, "stream"_a, "call"_a, WithoutGil())
+      .def("collectively", &OrderedRank::collectively, "call"_a, WithoutGil())
+      .def(
+          "agree",
+          [](OrderedRank& self, const std::string& choice) {
+            self.alone([&] { self.rank()->agree(choice); });
+          },
+          "choice"_a, WithoutGil());
+  for (const auto& [name, call] : {std::pair<const char*, void (Rank::*)()>("reset", &Rank::reset),
+                                   {"barrier", &Rank::barrier},
+                                   {"check_status", &Rank::check_status},
+                                   {"synchronize", &Rank::synchronize}}) {
+    rank.def(
+        name, [call](OrderedRank& self) { self.alone([&] { std::invoke(call, *self.rank()); }); },
+        WithoutGil());
+  }
+}
+
+struct OpenAdoption {
+  std::optional<Adoption> adoption;
+};
+
+void bind_capture(nb::module_& module, nb::class_<OrderedRank>& rank) {
+  nb::class_<Graph>(module, "Graph");
+  nb::class_<OpenAdoption>(module, "Adoption")
+      .def("check",
+           [](OpenAdoption& self) {
+             if (self.adoption) self.adoption->check();
+           })
+      .def("close", [](OpenAdoption& self) { self.adoption.reset(); }, WithoutGil());
+  module.def("has_capture_intent", &CaptureContext::active);
+  rank.def_prop_ro("graph_count", [](OrderedRank& self) { return self.rank()->graphs().size(); })
+      .def(
+          "capture",
+          [](OrderedRank& self, const StreamPair& stream, const Body& body) {
+            std::shared_ptr<Graph> graph;
+            self.alone([&] {
+              graph = make_shared_without_gil<Graph>(
+                  CaptureContext(*self.rank()).capture(view_of(stream), body));
+            });
+            return graph;
+          },
+          "stream"_a, "body"_a, WithoutGil())
+      .def(
+          "replay",
+          [](OrderedRank& self, const std::shared_ptr<Graph>& graph, const StreamPair& stream) {
+            TensorImport none(*self.rank(), view_of(stream));
+            none.hold(graph);
+            self.enqueue(none, [&] {
+              Recorder(*self.rank(), none.stream()).expect_op("replay");
+              graph->replay(none.stream());
+            });
+          },
+          "graph"_a, "stream"_a, WithoutGil())
+      .def(
+          "capture_cached",
+          [](OrderedRank& self, const std::string& name, const std::vector<int>& shape,
+             const StreamPair& stream, const Body& body) {
+            self.alone([&] {
+              self.rank()->graphs().capture({name, shape}, view_of(stream),
+                                            [&](Recorder&) { body(); });
+            });
+          },
+          "name"_a, "shape"_a, "stream"_a, "body"_a, WithoutGil())
+      .def("replay_cached", &replay_cached, "name"_a, "shape"_a, "stream"_a, WithoutGil())
+      .def(
+          "adopt",
+          [](OrderedRank& self, const StreamPair& stream) {
+            auto open = std::make_shared<OpenAdoption>();
+            open->adoption.emplace(*self.rank(), view_of(stream));
+            return open;
+          },
+          "stream"_a)
+      .def(
+          "expect_op",
+          [](OrderedRank& self, const std::string& name, const StreamPair& stream) {
+            Recorder(*self.rank(), view_of(stream)).expect_op(name);
+          },
+          "name"_a, "stream"_a);
+}
+
+using BytesAllGather = std::function<std::vector<nb::bytes>(nb::bytes)>;
+
+// The group lets go of `all_gather` once it is made.
+std::shared_ptr<RankGroup> join(const std::shared_ptr<Driver>& driver, int rank, int world_size,
+                                int device, const BytesAllGather& all_gather,
+                                const Deadlines& deadlines, Transport transport) {
+  const HostAllGather with_gil = [&](const std::string& mine) {
+    const nb::gil_scoped_acquire gil;
+    std::vector<std::string> all;
+    for (const nb::bytes& each : all_gather(nb::bytes(mine.data(), mine.size()))) {
+      all.emplace_back(each.c_str(), each.size());
+    }
+    return all;
+  };
+  return make_shared_without_gil<RankGroup>(driver, Membership{rank, world_size, device, with_gil},
+                                            deadlines, TransportOptions{transport});
+}
+
+void bind_group_calls(nb::module_& module) {
+  module.def("join", &join, "driver"_a, "rank"_a, "world_size"_a, "device"_a, "all_gather"_a,
+             "deadlines"_a, "transport"_a, WithoutGil());
+  module.def(
+      "start_threads",
+      [](const std::shared_ptr<Driver>& driver, const std::vector<int>& devices,
+         const Deadlines& deadlines, Transport transport) {
+        return make_shared_without_gil<RankGroup>(driver, devices, deadlines,
+                                                  TransportOptions{transport});
+      },
+      "driver"_a, "devices"_a, "deadlines"_a, "transport"_a, WithoutGil());
+  module.def(
+      "run_on_ranks",
+      [](RankGroup& group, const std::function<void(int)>& task) {
+        group.run([&](Rank& rank) { task(rank.index()); });
+      },
+      "group"_a, "task"_a, WithoutGil());
+}
+
+struct LoggedModel {
+  explicit LoggedModel(const CpuModelOptions& options) : model(make_cpu_driver(options)) {}
+
+  std::shared_ptr<CpuDriver> model;
+  std::shared_ptr<RecordingDriver> log = std::make_shared<RecordingDriver>(model);
+};
+
+void bind_logged_model(nb::module_& module) {
+  nb::enum_<CallKind>(module, "CallKind")
+      .value("allocate", CallKind::Allocate)
+      .value("free", CallKind::Free)
+      .value("copy", CallKind::Copy)
+      .value("zero", CallKind::Zero)
+      .value("create_stream", CallKind::CreateStream)
+      .value("launch", CallKind::Launch)
+      .value("begin_capture", CallKind::BeginCapture)
+      .value("launch_graph", CallKind::LaunchGraph);
+  nb::class_<Call>(module, "Call")
+      .def_ro("kind", &Call::kind)
+      .def_ro("device", &Call::device)
+      .def_ro("captured", &Call::captured)
+      .def_ro("name", &Call::name);
+  nb::class_<LoggedModel>(module, "LoggedModel")
+      .def(
+          "__init__",
+          [](LoggedModel* self, int devices, std::uint64_t seed) {
+            new (self) LoggedModel({.devices = devices, .seed = seed});
+          },
+          "devices"_a, "seed"_a)
+      .def_prop_ro("driver", [](LoggedModel& self) -> std::shared_ptr<Driver> { return self.log; })
+      .def("calls", [](LoggedModel& self) { return self.log->calls(); })
+      .def("clear", [](LoggedModel& self) { self.log->clear(); })
+      .def(
+          "take_findings",
+          [](LoggedModel& self) {
+            std::vector<std::string> findings;
+            for (const ModelFinding& each : self.model->take_findings()) {
+              findings.push_back(concat(each));
+            }
+            return findings;
+          },
+          WithoutGil());
+}
+
+}  // namespace
+
+void bind_ranks(nb::module_& module) {
+  nb::class_<OrderedRank> rank(module, "Rank");
+  bind_rank(rank);
+  bind_capture(module, rank);
+  bind_group_calls(module);
+  bind_logged_model(module);
+}
+
+}  // namespace draftgraph::python

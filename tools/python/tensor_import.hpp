@@ -1,0 +1,55 @@
+// Borrows other libraries' tensors through DLPack, and refuses by name those that are no Matrix.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <optional>
+#include <vector>
+
+#include "draftgraph/matrix.hpp"
+#include "draftgraph/rank.hpp"
+
+namespace draftgraph::python {
+
+// The tensors of one call, which goes to `stream`. Borrowing one needs Python's lock.
+class TensorImport {
+ public:
+  TensorImport(const Rank& rank, StreamView stream);
+
+  // For both, None is the empty matrix. A column is [n] or [n, 1].
+  Matrix column(const char* name, nanobind::handle tensor);
+  // [..., columns], where the leading axes make one run of rows.
+  Matrix rows(const char* name, nanobind::handle tensor);
+
+  // Anything else that the call needs until it has run.
+  void hold(std::shared_ptr<void> object) { unordered_.push_back(std::move(object)); }
+
+  StreamView stream() const noexcept { return stream_; }
+  // No event from outside may enter a capture, so there the replay is what has to be ordered.
+  bool is_captured() const noexcept { return is_captured_; }
+  // The stream that the tensors are being made on, if it is another, which the call must wait for.
+  const std::optional<StreamView>& producer() const noexcept { return producer_; }
+  // Those whose memory could be used again before the call has run.
+  std::vector<std::shared_ptr<void>> take_unordered() noexcept { return std::move(unordered_); }
+
+ private:
+  struct Tensor {
+    nanobind::dlpack::dltensor layout;
+    std::shared_ptr<void> owner;
+  };
+
+  Tensor borrow(const char* name, nanobind::handle tensor);
+  std::optional<Tensor> borrow_directly(nanobind::handle tensor);
+  Tensor borrow_by_protocol(nanobind::handle tensor);
+  void expect_device(const char* name, nanobind::dlpack::device device) const;
+  Matrix as_matrix(const char* name, const Tensor& tensor, int row_axes) const;
+
+  const Rank& rank_;
+  StreamView stream_;
+  bool is_captured_;
+  std::optional<StreamView> producer_;
+  std::vector<std::shared_ptr<void>> unordered_;
+};
+
+}  // namespace draftgraph::python
