@@ -4,6 +4,7 @@
 #include <limits>
 #include <set>
 
+#include "draft/dense_output.hpp"
 #include "draftgraph/error.hpp"
 #include "model/limits.hpp"
 
@@ -89,14 +90,14 @@ void DSpark::allocate_outputs(Rank& rank, const DrafterOptions& options) {
   const int rows = options.slots * drafts;
   const Range tokens = decoder_.shard().vocabulary;
   const bool dense = options.distribution == DraftDistribution::Dense;
-  outputs_ = {.tokens = Matrix::allocate(rank, DType::I32, options.slots, drafts),
-              .confidences = Matrix::allocate(rank, DType::F32, options.slots,
-                                              config_.has_confidence ? drafts : 0),
+  outputs_ = {.tokens = dense_output(rank, DType::I32, options.slots, drafts),
+              .confidences = dense_output(rank, DType::F32, options.slots,
+                                          config_.has_confidence ? drafts : 0),
               .probabilities = Matrix::allocate(rank, DType::F32, rows,
                                                 dense ? tokens.count : kernels::kTopTokens),
               .top_ids = Matrix::allocate(rank, DType::I32, rows, dense ? 0 : kernels::kTopTokens),
               .first_token = tokens.first,
-              .faults = Matrix::allocate(rank, DType::I32, options.slots, 1),
+              .faults = dense_output(rank, DType::I32, options.slots, 1),
               .status = workspace().exchange().status().pinned};
 }
 

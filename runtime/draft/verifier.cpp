@@ -1,5 +1,6 @@
 #include "draftgraph/verifier.hpp"
 
+#include "draft/dense_output.hpp"
 #include "model/arguments.hpp"
 #include "model/limits.hpp"
 #include "model/vocabulary.hpp"
@@ -17,11 +18,6 @@ const VerifierOptions& agreed(Rank& rank, const VerifierOptions& options) {
   return options;
 }
 
-// Dense, so that a server can use it as it would a tensor of its own.
-Matrix integers(Rank& rank, int rows, int columns) {
-  return {rank.allocate(sizeof(std::int32_t) * rows * columns), DType::I32, rows, columns, columns};
-}
-
 }  // namespace
 
 struct Verifier::State {
@@ -30,9 +26,10 @@ struct Verifier::State {
         options(agreed(*rank, given)),
         vocabulary(*rank, options.vocabulary, options.vocabulary_shard),
         workspace(*rank, options.max_batch * (options.max_drafts + 1), 1),
-        outputs{integers(*rank, options.max_batch, options.max_drafts + 1),
-                integers(*rank, options.max_batch, 1), integers(*rank, options.max_batch, 1),
-                integers(*rank, options.max_batch, 1)} {}
+        outputs{dense_output(*rank, DType::I32, options.max_batch, options.max_drafts + 1),
+                dense_output(*rank, DType::I32, options.max_batch, 1),
+                dense_output(*rank, DType::I32, options.max_batch, 1),
+                dense_output(*rank, DType::I32, options.max_batch, 1)} {}
 
   Matrix my_columns(std::string_view name, const Matrix& matrix) const {
     const Range columns = vocabulary.find_in(name, matrix.columns);

@@ -99,6 +99,8 @@ def test_each_row_has_its_own_temperature_and_seed_wherever_it_is(rank, distribu
     assert q.shape == (3, DRAFTS, 32 if distribution == "top32" else VOCABULARY)
     assert q[0].sum(-1).tolist() == pytest.approx([1] * DRAFTS, abs=1e-3)
     assert server.output("status").tolist() == [0]
+    for name in "tokens", "confidences", "probabilities", "faults":
+        assert server.output(name).is_contiguous()  # or a broadcast of it would scramble it
 
 
 def test_the_verifier_keeps_all_drafts_when_the_target_agrees_with_q(rank):

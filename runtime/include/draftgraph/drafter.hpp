@@ -42,7 +42,8 @@ struct DrafterOptions {
 };
 
 // At fixed addresses for the drafter's life, by place in the batch. Ranks hold the same bits in all
-// but dense probabilities. Entries for padding are unspecified, but have no fault.
+// but dense probabilities. Entries for padding are unspecified, but have no fault. All are
+// contiguous, except that a row of dense q is padded to a multiple of 8 tokens.
 struct DraftOutputs {
   Matrix tokens;       // [slots, drafts], int32
   Matrix confidences;  // [slots, drafts]; empty if the checkpoint has no confidence head
