@@ -34,22 +34,29 @@ draftgraph_tests(kernels
   attention_test.cpp bench_shapes_test.cpp exchange_test.cpp parity.cpp pipeline_test.cpp
   product_test.cpp sampling_test.cpp select_test.cpp verify_test.cpp)
 draftgraph_tests(runtime
-  block_manager_test.cpp drafter_test.cpp engine_test.cpp failure_test.cpp reference_test.cpp
-  run_ahead_test.cpp schedule_test.cpp sharding_test.cpp transport_test.cpp)
+  block_manager_test.cpp drafter_test.cpp embedded_round_test.cpp engine_test.cpp failure_test.cpp
+  reference_test.cpp run_ahead_test.cpp schedule_test.cpp sharding_test.cpp transport_test.cpp
+  verifier_test.cpp)
 draftgraph_tests(processes engine_test.cpp group_test.cpp two_processes.cpp)
 if(DRAFTGRAPH_CUDA AND NCCL_INCLUDE_DIR)
   target_sources(processes_tests PRIVATE processes/nccl_test.cpp)
   target_include_directories(processes_tests SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   target_link_libraries(processes_tests PRIVATE CUDA::cudart_static)
 endif()
-draftgraph_tests(tools bench_test.cpp doctor_test.cpp)
+draftgraph_tests(tools bench_test.cpp c_interface_test.cpp doctor_test.cpp)
+target_link_libraries(tools_tests PRIVATE draftgraph::c)
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_SOURCE_DIR}/slow_tests.cmake)
 
 if(TARGET draftgraph_cudart)
   add_subdirectory(sim)
 endif()
 
-# Compiled here for the linters. tests/tools builds and runs it against the installed package.
-add_library(example_test OBJECT ${PROJECT_SOURCE_DIR}/tools/examples/testing/step_test.cpp)
-draftgraph_compile_options(example_test)
-target_link_libraries(example_test PRIVATE draftgraph::testing)
+# Compiled here for the linters. tests/tools builds and runs them against the installed package.
+enable_language(C)
+set(examples ${PROJECT_SOURCE_DIR}/tools/examples)
+add_library(examples OBJECT ${examples}/draft_in_c/draft_in_c.c ${examples}/testing/step_test.cpp)
+if(DRAFTGRAPH_CUDA)
+  target_sources(examples PRIVATE ${examples}/own_kernel/own_kernel.cu)
+endif()
+draftgraph_compile_options(examples)
+target_link_libraries(examples PRIVATE draftgraph::c draftgraph::testing)

@@ -1,0 +1,66 @@
+/* Drafts a block. Usage: draft_in_c cpu|cuda DRAFTER TAPS ANCHOR
+ * TAPS is a file of the target's tapped outputs for a prompt, as rows of bf16. */
+#include <draftgraph/draftgraph.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void check(dg_status status) {
+  if (status == DG_OK) return;
+  fprintf(stderr, "error: %s\n", dg_last_error());
+  exit(1);
+}
+
+static dg_matrix integer(dg_rank* rank, int32_t value) {
+  dg_matrix matrix;
+  check(dg_matrix_create(rank, DG_I32, 1, 1, &value, &matrix));
+  return matrix;
+}
+
+/* A server has these on the device already, and would only fill in a dg_matrix. */
+static dg_matrix read_taps(dg_rank* rank, FILE* file, int32_t width) {
+  static uint16_t values[1 << 24];
+  const size_t rows = fread(values, sizeof *values, sizeof values / sizeof *values, file) / width;
+  dg_matrix taps;
+  check(dg_matrix_create(rank, DG_BF16, (int32_t)rows, width, values, &taps));
+  return taps;
+}
+
+int main(int argc, char** argv) {
+  FILE* file = argc == 5 ? fopen(argv[3], "rb") : NULL;
+  if (file == NULL) return fputs("usage: draft_in_c cpu|cuda DRAFTER TAPS ANCHOR\n", stderr), 2;
+  const dg_group_options place = {.size = sizeof place, .is_virtual = strcmp(argv[1], "cpu") == 0};
+  const dg_drafter_options options = {.size = sizeof options, .slots = 1};
+  dg_drafter_spec spec = {.size = sizeof spec};
+  dg_draft_outputs outputs = {.size = sizeof outputs};
+  dg_group* group;
+  dg_rank* rank;
+  dg_drafter* drafter;
+  check(dg_group_create(&place, &group));
+  check(dg_group_rank(group, 0, &rank));
+  check(dg_drafter_describe(argv[2], &spec));
+  check(dg_drafter_create(rank, argv[2], &options, &drafter));
+  check(dg_drafter_get_outputs(drafter, &outputs));
+
+  const dg_matrix taps = read_taps(rank, file, spec.tap_count * spec.hidden_size);
+  const dg_matrix zero = integer(rank, 0);
+  const dg_tap_rows rows = {.size = sizeof rows, .slots = zero, .positions = zero};
+  const dg_batch batch = {.size = sizeof batch,
+                          .slots = zero,
+                          .positions = integer(rank, taps.rows),
+                          .anchors = integer(rank, (int32_t)strtol(argv[4], NULL, 10))};
+  void* stream = dg_rank_stream(rank);
+  check(dg_drafter_add(drafter, stream, 0, 0, 0));
+  check(dg_drafter_insert(drafter, stream, &taps, &rows));
+  check(dg_drafter_draft(drafter, stream, &batch));
+
+  int32_t fault;
+  int32_t tokens[64];
+  check(dg_matrix_read(rank, &outputs.faults, &fault, sizeof fault));
+  check(dg_matrix_read(rank, &outputs.tokens, tokens, sizeof tokens));
+  if (fault != DG_FAULT_NONE) fprintf(stderr, "error: the drafts have fault %d\n", fault);
+  for (int i = 0; i < spec.drafts && fault == DG_FAULT_NONE; ++i) printf("%d\n", tokens[i]);
+  dg_drafter_destroy(drafter);
+  dg_group_destroy(group);
+  return fault != DG_FAULT_NONE;
+}

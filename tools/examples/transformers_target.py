@@ -1,0 +1,70 @@
+"""Drafts for a transformers model. Usage: transformers_target.py TARGET DRAFTER PROMPT..."""
+
+import json
+import sys
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+
+import draftgraph.torch
+from draftgraph import Batch, Drafter, DraftFault, Verifier
+
+NEW_TOKENS = 64
+target_folder, drafter_folder, *prompts = sys.argv[1:]
+device = "cuda" if torch.cuda.is_available() else "cpu"
+dtype = torch.bfloat16 if device == "cuda" else torch.float32  # the drafter's
+
+torch.set_grad_enabled(False)
+tokenizer = AutoTokenizer.from_pretrained(target_folder)
+model = AutoModelForCausalLM.from_pretrained(target_folder, dtype=torch.float32).to(device)
+end_tokens = torch.tensor(model.generation_config.eos_token_id or [], device=device)
+rank = draftgraph.torch.join(device)
+drafter = Drafter(rank, drafter_folder, dtype=dtype, slots=1)
+verifier = Verifier(rank, drafter.spec.vocabulary, drafter.spec.drafts, max_batch=1)
+# Views, which show the results of every later call.
+drafts = torch.from_dlpack(drafter.outputs.tokens)
+faults = torch.from_dlpack(drafter.outputs.faults)
+verified = torch.from_dlpack(verifier.outputs.tokens)
+counts = torch.from_dlpack(verifier.outputs.counts)
+slot = torch.tensor([0], device=device)
+
+
+def run_target(tokens: torch.Tensor, cache: DynamicCache) -> tuple[torch.Tensor, torch.Tensor]:
+    result = model(tokens, past_key_values=cache, output_hidden_states=True)
+    taps = [result.hidden_states[layer + 1] for layer in drafter.spec.taps]
+    return result.logits, torch.cat(taps, -1).to(dtype)
+
+
+def speculate(prompt: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
+    """The prompt with its continuation, and how many tokens each round gave."""
+    cache, start, lengths = DynamicCache(config=model.config), prompt.shape[1], []
+    logits, taps = run_target(prompt, cache)
+    drafter.add(0)
+    drafter.insert(taps, slot, torch.tensor([0], device=device))
+    tokens = torch.cat([prompt, logits[:, -1:].argmax(-1)], 1)
+    while (
+        tokens.shape[1] < start + NEW_TOKENS and not torch.isin(tokens[0, start:], end_tokens).any()
+    ):
+        position = torch.tensor([tokens.shape[1] - 1], device=device)
+        batch = Batch(slot, position, anchors=tokens[:, -1])
+        drafter.draft(batch)
+        logits, taps = run_target(torch.cat([tokens[:, -1:], drafts], 1), cache)
+        verifier.verify(batch, logits, drafter.outputs.proposal)
+        drafter.insert(taps, slot, position, counts=counts)
+        if fault := int(faults):
+            sys.exit(f"the drafts have a fault: {DraftFault(fault).name}")
+        lengths.append(int(counts))
+        tokens = torch.cat([tokens, verified[:, : lengths[-1]]], 1)
+        if rejected := drafter.spec.drafts + 1 - lengths[-1]:
+            cache.crop(-rejected)
+    drafter.release(0)
+    ends = torch.isin(tokens[0, start:], end_tokens).nonzero().flatten().tolist()
+    return tokens[:, : start + min([NEW_TOKENS, *(end + 1 for end in ends)])], lengths
+
+
+for text in prompts:
+    prompt = tokenizer(text, return_tensors="pt").to(device)
+    tokens, lengths = speculate(prompt.input_ids)
+    plain = model.generate(**prompt, max_new_tokens=NEW_TOKENS, do_sample=False)
+    output = tokenizer.decode(tokens[0, prompt.input_ids.shape[1] :])
+    print(json.dumps({"text": output, "same": tokens.equal(plain), "accepted_lengths": lengths}))
