@@ -121,8 +121,9 @@ def test_calls_that_the_graph_cannot_stand_for_are_refused(rank, rows):
         (lambda x: x * x.sum().item(), r"aten._local_scalar_dense.*\[unsafe-call\]"),
         (lambda x: x[x > 0], r"aten.index.Tensor makes the host wait.*\[unsafe-call\]"),
         (lambda x: x[[1, 0]], r"copies from the host \[unsafe-call\]"),
+        (lambda x: x + x.new_tensor([1.0]), r"copies from the host \[unsafe-call\]"),
     ],
-    ids=["other-device", "item", "mask", "list"],
+    ids=["other-device", "item", "mask", "list", "literal"],
 )
 def test_an_op_that_breaks_a_rule_is_refused_by_name(rank, rows, function, reason):
     with pytest.raises(Error, match=reason):

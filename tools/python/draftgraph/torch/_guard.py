@@ -12,6 +12,7 @@ from draftgraph.torch._watch import Op, Outside, Watcher, tensors_in
 _SLOT_CALLS = ("add", "truncate", "release", "attach_pages")
 _INDEXING = ("aten::index", "aten::index_put", "aten::index_put_", "aten::_index_put_impl_")
 _COPIES = ("aten::copy_", "aten::_to_copy")
+_LITERAL = "torch.tensor(), or indexing by a list, copies from the host"
 
 
 def refusal(rank: Rank, rule: str, reason: str) -> Error:
@@ -42,11 +43,14 @@ class Guard(Watcher):
         if self._refused is not None:
             raise self._refused
 
+    def name_cause(self, error: RuntimeError) -> None:
+        """A literal goes to a GPU before any watcher sees it, so PyTorch refuses it first."""
+        if "between CPU and CUDA tensors during CUDA graph capture" in str(error):
+            raise refusal(self._rank, "unsafe-call", _LITERAL) from error
+
     def before(self, op: Op, outside: Outside) -> None:
         if op.is_literal and op.args[0].dim() > 0:
-            self._refuse(
-                "unsafe-call", "torch.tensor(), or indexing by a list, copies from the host"
-            )
+            self._refuse("unsafe-call", _LITERAL)
         if not op.launches:
             return
         expected = f"expected capture on {self._device}, but {op.name}"

@@ -84,7 +84,11 @@ def record(rank: Rank, body: Callable[[], Any], pool: Any, *watchers: Watcher) -
         return _record_tape(rank, body, guard, *watchers)
     graph = torch.cuda.CUDAGraph()
     with _capturing(graph, pool), CaptureContext(rank).adopt():
-        result, outside = watch(body, guard, *watchers, RunCalls())
+        try:
+            result, outside = watch(body, guard, *watchers, RunCalls())
+        except RuntimeError as error:
+            guard.name_cause(error)
+            raise
         guard.check()
     return Recording(graph.replay, result, outside)
 
