@@ -17,6 +17,9 @@ endif()
 if(SKBUILD)
   set_target_properties(_native PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS _native LIBRARY DESTINATION draftgraph)
+  nanobind_add_stub(_native_stub MODULE _native OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/_native.pyi
+                    PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_native.pyi DESTINATION draftgraph)
 else()
   # Makes <build>/python an importable copy of the package, with its sources linked in.
   set(package ${PROJECT_BINARY_DIR}/python/draftgraph)

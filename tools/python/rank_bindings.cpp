@@ -80,8 +80,7 @@ void bind_capture(nb::module_& module, nb::class_<OrderedRank>& rank) {
            })
       .def("close", [](OpenAdoption& self) { self.adoption.reset(); }, WithoutGil());
   module.def("has_capture_intent", &CaptureContext::active);
-  rank.def_prop_ro("graph_count", [](OrderedRank& self) { return self.rank()->graphs().size(); })
-      .def(
+  rank.def(
           "capture",
           [](OrderedRank& self, const StreamPair& stream, const Body& body) {
             std::shared_ptr<Graph> graph;
@@ -121,13 +120,7 @@ void bind_capture(nb::module_& module, nb::class_<OrderedRank>& rank) {
             open->adoption.emplace(*self.rank(), view_of(stream));
             return open;
           },
-          "stream"_a)
-      .def(
-          "expect_op",
-          [](OrderedRank& self, const std::string& name, const StreamPair& stream) {
-            Recorder(*self.rank(), view_of(stream)).expect_op(name);
-          },
-          "name"_a, "stream"_a);
+          "stream"_a);
 }
 
 using BytesAllGather = std::function<std::vector<nb::bytes>(nb::bytes)>;

@@ -30,7 +30,7 @@ def _spread(times: list[float]) -> Measurement:
 
 def _added_cost(whole: list[float], bare: list[float]) -> Measurement:
     ms, details = _spread([one - other for one, other in zip(whole, bare, strict=True)])
-    return ms, details | {"without_them_ms": median(bare)}
+    return ms, details | {"added_to_ms": median(bare)}
 
 
 class Session:
