@@ -3,13 +3,14 @@
 #pragma once
 
 #include "ops/distribution.hpp"
+#include "support/vote.hpp"
 
 namespace draftgraph::kernels {
 
 struct Verdict {
-  std::int32_t accepted = 0;  // drafts kept
-  std::int32_t token = 0;     // the one after them
-  std::int32_t invalid = 0;   // a row of the target's logits that was used had no distribution
+  std::int32_t accepted = 0;            // drafts kept
+  std::int32_t token = 0;               // the one after them
+  DraftFault fault = DraftFault::None;  // of the logits and the q that were used
 };
 
 // A proposal has one draft fewer than the target has rows for each sequence, in int32, and a dense
@@ -27,7 +28,8 @@ void draw_next_token(Recorder& recorder, const Workspace& workspace,
 
 // ---- Between accept.cpp and accept.cu.
 
-// Also a row reduction, whose rows are the sequences, for the next token.
+// Its rows are the sequences. It is a ballot on their first rejections, and then a row reduction
+// for their next tokens.
 struct Acceptance {
   LogitRows logits;
   const RowDistribution* distributions = nullptr;
@@ -89,17 +91,30 @@ struct Acceptance {
     return {probabilities.row(row), top_count > 0 ? top_ids.row(row) : nullptr, top_count};
   }
 
-  // Only the rank that holds a draft's logit can reject it. All reject an id that nobody holds.
-  DRAFTGRAPH_PORTABLE bool rejects(int index, int offset) const {
+  DRAFTGRAPH_PORTABLE int votes() const { return drafts(); }
+
+  // A rejection is twice its offset, plus one if the draft cannot have been drawn from its q. Only
+  // the rank that holds a draft's logit can reject it. All reject an id that nobody holds.
+  DRAFTGRAPH_PORTABLE Vote vote(int index, int offset) const {
+    constexpr float kMostProbability = 1.01F;  // with room for rounding
+    const Vote rejection = 2 * offset;
     const int token = tokens.row(index)[offset];
-    if (!logits.owns(token)) return logits.valid_token(token) != token;
+    if (!logits.owns(token)) return logits.valid_token(token) != token ? rejection : kNoVote;
     const Sequence sequence = logits.sequences[index];
     const int row = logits.row(index, offset);
     const int column = token - logits.first_token;
     const float p =
         distributions[row].probability(logits.values.row(row)[column], token, sequence.sampling);
     const float q = is_greedy(sequence.sampling) ? 1 : draft_row(index, offset).at(column, token);
-    return !(uniform(draw(sequence, offset, Purpose::Acceptance, 0)[0]) * q < p);
+    const bool is_possible = q > 0 && q <= kMostProbability;
+    if (!is_possible) return rejection + 1;
+    return uniform(draw(sequence, offset, Purpose::Acceptance, 0)[0]) * q < p ? kNoVote : rejection;
+  }
+
+  DRAFTGRAPH_PORTABLE void settle(int index, Vote first) const {
+    const bool keeps_all = first / 2 >= static_cast<Vote>(drafts());
+    verdicts[index] = {keeps_all ? drafts() : static_cast<int>(first / 2), 0,
+                       keeps_all || first % 2 == 0 ? DraftFault::None : DraftFault::Proposal};
   }
 
   DRAFTGRAPH_PORTABLE Row open(int index) const {
@@ -117,24 +132,8 @@ struct Acceptance {
     verdict.token = logits.valid_token(token_of(next));
     bool valid = true;
     for (int i = 0; i <= verdict.accepted; ++i) valid &= used[i].summary.is_valid();
-    verdict.invalid = valid ? 0 : 1;
+    if (!valid) verdict.fault = DraftFault::Logits;
   }
 };
-
-// Over NCCL: the earliest of the ranks' rejections.
-struct VerdictMerge {
-  Verdict* verdicts = nullptr;
-  Shards<Verdict> shards;
-
-  DRAFTGRAPH_PORTABLE void operator()(int index) const {
-    std::int32_t accepted = verdicts[index].accepted;
-    for (int rank = 0; rank < shards.ranks; ++rank) {
-      accepted = std::min(accepted, shards.at(rank, index).accepted);
-    }
-    verdicts[index] = {std::max(accepted, 0)};  // an aborted gather leaves any bits
-  }
-};
-
-GpuCode judge_on_gpu(const Rank& rank, const Acceptance& acceptance, const Mailbox& mailbox);
 
 }  // namespace draftgraph::kernels

@@ -14,24 +14,33 @@ Contexts declare_contexts(Launch& launch, const SlotContexts& contexts) {
 
 }  // namespace
 
-Buffer admit_rows(Recorder& recorder, const SlotContexts& contexts, const TapRows& rows,
-                  int tap_rows) {
-  using Admitted = RowAdmission::Admitted;
+AdmittedRows admit_rows(Recorder& recorder, const SlotContexts& contexts, const TapRows& rows,
+                        int tap_rows) {
   const int requests = rows.slots.rows;
-  Buffer spans = recorder.scratch(sizeof(Span) * tap_rows);
+  AdmittedRows admitted{recorder.scratch(sizeof(Span) * tap_rows),
+                        recorder.scratch(sizeof(Admitted) * requests)};
   Launch launch{.name = "admit_rows"};
-  const RowAdmission admission{
-      declare_contexts(launch, contexts),
-      Integers::declare(launch, rows.slots),
-      Integers::declare(launch, rows.positions),
-      Integers::declare(launch, rows.counts),
-      Integers::declare(launch, rows.offsets),
-      requests,
-      tap_rows,
-      launch.writes<Admitted>(recorder.scratch(sizeof(Admitted) * requests)),
-      launch.writes<Span>(spans)};
+  const RowAdmission admission{declare_contexts(launch, contexts),
+                               Integers::declare(launch, rows.slots),
+                               Integers::declare(launch, rows.positions),
+                               Integers::declare(launch, rows.counts),
+                               Integers::declare(launch, rows.offsets),
+                               requests,
+                               tap_rows,
+                               launch.writes<Admitted>(admitted.requests),
+                               launch.writes<Span>(admitted.spans)};
   launch_in_phases(recorder, launch, admission, 1);
-  return spans;
+  return admitted;
+}
+
+void revoke_stalled_rows(Recorder& recorder, const Workspace& workspace,
+                         const SlotContexts& contexts, const AdmittedRows& admitted) {
+  Launch launch{.name = "revoke_stalled_rows"};
+  const RowRevocation revocation{
+      declare_contexts(launch, contexts), launch.reads<Admitted>(admitted.requests),
+      launch.declare<std::uint32_t>(workspace.exchange().status().on_device, AccessMode::Exchange)};
+  launch_for_each(recorder, launch, revocation,
+                  static_cast<int>(admitted.requests.size() / sizeof(Admitted)));
 }
 
 OpenBlock open_block(Recorder& recorder, const SlotContexts& contexts, const Batch& batch,
@@ -55,6 +64,15 @@ OpenBlock open_block(Recorder& recorder, const SlotContexts& contexts, const Bat
                               launch.writes<Span>(block.rows.layout.spans)}};
   launch_in_phases(recorder, launch, opening, requests);
   return block;
+}
+
+void share_refusals(Recorder& recorder, const Workspace& workspace, const SlotContexts& contexts,
+                    const OpenBlock& block) {
+  launch_vote(recorder, workspace, "share_refusals", [&](Launch& launch) {
+    return RefusalBallot{launch.reads<Sequence>(block.sequences),
+                         launch.reads<std::int32_t>(contexts.kv.lost_rows),
+                         launch.writes<DraftFault>(block.refusals), block.rows.layout.sequences};
+  });
 }
 
 }  // namespace draftgraph::kernels

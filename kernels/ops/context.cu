@@ -1,9 +1,12 @@
-#include "device/for_each.cuh"
+#include "device/vote.cuh"
 #include "ops/context.hpp"
 
 namespace draftgraph::kernels {
 
 template GpuCode in_phases_on_gpu(const Rank&, const RowAdmission&, int);
 template GpuCode in_phases_on_gpu(const Rank&, const BlockOpening&, int);
+template GpuCode for_each_on_gpu(const Rank&, const RowRevocation&, int);
+template GpuCode vote_on_gpu(const Rank&, const Poll<RefusalBallot>&, const Mailbox&);
+template GpuCode for_each_on_gpu(const Rank&, const VoteMerge<RefusalBallot>&, int);
 
 }  // namespace draftgraph::kernels

@@ -5,6 +5,7 @@
 #include "ops/bookkeeping.hpp"
 #include "ops/slots.hpp"
 #include "support/batch_columns.hpp"
+#include "support/vote.hpp"
 
 namespace draftgraph::kernels {
 
@@ -17,10 +18,18 @@ struct SlotContexts {
   bool is_stamped = false;
 };
 
-// Counts the rows as inserted, and returns a Span for each of the `tap_rows`, in scratch. A request
-// whose rows would leave a gap gets none.
-Buffer admit_rows(Recorder& recorder, const SlotContexts& contexts, const TapRows& rows,
-                  int tap_rows);
+// Both in scratch.
+struct AdmittedRows {
+  Buffer spans;     // a Span for each row; a request whose rows would leave a gap gets none
+  Buffer requests;  // an Admitted for each
+};
+
+// Counts the rows as inserted.
+AdmittedRows admit_rows(Recorder& recorder, const SlotContexts& contexts, const TapRows& rows,
+                        int tap_rows);
+// Takes that back if the rank has given up a wait, since their K and V are then wrong.
+void revoke_stalled_rows(Recorder& recorder, const Workspace& workspace,
+                         const SlotContexts& contexts, const AdmittedRows& admitted);
 
 // All in scratch. A request that is refused has become padding.
 struct OpenBlock {
@@ -32,6 +41,10 @@ struct OpenBlock {
 // For a pass that writes its own K and V from the anchor on, so the slots end before that.
 OpenBlock open_block(Recorder& recorder, const SlotContexts& contexts, const Batch& batch,
                      int rows_each, std::int32_t filler);
+
+// After the pass. Gives every rank the refusals, and the lost rows, that any rank has.
+void share_refusals(Recorder& recorder, const Workspace& workspace, const SlotContexts& contexts,
+                    const OpenBlock& block);
 
 // ---- Between context.cpp and context.cu.
 
@@ -66,6 +79,16 @@ struct Contexts {
     return end > last && end - 1 <= (last | (block_tokens() - 1));
   }
 
+  // Ends the slot at `position`, given that up to `rows` after it may have been written.
+  DRAFTGRAPH_PORTABLE void cut(int slot, int position, int rows) const {
+    lengths[slot] = position;
+    if (!is_stamped()) return;
+    const int tokens = block_tokens();
+    for (int first = position / tokens * tokens; first < position + rows; first += tokens) {
+      set_end(slot, first, position > first ? position : 0);
+    }
+  }
+
   // Two entries of one call would write the same positions, so only the first gets the slot.
   DRAFTGRAPH_PORTABLE static bool repeats(const Integers& slots, int index, int slot) {
     bool found = false;
@@ -74,14 +97,14 @@ struct Contexts {
   }
 };
 
+struct Admitted {
+  Span span;
+  int first_row = 0;
+};
+
 // One group. It judges each request, and then places each row.
 struct RowAdmission {
   static constexpr int kPhases = 2;
-
-  struct Admitted {
-    Span span;
-    int first_row = 0;
-  };
 
   Contexts contexts;
   Integers slots;
@@ -148,6 +171,18 @@ struct RowAdmission {
   }
 };
 
+// Called once for each request.
+struct RowRevocation {
+  Contexts contexts;
+  const Admitted* admitted = nullptr;
+  const std::uint32_t* status = nullptr;
+
+  DRAFTGRAPH_PORTABLE void operator()(int index) const {
+    const Span span = admitted[index].span;
+    if (*status != 0 && span.count > 0) contexts.cut(span.slot, span.start, span.count);
+  }
+};
+
 // A group for each request. It judges the slot, looks at each block of the context, and lays out.
 struct BlockOpening {
   static constexpr int kPhases = 3;
@@ -196,14 +231,26 @@ struct BlockOpening {
     Sequence& sequence = sequences[index];
     if (refusals[index] != DraftFault::None) sequence.slot = kPaddingSlot;
     layout(index);
-    if (sequence.slot < 0) return;
-    contexts.lengths[sequence.slot] = sequence.position;
-    if (!contexts.is_stamped()) return;
-    const int tokens = contexts.block_tokens();
-    for (int first = sequence.position / tokens * tokens;
-         first < sequence.position + layout.rows_each; first += tokens) {
-      contexts.set_end(sequence.slot, first, sequence.position > first ? sequence.position : 0);
-    }
+    if (sequence.slot >= 0) contexts.cut(sequence.slot, sequence.position, layout.rows_each);
+  }
+};
+
+struct RefusalBallot {
+  const Sequence* sequences = nullptr;
+  const std::int32_t* lost_rows = nullptr;
+  DraftFault* refusals = nullptr;
+  int requests = 0;
+
+  DRAFTGRAPH_PORTABLE int rows() const { return requests; }
+  DRAFTGRAPH_PORTABLE static int votes() { return 1; }
+  DRAFTGRAPH_PORTABLE Vote vote(int index, int /*which*/) const {
+    const int slot = sequences[index].slot;
+    if (slot >= 0) return lost_rows[slot] != 0 ? static_cast<Vote>(DraftFault::NoRoom) : kNoVote;
+    return refusals[index] != DraftFault::None ? static_cast<Vote>(refusals[index]) : kNoVote;
+  }
+  DRAFTGRAPH_PORTABLE void settle(int index, Vote least) const {
+    const auto fault = static_cast<DraftFault>(least);
+    if (fault == DraftFault::NoRoom || fault == DraftFault::NoContext) refusals[index] = fault;
   }
 };
 

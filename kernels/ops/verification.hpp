@@ -78,8 +78,7 @@ struct VerdictReport {
     if (count > 0) row[count - 1] = verdict.token;
     *counts.row(index) = count;
     *next_tokens.row(index) = verdict.token;
-    DraftFault fault = verdict.invalid != 0 ? DraftFault::Logits : DraftFault::None;
-    if (*status != 0) fault = DraftFault::Stalled;
+    const DraftFault fault = *status != 0 ? DraftFault::Stalled : verdict.fault;
     *faults.row(index) = count > 0 ? fault : DraftFault::None;
   }
 };

@@ -50,7 +50,10 @@ struct BatchColumns {
     Sequence sequence{slots.at(row), positions.at(row), anchors.exists() ? anchors.at(row) : 0};
     sequence.round =
         static_cast<std::uint32_t>(rounds.exists() ? rounds.whole(row) : sequence.position);
-    if (temperatures.data != nullptr) sequence.sampling.temperature = *temperatures.row(row);
+    if (temperatures.data != nullptr) {
+      constexpr float kHottest = 1e30F;  // infinity would turn a masked logit into NaN
+      sequence.sampling.temperature = std::min(*temperatures.row(row), +kHottest);
+    }
     if (seeds.exists()) sequence.sampling.seed = seeds.whole(row);
     if (top_k.exists()) sequence.sampling.top_k = top_k.at(row);
     if (top_p.data != nullptr) sequence.sampling.top_p = *top_p.row(row);

@@ -119,28 +119,35 @@ std::vector<int> DSpark::insert_sizes() const {
 }
 
 void DSpark::insert(Recorder& recorder, const Matrix& taps, const TapRows& rows) {
-  const Buffer spans = kernels::admit_rows(recorder, kv().contexts(), rows, taps.rows);
+  const auto admitted = kernels::admit_rows(recorder, kv().contexts(), rows, taps.rows);
   const Matrix mine = taps.slice_columns(tap_columns_.first, tap_columns_.count);
   for (int first = 0, count = 0; first < taps.rows; first += count) {
     count = next_pass(taps.rows - first);
     const ScratchScope scope(recorder.rank());
     auto context = kernels::ResidualStream::scratch(recorder, fc_.dtype, count, fc_.rows);
-    const RowLayout layout{spans.slice(first * sizeof(Span), count * sizeof(Span)), count, 1};
+    const RowLayout layout{admitted.spans.slice(first * sizeof(Span), count * sizeof(Span)), count,
+                           1};
     kernels::run_pipeline(recorder, workspace(), [&](kernels::Pipeline& pipeline) {
       kernels::project_residual(pipeline, {"fc", {mine.slice_rows(first, count)}, fc_},
                                 {.accumulate = false, .next_norm = hidden_norm_}, context);
       decoder_.write_stacked_kv(pipeline, context_kv_, context.normed, layout);
     });
   }
+  if (has_pages_on_peers()) {
+    kernels::revoke_stalled_rows(recorder, workspace(), kv().contexts(), admitted);
+  }
 }
+
+bool DSpark::has_pages_on_peers() { return kv().is_lent() && workspace().rank().world_size() > 1; }
 
 void DSpark::draft(Recorder& recorder, const Batch& batch) { draft_along(recorder, batch, {}); }
 
 void DSpark::draft_along(Recorder& recorder, const Batch& batch, const Matrix& chain) {
   const int drafts = config_.spec.drafts;
   const int requests = batch.slots.rows;
-  const auto [sequences, refusals, block] =
+  const kernels::OpenBlock opened =
       kernels::open_block(recorder, kv().contexts(), batch, drafts, config_.mask_token);
+  const auto& [sequences, refusals, block] = opened;
   // The block's own K and V land past the context, where the next insert overwrites them.
   const auto [hidden, base] =
       decoder_.score(recorder, block, kernels::Visibility::WholeSpan, sequences);
@@ -160,6 +167,7 @@ void DSpark::draft_along(Recorder& recorder, const Batch& batch, const Matrix& c
                       position);
     }
   }
+  if (has_pages_on_peers()) kernels::share_refusals(recorder, workspace(), kv().contexts(), opened);
   kernels::write_draft_outputs(
       recorder,
       {logits, chosen.summaries, chain.empty() ? outputs_.tokens : chain, hidden,

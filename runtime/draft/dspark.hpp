@@ -38,6 +38,9 @@ class DSpark final : public DraftMethod {
   void allocate_outputs(Rank& rank, const DrafterOptions& options);
   // How many of an insert's remaining rows go in its next pass.
   int next_pass(int rows) const;
+  // The caller's pages outlive a request, and may be lost on one rank alone. The drafter's own
+  // cannot, and so are spared the launches that guard against that.
+  bool has_pages_on_peers();
 
   DSparkConfig config_;
   int max_insert_rows_;

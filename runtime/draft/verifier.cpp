@@ -1,6 +1,7 @@
 #include "draftgraph/verifier.hpp"
 
 #include "draft/dense_output.hpp"
+#include "draftgraph/error.hpp"
 #include "model/arguments.hpp"
 #include "model/limits.hpp"
 #include "model/vocabulary.hpp"
@@ -41,7 +42,10 @@ struct Verifier::State {
     const auto& [tokens, probabilities, top_ids] = proposal;
     if (tokens.empty() && probabilities.empty() && top_ids.empty()) return {};
     Argument(*rank, "the drafts' tokens", tokens).of_integers().with_rows_for(requests);
-    expect_within("the draft count", tokens.columns, 1, options.max_drafts);
+    if (tokens.columns > options.max_drafts) {
+      fail(ErrorCode::InvalidInput, "the drafts' tokens has ", tokens.columns,
+           " for each request, but the verifier's max_drafts is ", options.max_drafts);
+    }
     Proposal part{tokens.slice_rows(0, requests)};
     if (probabilities.empty() && top_ids.empty()) return part;
     // With any other number, its rows could not be those of these drafts.

@@ -52,7 +52,8 @@ Outcome read_outcome(const kernels::RoundRecord& report, int row, bool with_roun
       outcome.failure = Finish::InvalidDraft;
     }
   }
-  if (verdict.invalid != 0) outcome.failure = Finish::InvalidTarget;
+  if (verdict.fault == DraftFault::Proposal) outcome.failure = Finish::InvalidDraft;
+  if (verdict.fault == DraftFault::Logits) outcome.failure = Finish::InvalidTarget;
   return outcome;
 }
 

@@ -80,6 +80,7 @@ void KvCache::borrow(const Matrix& blocks, const Matrix& tables) {
 }
 
 bool KvCache::has_room(int positions) const noexcept {
+  if (positions == 0) positions = max_context_;
   return positions > 0 && positions <= max_context_ &&
          (is_lent() || pages_for(positions) <= blocks_.free_blocks());
 }

@@ -112,6 +112,34 @@ TEST_P(VerifierTest, NanLogitsFaultTheirRequestAloneAndImpossibleDraftsAreReject
   EXPECT_THAT(download_matrix(rank, out.tokens.slice_rows(1, 2)), ElementsAre(3, -1, 5, -1));
 }
 
+// The last rank holds the second draft, and so alone sees its q.
+TEST_P(VerifierTest, ADraftThatItsQCannotHaveGivenIsAFaultOnEveryRank) {
+  const std::vector<float> chances{0.5F, 0, -2, 30, NAN};
+  const int batch = static_cast<int>(chances.size());
+  std::vector<float> drafts;
+  std::vector<float> q;
+  std::vector<int> winners;
+  for (const float chance : chances) {
+    drafts.insert(drafts.end(), {3, 44});
+    winners.insert(winners.end(), {3, 44, 7});
+    q.insert(q.end(), kVocabulary, 0.5F);
+    q.insert(q.end(), kVocabulary, chance);
+  }
+  const auto group = make_group(2);
+  group->run([&](Rank& rank) {
+    Verifier verifier(group->rank(rank.index()), {kVocabulary, kDrafts, batch});
+    verifier.prime(rank.stream());
+    verify(verifier, std::vector<Sequence>(batch, {0, 0, 0, 0, {.temperature = 1, .top_k = 1}}),
+           upload_matrix(rank, DType::F32, kPadded, peaked_at(winners)),
+           {upload_matrix(rank, DType::I32, kDrafts, drafts),
+            upload_matrix(rank, DType::F32, kVocabulary, q)});
+    constexpr int kFault = static_cast<int>(DraftFault::Proposal);
+    EXPECT_THAT(download_matrix(rank, verifier.outputs().faults),
+                ElementsAre(0, kFault, kFault, kFault, kFault));
+    EXPECT_THAT(download_matrix(rank, verifier.outputs().counts), ElementsAre(3, 2, 2, 2, 2));
+  });
+}
+
 TEST_P(VerifierTest, EveryRankRefusesShardsThatLeaveAGap) {
   const auto group = make_group(2);
   group->run([&](Rank& rank) {

@@ -103,6 +103,14 @@ def test_each_row_has_its_own_temperature_and_seed_wherever_it_is(rank, distribu
         assert server.output(name).is_contiguous()  # or a broadcast of it would scramble it
 
 
+def test_an_infinite_temperature_draws_evenly(rank):
+    server = Server(rank)
+    server.start(0, 10)
+    hot = {"temperatures": server.ints(torch.inf), "seeds": server.ints(3)}
+    server.drafter.draft(server.batch(0, 10)._replace(**hot))
+    assert (server.output("probabilities")[0] * VOCABULARY - 1).abs().max() < 1e-3
+
+
 def test_the_verifier_keeps_all_drafts_when_the_target_agrees_with_q(rank):
     server = Server(rank)
     verifier = Verifier(rank, VOCABULARY, DRAFTS)

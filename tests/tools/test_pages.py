@@ -1,9 +1,11 @@
 """The drafter's K and V in the caller's pages."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 
-from draftgraph import DraftFault, Error
+from draftgraph import Batch, Deadlines, DraftFault, Error, RankGroup
 from embedding_support import Server
 
 
@@ -80,6 +82,67 @@ def test_drafts_with_no_page_are_flagged(rank):
     server.give(0, [0])
     server.start(0, 12)
     assert server.fault(0, 12) is DraftFault.NO_ROOM
+
+
+def on_two_ranks(task, device, virtual_devices, **links):
+    def on_own_stream(rank):
+        with nullcontext() if rank.is_virtual else torch.cuda.stream(torch.cuda.Stream()):
+            return task(rank)
+
+    group = (
+        virtual_devices.group([0, 1], **links) if device == "cpu" else RankGroup([0, 0], **links)
+    )
+    return group.run(on_own_stream)
+
+
+def lose_on_one_rank(rank):
+    server = PagedServer(rank)
+    for slot in range(3):
+        server.give(slot, [slot, slot + 3])
+        server.start(slot, 16)
+    rank.synchronize()
+    if rank.index == 1:
+        server.pages[0] = 0
+        server.table[1, 1] = -1
+    batch = Batch(server.ints(0, 1, 2), server.ints(16, 16, 16), server.ints(42, 42, 42))
+    rank.barrier()
+    server.drafter.draft(batch)
+    return server.output("faults").tolist()
+
+
+LOST = [DraftFault.NO_CONTEXT, DraftFault.NO_ROOM, DraftFault.NONE]
+
+
+def test_a_page_that_one_rank_has_lost_is_a_fault_on_all(device, virtual_devices):
+    assert on_two_ranks(lose_on_one_rank, device, virtual_devices) == [LOST, LOST]
+
+
+def test_a_lost_page_is_a_fault_on_all_over_nccl_too(virtual_devices):
+    assert virtual_devices.group([0, 1], transport="nccl").run(lose_on_one_rank) == [LOST, LOST]
+
+
+def test_an_insert_that_stalled_does_not_pass_for_context(device, virtual_devices):
+    def task(rank):
+        server = PagedServer(rank)
+        server.give(0, [0, 1, 2])
+        server.start(0, 10)
+        rank.synchronize()
+        if rank.index == 1:
+            rank.barrier()
+        server.insert(0, 10, 18)
+        rank.synchronize()
+        if rank.index == 0:
+            rank.barrier()
+        rank.reset()
+        server.give(1, [0, 3])
+        server.drafter.add(1, cached=16)
+        faults = [server.fault(1, 16), server.fault(0, 18)]
+        server.insert(0, 10, 18)
+        return [*faults, server.fault(0, 18)]
+
+    faults = on_two_ranks(task, device, virtual_devices, deadlines=Deadlines(device=2))
+    assert faults == [[DraftFault.NO_CONTEXT, DraftFault.NO_CONTEXT, DraftFault.NONE]] * 2
+    assert all("nothing can run" in each for each in virtual_devices.take_findings())
 
 
 def test_misuse_is_refused_by_name(rank):

@@ -21,7 +21,7 @@ struct dg_verifier : PrimedPart<dg_rank, Verifier> {
 namespace {
 
 static_assert(DG_PADDING_SLOT == kPaddingSlot);
-static_assert(DG_FAULT_NO_CONTEXT == static_cast<int>(DraftFault::NoContext));
+static_assert(DG_FAULT_PROPOSAL == static_cast<int>(DraftFault::Proposal));
 
 DrafterOptions as_options(const dg_drafter_options& given) {
   const DrafterOptions defaults;

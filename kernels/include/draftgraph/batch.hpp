@@ -8,7 +8,7 @@
 
 namespace draftgraph {
 
-// An entry with this slot only fills out a bucket, and changes no request's state.
+// An entry with a negative slot only fills out a bucket, and changes no request's state.
 inline constexpr std::int32_t kPaddingSlot = -1;
 
 struct Sampling {
@@ -28,8 +28,7 @@ struct Batch {
   Matrix seeds;  // needed with temperatures
   Matrix top_k;  // these two shape the target's distribution, and not the drafter's
   Matrix top_p;
-  Matrix
-      rounds;  // keys the random draws, so it must differ from round to round; default: positions
+  Matrix rounds;  // keys the random draws, so no two rounds may share one; default: positions
 };
 
 // Which rows of the taps to insert. The first three are [requests, 1] integers, like a Batch's.
@@ -61,6 +60,7 @@ enum class DraftFault : std::int32_t {
   NoRoom,
   Stalled,    // the rank gave up a wait, usually for a peer; lasts until Rank::reset()
   NoContext,  // some position before the anchor was never inserted, or its page has been lost
+  Proposal,   // a sampled draft's q is zero, or is no probability
 };
 
 // A rank's part of a vocabulary that the caller has split. It may run past the end, as padding.

@@ -82,11 +82,13 @@ class Drafter {
   // How many values of the drafter's type one page of the caller's takes on this rank.
   int page_elements() const;
   // Once, with `page_tokens`. `pages` is [any, page_elements()]. `block_table` is [slots, any] in
-  // int32, and names each slot's pages in order. A page may be shared, copied or moved whole.
+  // int32, and names each slot's pages in order, and then has -1. A page may be shared, copied or
+  // moved whole.
   void attach_pages(const Matrix& pages, const Matrix& block_table);
 
   // The calls from here to draft() only enqueue. The first three cannot be captured.
 
+  // Whether add() would find room for this many.
   bool has_room(int positions) const noexcept;
   // Gives a free slot room for `positions`, its last drafts included, or for the most if that is 0.
   // The first `cached` are in the caller's pages already, from a prefix cache or a preemption.

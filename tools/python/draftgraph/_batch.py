@@ -38,3 +38,4 @@ class DraftFault(IntEnum):
     NO_ROOM = 3  # the slot is free or comes twice, or some of its rows had no page
     STALLED = 4  # the rank gave up a wait; lasts until Rank.reset()
     NO_CONTEXT = 5  # some position before the anchor was never inserted, or its page was lost
+    PROPOSAL = 6  # a sampled draft's q is zero, or is no probability

@@ -125,7 +125,8 @@ enum {
   DG_FAULT_ANCHOR,
   DG_FAULT_NO_ROOM,
   DG_FAULT_STALLED,
-  DG_FAULT_NO_CONTEXT
+  DG_FAULT_NO_CONTEXT,
+  DG_FAULT_PROPOSAL
 };
 
 typedef struct dg_batch {
