@@ -9,7 +9,17 @@ import weakref
 import pytest
 import torch
 
-from draftgraph import CaptureContext, Deadlines, Drafter, Error, ErrorCode, RankGroup
+from draftgraph import (
+    Batch,
+    CaptureContext,
+    Deadlines,
+    Drafter,
+    Error,
+    ErrorCode,
+    Proposal,
+    RankGroup,
+    Verifier,
+)
 from draftgraph.testing import TINY_DRAFTER
 from embedding_support import Server
 from sim_support import needs_gpu
@@ -53,11 +63,26 @@ def test_bad_tensors_are_refused_by_name_and_change_nothing(rank):
     assert server.draft(0, 8) == expected
 
 
+def test_axes_in_the_wrong_order_are_refused(rank, device):
+    server, verifier = Server(rank), Verifier(rank, 16, 3)
+    batch = Batch(server.ints(0, 1), server.ints(0, 0))
+    with pytest.raises(Error, match=r"^taps has shape \[4, 2, 576\].*first axis of 2"):
+        server.drafter.insert(server.taps[:8].view(4, 2, -1), batch.slots, batch.positions)
+    logits, drafts = torch.zeros(2, 4, 16, device=device), server.ints([0] * 3, [0] * 3)
+    with pytest.raises(Error, match=r"^logits has shape \[4, 2, 16\]"):
+        verifier.verify(batch, logits.view(4, 2, 16), Proposal(drafts))
+    with pytest.raises(Error, match=r"^probabilities has shape \[3, 2, 16\]"):
+        verifier.verify(batch, logits, Proposal(drafts, logits.new_ones(3, 2, 16)))
+    verifier.verify(batch, logits.view(1, 8, 16), Proposal(drafts))
+    assert torch.from_dlpack(verifier.outputs.counts)[:2].tolist() == [4, 4]
+
+
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
         ({"dtype": torch.int8}, "dtype must be one of"),
         ({"slots": 2**40}, "slots must be a 32-bit integer"),
+        ({"slots": torch.tensor(2.0)}, "slots must be a 32-bit integer"),
         ({"slots": 65}, "slots must be"),
         ({"distribution": "sparse"}, "distribution must be one of dense, top32"),
         ({"vocabulary_shard": (0, 8)}, "vocabulary_shard must be a range"),

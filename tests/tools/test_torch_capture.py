@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from contextlib import suppress
 
 import pytest
 import torch
@@ -57,6 +58,48 @@ def test_a_write_to_an_argument_reaches_the_caller(rank, rows):
     expected = given * 2
     graphed(given)
     assert given.equal(expected)
+
+
+def test_a_written_argument_that_is_given_twice_is_refused(rank, rows):
+    graphed = capture(rank, lambda x, y: x.add_(1) * y, (rows(2), rows(2)))
+    with pytest.raises(Error, match="given twice"):
+        graphed(*[rows(2)] * 2)
+
+
+def test_padding_must_be_chosen_where_it_could_do_harm(rank, device):
+    server, cache = Server(rank), torch.ones(4, device=device)
+    for function in (
+        lambda slots: cache.index_fill_(0, slots, 0)[slots],
+        lambda slots: server.drafter.draft(Batch(slots, slots, slots)),
+    ):
+        with pytest.raises(Error, match="give padding"):
+            capture(rank, function, (server.ints(1),), buckets=[2])
+    assert cache.all()
+
+
+def test_running_statistics_move_only_at_a_replay(rank, device, rows):
+    ours, eager = (torch.nn.BatchNorm1d(16, device=device) for _ in range(2))
+    given = rows(4)
+    capture(rank, ours, (rows(4),)).audit(given)
+    eager(given)
+    torch.testing.assert_close(ours.state_dict(), eager.state_dict())
+
+
+def test_the_warm_up_leaves_a_generator_as_it_was(virtual_devices):
+    rank, generator = virtual_devices.group([0]).ranks[0], torch.Generator()
+    graphed = capture(rank, lambda: torch.rand(2, generator=generator))
+    assert graphed.audit().equal(torch.rand(2, generator=torch.Generator()))
+
+
+def test_under_autocast_a_replay_reads_the_weights_again(rank, device, rows):
+    model, given = torch.nn.Linear(16, 4, device=device), rows(2)
+    with torch.autocast(device):
+        expected = model(given)
+        graphed = capture(rank, model, (rows(2),))
+        assert model(given).equal(expected)
+    for parameter in model.parameters():
+        torch.nn.init.zeros_(parameter)
+    assert not graphed(given).any()
 
 
 def test_each_replay_draws_new_random_numbers_and_the_audit_accepts_that(rank, rows):
@@ -122,8 +165,9 @@ def test_calls_that_the_graph_cannot_stand_for_are_refused(rank, rows):
         (lambda x: x[x > 0], r"aten.index.Tensor makes the host wait.*\[unsafe-call\]"),
         (lambda x: x[[1, 0]], r"copies from the host \[unsafe-call\]"),
         (lambda x: x + x.new_tensor([1.0]), r"copies from the host \[unsafe-call\]"),
+        (lambda x: x * x.tolist()[0][0], r"tolist.*\[unsafe-call\]|uses cpu \[wrong-device\]"),
     ],
-    ids=["other-device", "item", "mask", "list", "literal"],
+    ids=["other-device", "item", "mask", "list", "literal", "tolist"],
 )
 def test_an_op_that_breaks_a_rule_is_refused_by_name(rank, rows, function, reason):
     with pytest.raises(Error, match=reason):
@@ -173,6 +217,25 @@ def test_draft_calls_are_captured_with_the_ops_around_them(rank):
     assert graphed(server.ints(-1, 0), server.ints(0, 12))[1, 0] == expected[12][0]
     with pytest.raises(Error, match=r"release takes host values.*\[frozen-value\]"):
         capture(rank, lambda: server.drafter.release(0))
+
+
+@pytest.mark.parametrize(
+    "how", [capture, lambda rank, body: CaptureContext(rank).capture(body)], ids=["torch", "plain"]
+)
+def test_a_refused_call_fails_the_capture_even_if_that_is_caught(rank, how):
+    server = Server(rank)
+    batch = server.batch(0, 0)
+    for reason, bad in {
+        "slots has type fp32": batch._replace(slots=batch.slots.float()),
+        "must be a Batch": tuple(batch),
+    }.items():
+
+        def body(bad=bad):
+            with suppress(Error):
+                server.drafter.draft(bad)
+
+        with pytest.raises(Error, match=reason):
+            how(rank, body)
 
 
 def test_another_ranks_drafter_is_refused(virtual_devices):

@@ -197,10 +197,11 @@ void bind_drafter(nb::module_& module) {
           "insert",
           [](RankDrafter& self, const StreamPair& stream, nb::handle taps, const nb::tuple& where) {
             TensorImport tensors = self.tensors_for(stream);
-            const Matrix values = tensors.rows("taps", taps);
             const TapRows rows{
                 tensors.column("slots", where[0]), tensors.column("positions", where[1]),
                 tensors.column("counts", where[2]), tensors.column("offsets", where[3])};
+            const int equal_shares = rows.offsets.empty() ? rows.slots.rows : 0;
+            const Matrix values = tensors.rows("taps", taps, equal_shares);
             self.record(tensors,
                         [&](Recorder& recorder) { self.part.insert(recorder, values, rows); });
           },
@@ -244,10 +245,10 @@ void bind_verifier(nb::module_& module) {
              nb::handle target_logits, const nb::tuple& drafts) {
             TensorImport tensors = self.tensors_for(stream);
             const Batch batch = import_batch(tensors, columns);
-            const Matrix logits = tensors.rows("logits", target_logits);
-            const Proposal proposal{tensors.rows("the drafts' tokens", drafts[0]),
-                                    tensors.rows("probabilities", drafts[1]),
-                                    tensors.rows("top_ids", drafts[2])};
+            const Matrix logits = tensors.rows("logits", target_logits, batch.slots.rows);
+            const Matrix tokens = tensors.rows("the drafts' tokens", drafts[0]);
+            const Proposal proposal{tokens, tensors.rows("probabilities", drafts[1], tokens.rows),
+                                    tensors.rows("top_ids", drafts[2], tokens.rows)};
             self.record(tensors, [&](Recorder& recorder) {
               self.part.verify(recorder, batch, logits, proposal);
             });

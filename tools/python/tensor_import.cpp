@@ -1,5 +1,6 @@
 #include "python/tensor_import.hpp"
 
+#include <algorithm>
 #include <array>
 #include <limits>
 #include <span>
@@ -92,14 +93,21 @@ Matrix TensorImport::column(const char* name, nb::handle tensor) {
   return as_matrix(name, borrowed, 1);
 }
 
-Matrix TensorImport::rows(const char* name, nb::handle tensor) {
+Matrix TensorImport::rows(const char* name, nb::handle tensor, int requests) {
   if (tensor.is_none()) return {};
   const Tensor borrowed = borrow(name, tensor);
   const nb::dlpack::dltensor& layout = borrowed.layout;
   if (layout.ndim < 2) {
     refuse(name, "has shape ", listed(layout.shape, layout.ndim), ", but should have rows too");
   }
-  return as_matrix(name, borrowed, layout.ndim - 1);
+  Matrix matrix = as_matrix(name, borrowed, layout.ndim - 1);
+  const std::span row_axes(layout.shape, layout.ndim - 1);
+  const auto first = std::ranges::find_if(row_axes, [](std::int64_t size) { return size > 1; });
+  if (requests > 0 && first != row_axes.end() && *first != matrix.rows && *first != requests) {
+    refuse(name, "has shape ", listed(layout.shape, layout.ndim),
+           ", but should have flat rows, or a first axis of ", requests, " for the requests");
+  }
+  return matrix;
 }
 
 TensorImport::Tensor TensorImport::borrow(const char* name, nb::handle tensor) {

@@ -19,8 +19,9 @@ class TensorImport {
 
   // For both, None is the empty matrix. A column is [n] or [n, 1].
   Matrix column(const char* name, nanobind::handle tensor);
-  // [..., columns], where the leading axes make one run of rows.
-  Matrix rows(const char* name, nanobind::handle tensor);
+  // [..., columns], where the leading axes make one run of rows. If `requests` is given, and more
+  // than one of those axes is longer than 1, the first of them must be that long.
+  Matrix rows(const char* name, nanobind::handle tensor, int requests = 0);
 
   // Anything else that the call needs until it has run.
   void hold(std::shared_ptr<void> object) { unordered_.push_back(std::move(object)); }

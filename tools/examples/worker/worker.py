@@ -80,8 +80,8 @@ class Worker:
             torch.zeros(int(count), PAGE, *self.target.token_shape, device=self.device),
             torch.zeros(int(count), elements, dtype=self.dtype, device=self.device),
         )
-        # The last row is the padding's. It names page 0, which no request is given.
-        self.table = torch.zeros(SLOTS + 1, MAX_PAGES, dtype=torch.int32, device=self.device)
+        # The last row is the padding's. To the target, -1 is page 0, which no request is given.
+        self.table = torch.full((SLOTS + 1, MAX_PAGES), -1, dtype=torch.int32, device=self.device)
         if self.drafter:
             self.drafter.attach_pages(self.pools[1], self.table[:SLOTS])
 
@@ -103,7 +103,7 @@ class Worker:
 
     def run_target(self, tokens: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         logits, hidden = self.target(
-            tokens, batch.positions, self.pools[0], self.table[batch.slots].long()
+            tokens, batch.positions, self.pools[0], self.table[batch.slots].clamp(min=0).long()
         )
         return logits, torch.cat([hidden[i + 1] for i in self.spec.taps], -1).to(self.dtype)
 
@@ -131,7 +131,7 @@ class Worker:
             self.drafter.add(slot, cached=cached)
 
     def release(self, slot: int) -> None:
-        self.table[slot] = 0
+        self.table[slot] = -1
         if self.drafter:
             self.drafter.release(slot)
 

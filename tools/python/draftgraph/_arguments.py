@@ -1,6 +1,8 @@
 """Refuses by name the plain values that C++ could not even be given."""
 
+import operator
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import SupportsIndex, TypeVar
 
 from draftgraph._error import Error
@@ -9,9 +11,10 @@ T = TypeVar("T")
 
 
 def int32(name: str, value: SupportsIndex) -> int:
-    if not hasattr(value, "__index__") or not -(2**31) <= (number := value.__index__()) < 2**31:
-        raise Error(f"{name} must be a 32-bit integer, not {value!r}")
-    return number
+    with suppress(TypeError):
+        if -(2**31) <= (number := operator.index(value)) < 2**31:
+            return number
+    raise Error(f"{name} must be a 32-bit integer, not {value!r}")
 
 
 def one_of(name: str, value: str, choices: Mapping[str, T]) -> T:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from draftgraph import _native
+from draftgraph._arguments import of_kind
 from draftgraph._rank import Rank, this_thread
+from draftgraph._refusals import raising_caught_refusals
 from draftgraph._streams import Stream, StreamLike
 
 
@@ -24,7 +26,7 @@ class CaptureContext:
     """While it captures or adopts, every call must be for this rank and land in that capture."""
 
     def __init__(self, rank: Rank) -> None:
-        self._rank = rank
+        self._rank = of_kind("rank", rank, Rank)
 
     @staticmethod
     def active() -> bool:
@@ -44,7 +46,8 @@ class CaptureContext:
         adoption = self._rank._native.adopt(adopted)
         this_thread.adopted = adopted
         try:
-            yield
+            with raising_caught_refusals():
+                yield
             adoption.check()
         finally:
             this_thread.adopted = None
@@ -60,7 +63,8 @@ def on_stream(
     def record() -> None:
         this_thread.captured = captured
         try:
-            body()
+            with raising_caught_refusals():
+                body()
         finally:
             this_thread.captured = None
 

@@ -11,6 +11,7 @@ from draftgraph._arguments import int32, of_kind, one_of, shard
 from draftgraph._batch import Batch, Proposal
 from draftgraph._capture import on_stream
 from draftgraph._rank import Rank, submit
+from draftgraph._refusals import noting_refusals
 from draftgraph._streams import StreamLike
 from draftgraph._tensors import Array, Tensor
 
@@ -104,7 +105,7 @@ class Drafter:
             folder = Path(checkpoint).expanduser()
             self._native = _native.Drafter.load(rank._native, folder, options, embedding, lm_head)
 
-        rank._native.collectively(load)
+        of_kind("rank", rank, Rank)._native.collectively(load)
         self.rank = rank
         self.transport = self._native.transport  # in words: how its ranks exchange data
         self.outputs = self._find_outputs(slots)
@@ -133,12 +134,14 @@ class Drafter:
 
     def attach_pages(self, pages: Tensor, block_table: Tensor) -> None:
         """Once. `pages` is [any, page_elements], and `block_table` is [slots, any] in int32. The
-        table names each slot's pages in order. A page may be shared, copied or moved whole."""
+        table names each slot's pages in order, and then has -1. A page may be shared, copied or
+        moved whole."""
         submit(self, self._native.attach_pages, None, pages, block_table)
 
     def has_room(self, positions: int) -> bool:
         return self._native.has_room(int32("positions", positions))
 
+    @noting_refusals
     def add(
         self, slot: int, positions: int = 0, *, cached: int = 0, stream: StreamLike | None = None
     ) -> None:
@@ -147,13 +150,16 @@ class Drafter:
         values = int32("slot", slot), int32("positions", positions), int32("cached", cached)
         submit(self, self._native.add, stream, *values)
 
+    @noting_refusals
     def truncate(self, slot: int, length: int, *, stream: StreamLike | None = None) -> None:
         """Forgets the positions from `length` on."""
         submit(self, self._native.truncate, stream, int32("slot", slot), int32("length", length))
 
+    @noting_refusals
     def release(self, slot: int, *, stream: StreamLike | None = None) -> None:
         submit(self, self._native.release, stream, int32("slot", slot))
 
+    @noting_refusals
     def insert(
         self,
         taps: Tensor,
@@ -172,6 +178,7 @@ class Drafter:
         """
         submit(self, self._native.insert, stream, taps, (slots, positions, counts, offsets))
 
+    @noting_refusals
     def draft(self, batch: Batch, *, stream: StreamLike | None = None) -> None:
         """Each slot must hold all positions before its anchor, and forgets any others."""
         submit(self, self._native.draft, stream, of_kind("batch", batch, Batch))

@@ -35,7 +35,8 @@ class Rank:
         return self._native.device_bytes
 
     def synchronize(self) -> None:
-        """Waits for the calls made so far. It raises, rather than go on, if a peer has failed."""
+        """Waits for the calls made so far, and raises if a peer fails meanwhile. A missed deadline
+        ends the work instead, and shows in check_status()."""
         self._native.synchronize()
 
     def barrier(self) -> None:
@@ -46,7 +47,8 @@ class Rank:
         self._native.check_status()
 
     def reset(self) -> None:
-        """Collective. Clears the status after a stall. Slots and graphs are kept."""
+        """Collective. Clears the status after a stall. Slots and graphs are kept. Rows that were
+        inserted since the status was last clear on every rank must be inserted again."""
         self._native.reset()
 
     def _resolve(self, given: StreamLike | None) -> Stream:

@@ -6,6 +6,7 @@ from draftgraph import _native
 from draftgraph._arguments import int32, of_kind, shard
 from draftgraph._batch import Batch, Proposal
 from draftgraph._rank import Rank, submit
+from draftgraph._refusals import noting_refusals
 from draftgraph._streams import StreamLike
 from draftgraph._tensors import Array, Tensor
 
@@ -44,7 +45,7 @@ class Verifier:
                 shard(vocabulary_shard),
             )
 
-        rank._native.collectively(make)
+        of_kind("rank", rank, Rank)._native.collectively(make)
         self.rank = rank
         self.outputs = VerifierOutputs(
             Array(rank, self._native.tokens, max_batch, max_drafts + 1),
@@ -57,6 +58,7 @@ class Verifier:
         """Collective. Needed once before a stream other than the rank's own is captured."""
         self._native.prime(self.rank._resolve(stream))
 
+    @noting_refusals
     def verify(
         self,
         batch: Batch,

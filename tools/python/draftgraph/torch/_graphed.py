@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from draftgraph import Array, CaptureContext, Error, ErrorCode, Rank
-from draftgraph._arguments import int32
+from draftgraph._arguments import int32, of_kind
 from draftgraph._rank import Part, this_thread
 from draftgraph.torch._audit import OpLog, audit
 from draftgraph.torch._guard import refusal
@@ -21,6 +21,10 @@ from draftgraph.torch._watch import allocation_of
 T = TypeVar("T")
 _MOST_BUCKETS = 256
 _PLAIN_OUTPUTS = (Array, bool, int, float, str, type(None))
+_GIVE_PADDING = (
+    "a bucket's spare rows could overwrite a request's state; "
+    "give padding, with values that do no harm, such as slot -1"
+)
 _captures_made: WeakKeyDictionary[Rank, int] = WeakKeyDictionary()
 
 
@@ -94,14 +98,21 @@ class Graphed(Generic[T]):
                 reason = f"a {list(tensor.shape)} tensor that {user} uses has moved; capture again"
                 raise refusal(self._rank, "stale-pointer", reason)
         rows = len(tensors[0]) if bucket.rows else None
+        written = [
+            (given, fixed)
+            for given, fixed in zip(tensors, self._inputs.tensors(rows), strict=True)
+            if allocation_of(fixed) in bucket.written
+        ]
+        for given, _ in written:
+            if sum(other.data_ptr() == given.data_ptr() for other in tensors) > 1:
+                raise Error("a tensor that the function writes is given twice, but each is copied")
         results: list[T] = []
 
         def in_order() -> None:
             self._inputs.load(tensors, bucket.rows)
             work()
-            for given, fixed in zip(tensors, self._inputs.tensors(rows), strict=True):
-                if allocation_of(fixed) in bucket.written:
-                    given.copy_(fixed)
+            for given, fixed in written:
+                given.copy_(fixed)
             results.append(
                 tree_map_only(
                     torch.Tensor,
@@ -114,12 +125,15 @@ class Graphed(Generic[T]):
             self._rank._native.enqueue(self._rank._resolve(None), in_order)
         return results[0]
 
-    def _capture(self, sizes: Sequence[int | None], undo_warm_up: bool) -> None:
+    def _capture(self, sizes: Sequence[int | None], undo_warm_up: bool, pads_blindly: bool) -> None:
         rank = self._rank
         self._agree(f"to capture {self._name}" + (f" for {sizes} rows" if sizes[0] else ""))
         with on_capture_stream(rank):
             for rows in sizes:
-                warm_up(rank, self._body(rows), self._parts, undo=undo_warm_up)
+                written = warm_up(rank, self._body(rows), self._parts, undo=undo_warm_up)
+                written -= set(map(allocation_of, self._inputs.tensors(None)))
+                if pads_blindly and (written or self._parts):
+                    raise Error(_GIVE_PADDING)
             self._agree(f"to capture calls of {[type(part).__name__ for part in self._parts]}")
             for part in self._parts:
                 part.prime()
@@ -152,7 +166,7 @@ def capture(
     kwargs: Mapping[str, Any] | None = None,
     *,
     buckets: Sequence[int] | None = None,
-    padding: float | Sequence[float] = 0,
+    padding: float | Sequence[float] | None = None,
     undo_warm_up: bool = True,
 ) -> Graphed[T]:
     """Collective. Warms up and captures `function(*args, **kwargs)`, without gradients. It may call
@@ -160,7 +174,8 @@ def capture(
 
     Tensor arguments are copied at each call, so let the function find caches and weights itself.
     buckets: batch sizes. The first axis of each tensor argument and output is then the batch.
-    padding: what fills a bucket's spare rows; one value, or one for each tensor argument.
+    padding: what fills a bucket's spare rows; one value, or one for each tensor argument. It is
+        zero by default, but must be given if the function writes elsewhere or calls a drafter.
     undo_warm_up: put back what the warm-up writes, of which there may be up to 1 GiB.
     """
     if _is_inside_capture():
@@ -173,10 +188,15 @@ def capture(
         sizes = [] if buckets is None else sorted({int32("a bucket", each) for each in buckets})
         if buckets is not None and not (1 <= len(sizes) <= _MOST_BUCKETS and sizes[0] > 0):
             raise Error(f"buckets must be 1 to {_MOST_BUCKETS} positive sizes, not {buckets!r}")
-        inputs = Inputs(rank, args, kwargs or {}, max(sizes, default=None), padding)
+        pads_blindly = bool(sizes) and padding is None
+        if pads_blindly and not undo_warm_up:
+            raise Error(_GIVE_PADDING)
+        inputs = Inputs(
+            rank, args, kwargs or {}, max(sizes, default=None), 0 if padding is None else padding
+        )
         made.append(Graphed(rank, function, inputs))
-        made[0]._capture(sizes or [None], undo_warm_up)
+        made[0]._capture(sizes or [None], undo_warm_up, pads_blindly)
 
-    rank._native.collectively(make)
+    of_kind("rank", rank, Rank)._native.collectively(make)
     _captures_made[rank] = _captures_made.get(rank, 0) + 1
     return made[0]

@@ -3,20 +3,25 @@
 from typing import Any, NoReturn
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from draftgraph import Error, ErrorCode, Rank
 from draftgraph._rank import PartCall
+from draftgraph._refusals import note_refusal
 from draftgraph.torch._ranks import device_of
 from draftgraph.torch._watch import Op, Outside, Watcher, tensors_in
 
 _SLOT_CALLS = ("add", "truncate", "release", "attach_pages")
 _INDEXING = ("aten::index", "aten::index_put", "aten::index_put_", "aten::_index_put_impl_")
 _COPIES = ("aten::copy_", "aten::_to_copy")
+_HOST_READS = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.cpu)
 _LITERAL = "torch.tensor(), or indexing by a list, copies from the host"
 
 
 def refusal(rank: Rank, rule: str, reason: str) -> Error:
-    return Error(f"rank {rank.index}: {reason} [{rule}]", ErrorCode.MISUSE)
+    error = Error(f"rank {rank.index}: {reason} [{rule}]", ErrorCode.MISUSE)
+    note_refusal(error)
+    return error
 
 
 def check_call(rank: Rank, call: PartCall) -> None:
@@ -28,6 +33,20 @@ def check_call(rank: Rank, call: PartCall) -> None:
         raise refusal(rank, "frozen-value", reason)
 
 
+class HostReadGuard(TorchFunctionMode):  # type: ignore[misc]
+    """For a virtual device, where these reach no op that a Guard could refuse."""
+
+    def __init__(self, rank: Rank) -> None:
+        super().__init__()
+        self._rank = rank
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in _HOST_READS:
+            reason = f"{function.__name__}() makes the host wait for a value on the device"
+            raise refusal(self._rank, "unsafe-call", reason)
+        return function(*args, **(kwargs or {}))
+
+
 class Guard(Watcher):
     """Make it on the stream that is captured. It refuses an op before that runs."""
 
@@ -36,12 +55,6 @@ class Guard(Watcher):
         self._device = device_of(rank)
         self._streams = torch.get_device_module(self._device)
         self._stream = self._streams.current_stream(self._device)
-        self._refused: Error | None = None
-
-    def check(self) -> None:
-        """A refusal that the function has caught still leaves the graph without that op."""
-        if self._refused is not None:
-            raise self._refused
 
     def name_cause(self, error: RuntimeError) -> None:
         """A literal goes to a GPU before any watcher sees it, so PyTorch refuses it first."""
@@ -49,7 +62,7 @@ class Guard(Watcher):
             raise refusal(self._rank, "unsafe-call", _LITERAL) from error
 
     def before(self, op: Op, outside: Outside) -> None:
-        if op.is_literal and op.args[0].dim() > 0:
+        if op.is_literal and op.args[0].dim() > 0 and op.args[0].numel() > 0:
             self._refuse("unsafe-call", _LITERAL)
         if not op.launches:
             return
@@ -66,9 +79,7 @@ class Guard(Watcher):
             self._refuse("escaped-work", f"expected capture, but {call.name} is on another stream")
 
     def _refuse(self, rule: str, reason: str) -> NoReturn:
-        error = refusal(self._rank, rule, reason)
-        self._refused = self._refused or error
-        raise error
+        raise refusal(self._rank, rule, reason)
 
     def _devices_of(self, op: Op, outside: Outside) -> set[torch.device]:
         is_async_copy = op.function._schema.name in _COPIES and _is_non_blocking(op)

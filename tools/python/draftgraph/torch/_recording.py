@@ -4,7 +4,7 @@ import gc
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from draftgraph import CaptureContext, Rank
 from draftgraph._rank import Part, PartCall
-from draftgraph.torch._guard import Guard, check_call
+from draftgraph._refusals import raising_caught_refusals
+from draftgraph.torch._guard import Guard, HostReadGuard, check_call
 from draftgraph.torch._ranks import device_of
 from draftgraph.torch._undo import Undo, Writes
 from draftgraph.torch._watch import Op, Outside, Watcher, tensors_in, watch
@@ -63,19 +64,22 @@ class _FindParts(Watcher):
             self._parts.append(call.part)
 
 
-def warm_up(rank: Rank, body: Callable[[], Any], parts: list[Part], *, undo: bool) -> None:
-    """Runs it twice, but for the calls of drafters and verifiers, which it adds to `parts`."""
+def warm_up(rank: Rank, body: Callable[[], Any], parts: list[Part], *, undo: bool) -> set[int]:
+    """Runs it twice, but for the calls of drafters and verifiers, which it adds to `parts`.
+    Returns the allocations that it writes, of those that it does not make."""
     saved = Undo(device_of(rank), "pass undo_warm_up=False, with examples that do no harm")
     watchers = [_FindParts(rank, parts), *([saved] if undo else [])]
     every_time = Writes()
     try:
         watch(body, *watchers)
-        watch(body, *watchers, every_time)
+        with raising_caught_refusals(), HostReadGuard(rank) if rank.is_virtual else nullcontext():
+            watch(body, *watchers, every_time)
     except BaseException:
         saved.restore()
         raise
     # What only the first run wrote is the function setting itself up, which it will not do again.
     saved.restore(every_time.allocations)
+    return every_time.allocations
 
 
 def record(rank: Rank, body: Callable[[], Any], pool: Any, *watchers: Watcher) -> Recording:
@@ -89,7 +93,6 @@ def record(rank: Rank, body: Callable[[], Any], pool: Any, *watchers: Watcher) -
         except RuntimeError as error:
             guard.name_cause(error)
             raise
-        guard.check()
     return Recording(graph.replay, result, outside)
 
 
@@ -167,8 +170,8 @@ def _record_tape(
     tape = _Tape(rank)
     saved = Undo(device_of(rank), "that is too much for a virtual device")
     try:
-        result, outside = watch(body, guard, *watchers, saved, tape)
+        with raising_caught_refusals():
+            result, outside = watch(body, guard, *watchers, saved, tape)
     finally:
         saved.restore()  # a capture runs nothing
-    guard.check()
     return Recording(tape.replay, result, outside)

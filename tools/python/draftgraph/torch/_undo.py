@@ -25,18 +25,19 @@ class Undo(Watcher):
 
     def __init__(self, device: torch.device, advice: str) -> None:
         self._advice = advice
-        self._generator = (
+        self._default_generator = (
             torch.default_generator
             if device.type == "cpu"
             else torch.cuda.default_generators[device.index]
         )
-        self._random_state: torch.Tensor | None = None
+        self._random_states: list[tuple[torch.Generator, torch.Tensor]] = []
         self._saved: dict[object, tuple[torch.Tensor, torch.Tensor, str]] = {}
         self._bytes = 0
 
     def before(self, op: Op, outside: Outside) -> None:
-        if self._random_state is None and torch.Tag.nondeterministic_seeded in op.function.tags:
-            self._random_state = self._generator.get_state()
+        if torch.Tag.nondeterministic_seeded in op.function.tags:
+            generator = op.kwargs.get("generator") or self._default_generator
+            self._random_states.append((generator, generator.get_state()))
         for tensor in op.written():
             if tensor in outside:
                 self.save(tensor, op.name)
@@ -58,5 +59,5 @@ class Undo(Watcher):
             for tensor, before, _ in reversed(self._saved.values()):
                 if allocations is None or allocation_of(tensor) in allocations:
                     tensor.copy_(before)
-        if self._random_state is not None:
-            self._generator.set_state(self._random_state)
+        for generator, state in reversed(self._random_states):
+            generator.set_state(state)

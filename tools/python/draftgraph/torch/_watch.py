@@ -58,7 +58,9 @@ class Op:
         declared = self.function._schema.arguments
         given = dict(zip((each.name for each in declared), self.args, strict=False)) | self.kwargs
         writable = (each.name for each in declared if each.alias_info and each.alias_info.is_write)
-        return tensors_in([given.get(name) for name in writable])
+        # Batch norm's schemas do not say so either.
+        statistics = ("running_mean", "running_var") if given.get("training") else ()
+        return tensors_in([given.get(name) for name in (*writable, *statistics)])
 
 
 class Watcher:
@@ -132,8 +134,10 @@ def _is_composite(function: Any) -> bool:
 def watch(body: Callable[[], Any], *watchers: Watcher) -> tuple[Any, Outside]:
     mode = _Mode(watchers)
     this_thread.intercept = mode.on_call
+    torch.clear_autocast_cache()  # or a graph would keep a cast of a weight, and not the weight
     try:
         with torch.no_grad(), mode:
             return body(), mode.outside
     finally:
         this_thread.intercept = None
+        torch.clear_autocast_cache()
