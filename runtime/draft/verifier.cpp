@@ -10,7 +10,7 @@
 namespace draftgraph {
 namespace {
 
-const VerifierOptions& agreed(Rank& rank, const VerifierOptions& options) {
+VerifierOptions agreed(Rank& rank, const VerifierOptions& options) {
   expect_within("vocabulary", options.vocabulary, 1, kMaxVocabulary);
   expect_within("max_drafts", options.max_drafts, 0, kMaxDrafts);
   expect_within("max_batch", options.max_batch, 1, kMaxBatch);

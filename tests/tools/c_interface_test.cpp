@@ -19,11 +19,11 @@ constexpr int kVocabulary = 2048;
 constexpr int kDrafts = 7;
 constexpr int kTapWidth = 576;
 
-MATCHER(Succeeds, "") {
+MATCHER(succeeds, "") {
   *result_listener << dg_last_error();
   return arg == DG_OK;
 }
-MATCHER_P2(Refuses, status, text, "") {
+MATCHER_P2(refuses, status, text, "") {
   *result_listener << dg_last_error();
   return arg == status && testing::Value(dg_last_error(), HasSubstr(text));
 }
@@ -35,7 +35,7 @@ template <typename T>
 dg_matrix create(dg_rank* rank, int dtype, int columns, const std::vector<T>& values) {
   dg_matrix matrix;
   const int rows = static_cast<int>(values.size()) / columns;
-  EXPECT_THAT(dg_matrix_create(rank, dtype, rows, columns, values.data(), &matrix), Succeeds());
+  EXPECT_THAT(dg_matrix_create(rank, dtype, rows, columns, values.data(), &matrix), succeeds());
   return matrix;
 }
 
@@ -43,7 +43,7 @@ dg_matrix integer(dg_rank* rank, int value) { return create(rank, DG_I32, 1, std
 
 std::vector<int> read(dg_rank* rank, const dg_matrix& matrix) {
   std::vector<int> values(static_cast<std::size_t>(matrix.rows) * matrix.columns);
-  EXPECT_THAT(dg_matrix_read(rank, &matrix, values.data(), 4 * values.size()), Succeeds());
+  EXPECT_THAT(dg_matrix_read(rank, &matrix, values.data(), 4 * values.size()), succeeds());
   return values;
 }
 
@@ -56,12 +56,12 @@ struct OneRequest {
         batch{sizeof batch, integer(rank, 0), integer(rank, 4), integer(rank, 42)} {
     const dg_drafter_options options{
         .size = sizeof options, .slots = 1, .page_tokens = page_tokens};
-    EXPECT_THAT(dg_drafter_create(rank, kDrafter, &options, &drafter), Succeeds());
-    EXPECT_THAT(dg_drafter_get_outputs(drafter, &outputs), Succeeds());
+    EXPECT_THAT(dg_drafter_create(rank, kDrafter, &options, &drafter), succeeds());
+    EXPECT_THAT(dg_drafter_get_outputs(drafter, &outputs), succeeds());
     if (page_tokens != 0) attach_pages(rank);
     const dg_tap_rows rows{sizeof rows, batch.slots, batch.slots};
-    EXPECT_THAT(dg_drafter_add(drafter, stream, 0, 0, 0), Succeeds());
-    EXPECT_THAT(dg_drafter_insert(drafter, stream, &taps, &rows), Succeeds());
+    EXPECT_THAT(dg_drafter_add(drafter, stream, 0, 0, 0), succeeds());
+    EXPECT_THAT(dg_drafter_insert(drafter, stream, &taps, &rows), succeeds());
   }
   ~OneRequest() { dg_drafter_destroy(drafter); }
   OneRequest(const OneRequest&) = delete;
@@ -71,9 +71,9 @@ struct OneRequest {
     int elements = 0;
     dg_matrix pages;
     const dg_matrix table = create(rank, DG_I32, 2, std::vector{2, 0});
-    EXPECT_THAT(dg_drafter_page_elements(drafter, &elements), Succeeds());
-    EXPECT_THAT(dg_matrix_create(rank, DG_BF16, 3, elements, nullptr, &pages), Succeeds());
-    EXPECT_THAT(dg_drafter_attach_pages(drafter, &pages, &table), Succeeds());
+    EXPECT_THAT(dg_drafter_page_elements(drafter, &elements), succeeds());
+    EXPECT_THAT(dg_matrix_create(rank, DG_BF16, 3, elements, nullptr, &pages), succeeds());
+    EXPECT_THAT(dg_drafter_attach_pages(drafter, &pages, &table), succeeds());
   }
   dg_status draft() const { return dg_drafter_draft(drafter, stream, &batch); }
 
@@ -93,8 +93,8 @@ class CInterface : public BackendTest {
     const std::vector<int> devices = devices_for(world_size);
     const dg_group_options options{sizeof options, devices.data(), world_size, on_gpu() ? 0 : 1};
     dg_rank* first = nullptr;
-    EXPECT_THAT(dg_group_create(&options, &group_), Succeeds());
-    EXPECT_THAT(dg_group_rank(group_, 0, &first), Succeeds());
+    EXPECT_THAT(dg_group_create(&options, &group_), succeeds());
+    EXPECT_THAT(dg_group_rank(group_, 0, &first), succeeds());
     return first;
   }
   dg_status run(Task task) { return dg_group_run(group_, call_task, &task); }
@@ -110,18 +110,18 @@ TEST_P(CInterface, GraphDraftsWhatACallDoesOnTwoRanks) {
     const OneRequest request(rank);
     Task body = [&](dg_rank*) { return request.draft(); };
     dg_graph* graph = nullptr;
-    EXPECT_THAT(dg_graph_capture(rank, request.stream, call_task, &body, &graph), Succeeds());
+    EXPECT_THAT(dg_graph_capture(rank, request.stream, call_task, &body, &graph), succeeds());
     EXPECT_THAT(read(rank, request.outputs.tokens), Each(0));
-    EXPECT_THAT(dg_graph_replay(graph, request.stream), Succeeds());
+    EXPECT_THAT(dg_graph_replay(graph, request.stream), succeeds());
     drafts.at(dg_rank_index(rank)) = read(rank, request.outputs.tokens);
-    EXPECT_THAT(request.draft(), Succeeds());
+    EXPECT_THAT(request.draft(), succeeds());
     EXPECT_EQ(read(rank, request.outputs.tokens), drafts.at(dg_rank_index(rank)));
     EXPECT_THAT(read(rank, request.outputs.faults), ElementsAre(DG_FAULT_NONE));
-    EXPECT_THAT(dg_rank_reset(rank), Succeeds());  // a barrier too, before anything is freed
+    EXPECT_THAT(dg_rank_reset(rank), succeeds());  // a barrier too, before anything is freed
     dg_graph_destroy(graph);
     return dg_rank_check_status(rank);
   };
-  EXPECT_THAT(run(draft_twice), Succeeds());
+  EXPECT_THAT(run(draft_twice), succeeds());
   EXPECT_EQ(drafts[0], drafts[1]);
   EXPECT_THAT(drafts[0], testing::Contains(testing::Gt(0)));
 }
@@ -130,8 +130,8 @@ TEST_P(CInterface, DraftsInTheCallersPagesAreVerifiedAndTruncated) {
   dg_rank* rank = start();
   const OneRequest own(rank);
   const OneRequest paged(rank, 16);
-  EXPECT_THAT(own.draft(), Succeeds());
-  EXPECT_THAT(paged.draft(), Succeeds());
+  EXPECT_THAT(own.draft(), succeeds());
+  EXPECT_THAT(paged.draft(), succeeds());
   const std::vector<int> drafts = read(rank, paged.outputs.tokens);
   EXPECT_EQ(drafts, read(rank, own.outputs.tokens));
 
@@ -142,16 +142,16 @@ TEST_P(CInterface, DraftsInTheCallersPagesAreVerifiedAndTruncated) {
   const dg_proposal proposal{sizeof proposal, paged.outputs.tokens, paged.outputs.probabilities};
   dg_verifier_outputs verdicts{.size = sizeof verdicts};
   dg_verifier* verifier = nullptr;
-  ASSERT_THAT(dg_verifier_create(rank, &options, &verifier), Succeeds());
-  EXPECT_THAT(dg_verifier_get_outputs(verifier, &verdicts), Succeeds());
+  ASSERT_THAT(dg_verifier_create(rank, &options, &verifier), succeeds());
+  EXPECT_THAT(dg_verifier_get_outputs(verifier, &verdicts), succeeds());
   EXPECT_THAT(dg_verifier_verify(verifier, paged.stream, &paged.batch, &logits, &proposal),
-              Succeeds());
+              succeeds());
   EXPECT_THAT(read(rank, verdicts.tokens),
               ElementsAre(drafts[0], drafts[1] + 1, -1, -1, -1, -1, -1, -1));
   dg_verifier_destroy(verifier);
 
-  EXPECT_THAT(dg_drafter_truncate(paged.drafter, paged.stream, 0, 3), Succeeds());
-  EXPECT_THAT(paged.draft(), Succeeds());
+  EXPECT_THAT(dg_drafter_truncate(paged.drafter, paged.stream, 0, 3), succeeds());
+  EXPECT_THAT(paged.draft(), succeeds());
   EXPECT_THAT(read(rank, paged.outputs.faults), ElementsAre(DG_FAULT_NO_CONTEXT));
 }
 
@@ -164,12 +164,12 @@ TEST_P(CInterface, AnIgnoredStatusStillFailsTheCapture) {
   };
   dg_graph* graph = nullptr;
   EXPECT_THAT(dg_graph_capture(rank, request.stream, call_task, &careless, &graph),
-              Refuses(DG_INVALID_INPUT, "batch is null"));
+              refuses(DG_INVALID_INPUT, "batch is null"));
   EXPECT_EQ(graph, nullptr);
-  EXPECT_THAT(dg_rank_begin_adoption(rank, request.stream), Refuses(DG_MISUSE, "capture"));
-  EXPECT_THAT(dg_rank_end_adoption(rank), Refuses(DG_MISUSE, "no adoption"));
-  EXPECT_THAT(request.draft(), Succeeds());
-  EXPECT_THAT(dg_rank_synchronize(rank, request.stream), Succeeds());
+  EXPECT_THAT(dg_rank_begin_adoption(rank, request.stream), refuses(DG_MISUSE, "capture"));
+  EXPECT_THAT(dg_rank_end_adoption(rank), refuses(DG_MISUSE, "no adoption"));
+  EXPECT_THAT(request.draft(), succeeds());
+  EXPECT_THAT(dg_rank_synchronize(rank, request.stream), succeeds());
 }
 
 TEST_P(CInterface, BadMatricesAreRefusedByName) {
@@ -182,18 +182,18 @@ TEST_P(CInterface, BadMatricesAreRefusedByName) {
     return dg_drafter_insert(request.drafter, request.stream, &taps, &rows);
   };
   EXPECT_THAT(insert_with(&dg_matrix::columns, 8),
-              Refuses(DG_INVALID_INPUT, "taps has shape [4, 8]"));
-  EXPECT_THAT(insert_with(&dg_matrix::rows, -1), Refuses(DG_INVALID_INPUT, "taps has shape [-1,"));
+              refuses(DG_INVALID_INPUT, "taps has shape [4, 8]"));
+  EXPECT_THAT(insert_with(&dg_matrix::rows, -1), refuses(DG_INVALID_INPUT, "taps has shape [-1,"));
   EXPECT_THAT(insert_with(&dg_matrix::dtype, DG_F16),
-              Refuses(DG_INVALID_INPUT, "taps has type fp16"));
-  EXPECT_THAT(insert_with(&dg_matrix::dtype, 9), Refuses(DG_INVALID_INPUT, "taps has dtype 9"));
+              refuses(DG_INVALID_INPUT, "taps has type fp16"));
+  EXPECT_THAT(insert_with(&dg_matrix::dtype, 9), refuses(DG_INVALID_INPUT, "taps has dtype 9"));
   EXPECT_THAT(insert_with(&dg_matrix::stride, 577),
-              Refuses(DG_INVALID_INPUT, "taps has a row stride"));
+              refuses(DG_INVALID_INPUT, "taps has a row stride"));
   EXPECT_THAT(insert_with(&dg_matrix::data, nullptr),
-              Refuses(DG_INVALID_INPUT, "taps has null data"));
-  EXPECT_THAT(insert_with(&dg_matrix::device, 5), Refuses(DG_MISUSE, "taps is on device 5"));
+              refuses(DG_INVALID_INPUT, "taps has null data"));
+  EXPECT_THAT(insert_with(&dg_matrix::device, 5), refuses(DG_MISUSE, "taps is on device 5"));
   EXPECT_THAT(dg_drafter_draft(nullptr, request.stream, &request.batch),
-              Refuses(DG_INVALID_INPUT, "drafter is null"));
+              refuses(DG_INVALID_INPUT, "drafter is null"));
 }
 
 TEST_P(CInterface, OneRanksFailureReleasesTheOtherAndIsTheOneReturned) {
@@ -203,18 +203,18 @@ TEST_P(CInterface, OneRanksFailureReleasesTheOtherAndIsTheOneReturned) {
     return dg_drafter_create(rank, dg_rank_index(rank) == 0 ? kDrafter : "no-such-folder", nullptr,
                              &drafter);
   };
-  EXPECT_THAT(run(load), Refuses(DG_INVALID_INPUT, "no-such-folder"));
+  EXPECT_THAT(run(load), refuses(DG_INVALID_INPUT, "no-such-folder"));
 }
 
 TEST_P(CInterface, ADrafterOutlivesItsGroup) {
   const OneRequest request(start());
   dg_group_destroy(std::exchange(group_, nullptr));
-  EXPECT_THAT(dg_drafter_release(request.drafter, request.stream, 0), Succeeds());
+  EXPECT_THAT(dg_drafter_release(request.drafter, request.stream, 0), succeeds());
 }
 
 TEST(CStructs, MayBeThoseOfAnEarlierOrALaterRelease) {
   dg_drafter_spec earlier{.size = offsetof(dg_drafter_spec, target_layers), .drafts = -1};
-  EXPECT_THAT(dg_drafter_describe(kDrafter, &earlier), Succeeds());
+  EXPECT_THAT(dg_drafter_describe(kDrafter, &earlier), succeeds());
   EXPECT_EQ(earlier.vocabulary, kVocabulary);
   EXPECT_EQ(earlier.drafts, -1);
 
@@ -223,12 +223,12 @@ TEST(CStructs, MayBeThoseOfAnEarlierOrALaterRelease) {
     std::int64_t unknown;
   } later{{.size = sizeof later, .is_virtual = 1}, 0};
   dg_group* group = nullptr;
-  EXPECT_THAT(dg_group_create(&later.known, &group), Succeeds());
+  EXPECT_THAT(dg_group_create(&later.known, &group), succeeds());
   dg_group_destroy(group);
   later.unknown = 1;
-  EXPECT_THAT(dg_group_create(&later.known, &group), Refuses(DG_INVALID_INPUT, "a later release"));
+  EXPECT_THAT(dg_group_create(&later.known, &group), refuses(DG_INVALID_INPUT, "a later release"));
   later.known.size = 0;
-  EXPECT_THAT(dg_group_create(&later.known, &group), Refuses(DG_INVALID_INPUT, "size is 0"));
+  EXPECT_THAT(dg_group_create(&later.known, &group), refuses(DG_INVALID_INPUT, "size is 0"));
 }
 
 // Threads stand in for the processes, and for their all-gather.
@@ -248,12 +248,12 @@ TEST(CGroup, IsMadeThroughTheCallersAllGather) {
                                    DG_TRANSPORT_NCCL};
     dg_group* group = nullptr;
     dg_rank* rank = nullptr;
-    ASSERT_THAT(dg_group_create(&options, &group), Succeeds());
-    ASSERT_THAT(dg_group_rank(group, index, &rank), Succeeds());
+    ASSERT_THAT(dg_group_create(&options, &group), succeeds());
+    ASSERT_THAT(dg_group_rank(group, index, &rank), succeeds());
     const OneRequest request(rank);
-    EXPECT_THAT(request.draft(), Succeeds());
+    EXPECT_THAT(request.draft(), succeeds());
     drafts = read(rank, request.outputs.tokens);
-    EXPECT_THAT(dg_rank_reset(rank), Succeeds());
+    EXPECT_THAT(dg_rank_reset(rank), succeeds());
     dg_group_destroy(group);
   };
   std::array<std::vector<int>, 2> drafts;

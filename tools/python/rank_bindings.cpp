@@ -72,7 +72,7 @@ struct OpenAdoption {
 };
 
 void bind_capture(nb::module_& module, nb::class_<OrderedRank>& rank) {
-  nb::class_<Graph>(module, "Graph");
+  const nb::class_<Graph> opaque_graph(module, "Graph");
   nb::class_<OpenAdoption>(module, "Adoption")
       .def("check",
            [](OpenAdoption& self) {
