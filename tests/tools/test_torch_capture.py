@@ -6,8 +6,10 @@ from contextlib import suppress
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from draftgraph import Batch, CaptureContext, Error
+from draftgraph.testing import TINY_TARGET
 from draftgraph.torch import capture, join
 from embedding_support import Server
 from sim_support import needs_gpu
@@ -139,6 +141,15 @@ def test_the_audit_names_the_op_that_froze_a_value(rank, rows):
     state["scale"] = 3
     with pytest.raises(Error, match=r"op 1 was captured as aten.mul.*2\), but is now.*3\)"):
         graphed.audit(rows(2))
+
+
+def test_on_a_gpu_a_transformers_model_is_captured_and_audited():
+    needs_gpu()
+    model = AutoModelForCausalLM.from_pretrained(TINY_TARGET, dtype=torch.float32).cuda()
+    tokens = torch.randint(2000, (4, 5), device="cuda")
+    graphed = capture(join("cuda"), lambda x: model(x, use_cache=False).logits, (tokens,))
+    tokens = tokens.flip(1)
+    torch.testing.assert_close(graphed.audit(tokens), model(tokens).logits, atol=1e-3, rtol=0)
 
 
 def test_calls_that_the_graph_cannot_stand_for_are_refused(rank, rows):

@@ -101,13 +101,13 @@ class Drafter:
                 int32("page_tokens", page_tokens),
                 shard(vocabulary_shard),
             )
-            self.spec = self.describe(checkpoint)
+            self.spec: DrafterSpec = self.describe(checkpoint)
             folder = Path(checkpoint).expanduser()
             self._native = _native.Drafter.load(rank._native, folder, options, embedding, lm_head)
 
         of_kind("rank", rank, Rank)._native.collectively(load)
         self.rank = rank
-        self.transport = self._native.transport  # in words: how its ranks exchange data
+        self.transport: str = self._native.transport  # in words: how its ranks exchange data
         self.outputs = self._find_outputs(slots)
 
     def _find_outputs(self, slots: int) -> DraftOutputs:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +36,10 @@ class OpLog(Watcher):
     def on_call(self, call: PartCall, outside: Outside) -> None:
         self._add(call.name, call.args, outside)
 
+    def first_change(self, later: "OpLog") -> tuple[int, str, str]:
+        pairs = enumerate(zip_longest(self.lines, later.lines, fillvalue="nothing"))
+        return next((i, then, now) for i, (then, now) in pairs if then != now)
+
     def _add(self, name: str, args: Sequence[object], outside: Outside) -> None:
         def describe(value: object) -> object:
             if isinstance(value, torch.Tensor):
@@ -60,10 +65,11 @@ def audit(
     rank: Rank,
     body: Callable[[], Any],
     recording: Recording,
-    captured: OpLog,
+    earlier: Sequence[OpLog],
     parts: Sequence[Part],
 ) -> None:
-    """Runs `body`, takes that back, and replays."""
+    """Runs `body`, takes that back, and replays. Its ops must be those of one of the `earlier`
+    runs, which differ if it skips its checks under capture, as transformers does."""
     log = OpLog()
     saved = Undo(device_of(rank), "that is too much to audit")
     for part in parts:
@@ -83,9 +89,9 @@ def audit(
         ]
     finally:
         saved.restore()
-    for i, (then, now) in enumerate(zip_longest(captured.lines, log.lines, fillvalue="nothing")):
-        if then != now:
-            raise refusal(rank, "frozen-value", f"op {i} was captured as {then}, but is now {now}")
+    if all(each.lines != log.lines for each in earlier):
+        i, then, now = max((each.first_change(log) for each in earlier), key=itemgetter(0))
+        raise refusal(rank, "frozen-value", f"op {i} was captured as {then}, but is now {now}")
     for i, (then, now) in enumerate(outputs):
         if not isinstance(then, torch.Tensor) and then != now:
             raise refusal(rank, "frozen-value", f"output {i} was {then!r}, but is now {now!r}")

@@ -32,7 +32,7 @@ _captures_made: WeakKeyDictionary[Rank, int] = WeakKeyDictionary()
 class _Bucket:
     rows: int | None
     recording: Recording
-    log: OpLog
+    logs: tuple[OpLog, OpLog]  # of the capture and of the warm-up
     written: set[int]
     addresses: list[tuple[torch.Tensor, int, str]]
 
@@ -77,7 +77,7 @@ class Graphed(Generic[T]):
         return self._run(
             bucket,
             tensors,
-            lambda: audit(self._rank, body, bucket.recording, bucket.log, self._parts),
+            lambda: audit(self._rank, body, bucket.recording, bucket.logs, self._parts),
         )
 
     def _agree(self, choice: str) -> None:
@@ -129,8 +129,9 @@ class Graphed(Generic[T]):
         rank = self._rank
         self._agree(f"to capture {self._name}" + (f" for {sizes} rows" if sizes[0] else ""))
         with on_capture_stream(rank):
-            for rows in sizes:
-                written = warm_up(rank, self._body(rows), self._parts, undo=undo_warm_up)
+            eager_logs = {rows: OpLog() for rows in sizes}
+            for rows, log in eager_logs.items():
+                written = warm_up(rank, self._body(rows), self._parts, log, undo=undo_warm_up)
                 written -= set(map(allocation_of, self._inputs.tensors(None)))
                 if pads_blindly and (written or self._parts):
                     raise Error(_GIVE_PADDING)
@@ -140,10 +141,10 @@ class Graphed(Generic[T]):
             pool = None if rank.is_virtual else torch.cuda.graph_pool_handle()
             # The largest goes first, so that the others fit in the memory that it has freed.
             for rows in reversed(sizes):
-                self._buckets.insert(0, self._record(rows, pool))
+                self._buckets.insert(0, self._record(rows, pool, eager_logs[rows]))
         self._agree(f"to finish capturing {self._name}")
 
-    def _record(self, rows: int | None, pool: Any) -> _Bucket:
+    def _record(self, rows: int | None, pool: Any, eager_log: OpLog) -> _Bucket:
         log, writes = OpLog(), Writes()
         recording = record(self._rank, self._body(rows), pool, log, writes)
         for i, output in enumerate(tree_leaves(recording.result)):
@@ -156,7 +157,7 @@ class Graphed(Generic[T]):
                 )
                 raise refusal(self._rank, "bucket-shape", reason)
         addresses = [(tensor, tensor.data_ptr(), user) for tensor, user in recording.outside]
-        return _Bucket(rows, recording, log, writes.allocations, addresses)
+        return _Bucket(rows, recording, (log, eager_log), writes.allocations, addresses)
 
 
 def capture(

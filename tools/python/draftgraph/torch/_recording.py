@@ -64,16 +64,18 @@ class _FindParts(Watcher):
             self._parts.append(call.part)
 
 
-def warm_up(rank: Rank, body: Callable[[], Any], parts: list[Part], *, undo: bool) -> set[int]:
+def warm_up(
+    rank: Rank, body: Callable[[], Any], parts: list[Part], log: Watcher, *, undo: bool
+) -> set[int]:
     """Runs it twice, but for the calls of drafters and verifiers, which it adds to `parts`.
-    Returns the allocations that it writes, of those that it does not make."""
+    `log` sees the second run. Returns the allocations that it writes, but does not make."""
     saved = Undo(device_of(rank), "pass undo_warm_up=False, with examples that do no harm")
     watchers = [_FindParts(rank, parts), *([saved] if undo else [])]
     every_time = Writes()
     try:
         watch(body, *watchers)
         with raising_caught_refusals(), HostReadGuard(rank) if rank.is_virtual else nullcontext():
-            watch(body, *watchers, every_time)
+            watch(body, *watchers, every_time, log)
     except BaseException:
         saved.restore()
         raise
