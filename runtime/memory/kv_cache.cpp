@@ -72,11 +72,11 @@ void KvCache::borrow(const Matrix& blocks, const Matrix& tables) {
   expect_within("the page count", blocks.rows, 1, std::numeric_limits<int>::max() / stride_rows);
   const int tokens = kPageTokens << kv.blocks.page_shift;
   expect_within("block_table's column count", tables.columns, 1, 2 * kMaxContext / tokens);
+  stand_ins_ = {kv.pool, kv.block_tables.buffer};
   kv.pool = blocks.slice_rows(0, blocks.rows).buffer;
   kv.block_tables = tables;
   kv.blocks = {blocks.rows, stride_rows, kv.blocks.page_shift};
   max_context_ = tables.columns * tokens;
-  has_borrowed_ = true;
 }
 
 bool KvCache::has_room(int positions) const noexcept {

@@ -28,7 +28,7 @@ class KvCache {
 
   // Until borrow(), such a cache has one block, which no table names.
   bool is_lent() const noexcept { return contexts_.is_stamped; }
-  bool awaits_blocks() const noexcept { return is_lent() && !has_borrowed_; }
+  bool awaits_blocks() const noexcept { return is_lent() && stand_ins_.empty(); }
   int block_elements() const noexcept;
   void borrow(const Matrix& blocks, const Matrix& tables);
 
@@ -47,7 +47,8 @@ class KvCache {
   int max_context_;
   BlockManager blocks_;
   std::vector<bool> in_use_;
-  bool has_borrowed_ = false;
+  // What borrow() has replaced. Freeing it would wait for the device, and so perhaps for a peer.
+  std::vector<Buffer> stand_ins_;
   kernels::SlotContexts contexts_;
 };
 

@@ -1,5 +1,6 @@
 """The drafter's K and V in the caller's pages."""
 
+import gc
 from contextlib import nullcontext
 
 import pytest
@@ -84,6 +85,17 @@ def test_drafts_with_no_page_are_flagged(rank):
     assert server.fault(0, 12) is DraftFault.NO_ROOM
 
 
+def test_attaching_pages_frees_nothing(virtual_devices):
+    rank = virtual_devices.group([0]).ranks[0]
+    drafter = Server(rank, page_tokens=16).drafter
+    before = rank.device_bytes
+    pages = torch.zeros(2, drafter.page_elements, dtype=torch.bfloat16)
+    virtual_devices.clear()
+    drafter.attach_pages(pages, torch.zeros(3, 2, dtype=torch.int32))
+    assert virtual_devices.calls("free") == []
+    assert rank.device_bytes == before
+
+
 def on_two_ranks(task, device, virtual_devices, **links):
     def on_own_stream(rank):
         with nullcontext() if rank.is_virtual else torch.cuda.stream(torch.cuda.Stream()):
@@ -92,6 +104,7 @@ def on_two_ranks(task, device, virtual_devices, **links):
     group = (
         virtual_devices.group([0, 1], **links) if device == "cpu" else RankGroup([0, 0], **links)
     )
+    gc.collect()  # freeing an earlier test's memory would wait for a peer on the same card
     return group.run(on_own_stream)
 
 
