@@ -1,6 +1,7 @@
 """draftgraph.torch.capture(), with a CUDA graph on a GPU and a tape on a virtual device."""
 
 import gc
+import itertools
 import weakref
 from contextlib import suppress
 
@@ -141,6 +142,17 @@ def test_the_audit_names_the_op_that_froze_a_value(rank, rows):
     state["scale"] = 3
     with pytest.raises(Error, match=r"op 1 was captured as aten.mul.*2\), but is now.*3\)"):
         graphed.audit(rows(2))
+
+
+def test_the_audit_allows_a_path_for_capture_to_differ_only_by_rounding(rank, rows):
+    def with_error(error):
+        runs = itertools.count()  # the first two warm up
+        return capture(rank, lambda x: x * (1 + error) if next(runs) == 2 else x + 0, (rows(2),))
+
+    given = rows(2)
+    assert with_error(1e-6).audit(given).equal(given * (1 + 1e-6))
+    with pytest.raises(Error, match=r"output 0 differs.*other ops under capture"):
+        with_error(0.01).audit(given)
 
 
 def test_on_a_gpu_a_transformers_model_is_captured_and_audited():

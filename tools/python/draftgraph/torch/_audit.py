@@ -61,6 +61,15 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.clone(memory_format=torch.contiguous_format).flatten().view(torch.uint8)
 
 
+def _agree(replayed: torch.Tensor, eager: torch.Tensor, *, exactly: bool) -> bool:
+    """In every bit, or else in the first half of the digits of the largest value."""
+    if exactly or not eager.is_floating_point() or eager.numel() == 0:
+        return bool(torch.equal(_bits(replayed), _bits(eager)))
+    largest = eager.double().nan_to_num(0, 0, 0).abs().max().item()
+    slack = largest * torch.finfo(eager.dtype).eps ** 0.5
+    return bool(torch.allclose(replayed.double(), eager.double(), 0, slack, equal_nan=True))
+
+
 def audit(
     rank: Rank,
     body: Callable[[], Any],
@@ -69,7 +78,8 @@ def audit(
     parts: Sequence[Part],
 ) -> None:
     """Runs `body`, takes that back, and replays. Its ops must be those of one of the `earlier`
-    runs, which differ if it skips its checks under capture, as transformers does."""
+    runs, the capture and the warm-up. Those differ if it takes another path under capture, as
+    transformers does, and its results then differ by rounding."""
     log = OpLog()
     saved = Undo(device_of(rank), "that is too much to audit")
     for part in parts:
@@ -96,10 +106,13 @@ def audit(
         if not isinstance(then, torch.Tensor) and then != now:
             raise refusal(rank, "frozen-value", f"output {i} was {then!r}, but is now {now!r}")
     recording.replay()
+    same_ops = earlier[0].lines == log.lines
     for name, replayed, eager in values:
-        if not torch.equal(_bits(replayed), _bits(eager)):
-            reason = (
-                f"{name} differs between a replay and an eager run, though the ops are the same; "
-                "code outside PyTorch's dispatcher holds a host value, or an op is not repeatable"
+        if not _agree(replayed, eager, exactly=same_ops):
+            reason = f"{name} differs between a replay and an eager run, " + (
+                "though the ops are the same; code outside PyTorch's dispatcher holds a host "
+                "value, or an op is not repeatable"
+                if same_ops
+                else "and the function runs other ops under capture"
             )
             raise refusal(rank, "frozen-value", reason)
