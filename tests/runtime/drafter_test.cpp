@@ -143,6 +143,15 @@ TEST_P(DrafterTest, RowsWithNoRoomFaultTheirSequenceAloneUntilItsRelease) {
   EXPECT_THAT(server.faults({{}, {1, 0, kRows + 1}}), ElementsAre(None, NoRoom));
 }
 
+TEST_P(DrafterTest, RowsFarPastTheContextFaultTheirSequenceAlone) {
+  using enum DraftFault;
+  const auto group = make_group(1);
+  Server server(group->rank(0));
+  const Span sound{1, 0, 8};
+  EXPECT_THAT(server.faults({{0, 2'000'000'000, 1}, sound}), ElementsAre(NoContext, None));
+  EXPECT_THAT(server.faults({{0, 0, 9}, sound}), ElementsAre(None, None));
+}
+
 TEST_P(DrafterTest, AnchorOutsideTheVocabularyIsAFaultOnTwoRanks) {
   using enum DraftFault;
   const auto group = make_group(2);
