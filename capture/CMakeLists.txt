@@ -1,15 +1,16 @@
 draftgraph_layer(capture
   SOURCES
     adopted_graphs.cpp audit.cpp buckets.cpp buffer.cpp capture_context.cpp graph_cache.cpp
-    graph_contents.cpp graph_shape.cpp handles.cpp rank.cpp rank_group.cpp recorder.cpp
-    recording_driver.cpp saved_buffers.cpp scratch_pool.cpp shape_recorder.cpp thread_state.cpp
+    graph_contents.cpp graph_shape.cpp handles.cpp memory_ledger.cpp memory_plan.cpp rank.cpp
+    rank_group.cpp recorder.cpp recording_driver.cpp saved_buffers.cpp scratch_pool.cpp
+    shape_recorder.cpp thread_state.cpp
     collectives/collectives.cpp collectives/communicator.cpp collectives/host_collectives.cpp
     collectives/watchdog.cpp
     ranks/agreement.cpp ranks/launcher.cpp ranks/priming.cpp ranks/recovery.cpp
     ranks/rendezvous.cpp ranks/sharing.cpp ranks/socket.cpp ranks/socket_post.cpp
     ranks/thread_post.cpp
     rules/boundary.cpp rules/observed.cpp rules/rules.cpp
-  CUDA_SOURCES cuda/cuda_driver.cpp cuda/ipc.cpp
+  CUDA_SOURCES cuda/cuda_driver.cpp cuda/ipc.cpp cuda/mapping.cpp
   STANDS_ON Threads::Threads)
 
 if(DRAFTGRAPH_CUDA)

@@ -1,8 +1,10 @@
 #include "adopted_graphs.hpp"
 
+#include <algorithm>
 #include <list>
 #include <mutex>
 
+#include "draftgraph/rank.hpp"
 #include "thread_state.hpp"
 
 namespace draftgraph {
@@ -49,6 +51,17 @@ void hold_for_adopted_graph(const Rank& rank, const std::weak_ptr<void>& token,
                             GraphContents contents, std::vector<std::function<void()>> releases) {
   const std::scoped_lock lock(holdings().mutex);
   holdings().held.push_back({&rank, token, std::move(contents), std::move(releases)});
+}
+
+bool Rank::is_in_adopted_graph(const Buffer& buffer) const {
+  const auto overlaps = [&](const Buffer& used) {
+    return used.data() < buffer.data() + buffer.size() && buffer.data() < used.data() + used.size();
+  };
+  const std::scoped_lock lock(holdings().mutex);
+  return std::ranges::any_of(holdings().held, [&](const Held& one) {
+    return one.rank == this && !one.token.expired() &&
+           std::ranges::any_of(one.contents.buffers, overlaps);
+  });
 }
 
 void release_adopted_graphs(const Rank& rank) noexcept { release(rank, false); }

@@ -1,5 +1,7 @@
 #include "draftgraph/buffer.hpp"
 
+#include <cstdlib>
+
 #include "draftgraph/error.hpp"
 #include "thread_state.hpp"
 
@@ -9,6 +11,11 @@ Buffer Buffer::allocate(const std::shared_ptr<Driver>& driver, int device, std::
                         MemoryKind kind) {
   refuse_during_capture("allocation");
   if (bytes == 0) return {};
+  if (kind == MemoryKind::Pageable) {
+    const std::shared_ptr<void> memory(std::calloc(bytes, 1), std::free);
+    if (!memory) fail(ErrorCode::OutOfMemory, "the host has no room for ", bytes, " bytes");
+    return borrow(memory.get(), bytes, device, memory, kind);
+  }
   const std::shared_ptr<void> owner(driver->allocate(device, kind, bytes), [=](void* address) {
     release_outside_capture([=] { driver->free(device, kind, address); });
   });
@@ -32,6 +39,13 @@ Buffer Buffer::borrow_while(const std::weak_ptr<void>& lender, void* address, st
   return buffer;
 }
 
+Buffer Buffer::borrow_unless(const std::atomic<bool>& asleep, void* address, std::size_t bytes,
+                             int device, const std::shared_ptr<void>& owner) {
+  Buffer buffer = borrow(address, bytes, device, owner);
+  buffer.asleep_ = &asleep;
+  return buffer;
+}
+
 Buffer Buffer::slice(std::size_t offset, std::size_t bytes) const {
   if (offset > size_ || bytes > size_ - offset) {
     fail(ErrorCode::Misuse, bytes, " bytes at offset ", offset, " do not fit in a buffer of ",
@@ -41,6 +55,13 @@ Buffer Buffer::slice(std::size_t offset, std::size_t bytes) const {
   part.address_ = std::shared_ptr<void>(std::move(part.address_), data() + offset);
   part.size_ = bytes;
   return part;
+}
+
+Buffer Buffer::held_by(const std::shared_ptr<void>& owner) const {
+  Buffer held = *this;
+  using Owners = std::pair<std::shared_ptr<void>, std::shared_ptr<void>>;
+  held.address_ = std::shared_ptr<void>(std::make_shared<Owners>(address_, owner), data());
+  return held;
 }
 
 }  // namespace draftgraph

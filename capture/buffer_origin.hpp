@@ -12,6 +12,7 @@ struct BufferOrigin {
   static const std::optional<std::weak_ptr<void>>& lender(const Buffer& buffer) {
     return buffer.lender_;
   }
+  static const std::atomic<bool>* sleep_flag(const Buffer& buffer) { return buffer.asleep_; }
 };
 
 }  // namespace draftgraph

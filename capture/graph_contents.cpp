@@ -33,6 +33,8 @@ void GraphContents::add(const Launch& launch) {
   if (launch.collective) collectives = launch.collective->collectives;
   for (const Access& access : launch.accesses) {
     buffers.push_back(access.buffer);
+    const std::atomic<bool>* flag = BufferOrigin::sleep_flag(access.buffer);
+    if (flag != nullptr && std::ranges::count(sleep_flags, flag) == 0) sleep_flags.push_back(flag);
     const auto& lender = BufferOrigin::lender(access.buffer);
     if (!lender) continue;
     const auto is_known = [&](const Loan& loan) {
@@ -44,6 +46,13 @@ void GraphContents::add(const Launch& launch) {
 
 void GraphContents::check_usable(StreamView stream) const {
   if (collectives) collectives->check_usable();
+  for (const std::atomic<bool>* asleep : sleep_flags) {
+    if (!*asleep) continue;
+    enforce(rules::Finding{
+        "stale-pointer",
+        concat("rank ", rank, ": the graph cannot replay on ", rules::name_of(stream),
+               ", because its memory is asleep; wake it first")});
+  }
   for (const auto& [lender, op] : loans) {
     if (!lender.expired()) continue;
     enforce(rules::Finding{

@@ -44,8 +44,10 @@ struct GraphContents {
   int rank = 0;
   StepSummary summary;
   std::vector<Buffer> buffers;
-  std::vector<Loan> loans;  // each lender once
+  std::vector<Loan> loans;                            // each lender once
+  std::vector<const std::atomic<bool>*> sleep_flags;  // each once; the buffers keep them alive
   std::shared_ptr<Collectives> collectives;
+  std::shared_ptr<void> charge;  // its cost, in the device's figures
 };
 
 }  // namespace draftgraph

@@ -1,6 +1,7 @@
 #include "draftgraph/handles.hpp"
 
 #include "draftgraph/error.hpp"
+#include "memory_ledger.hpp"
 #include "thread_state.hpp"
 
 namespace draftgraph {
@@ -26,9 +27,11 @@ Event::Event(const std::shared_ptr<Driver>& driver, int device, const std::strin
 }
 
 Graph::Graph(const std::shared_ptr<Driver>& driver, GraphView graph, GraphContents contents)
-    : driver_(driver),
-      contents_(std::make_shared<const GraphContents>(std::move(contents))),
-      view_(own(driver, graph, &Driver::destroy_graph)) {}
+    : driver_(driver), view_(own(driver, graph, &Driver::destroy_graph)) {
+  contents.charge = MemoryLedger::of(*driver).charge(graph.device, Purpose::Graphs,
+                                                     contents.summary.graph_bytes());
+  contents_ = std::make_shared<const GraphContents>(std::move(contents));
+}
 
 void Graph::replay(StreamView stream) const {
   refuse_during_capture("replaying a graph");

@@ -5,10 +5,20 @@
 #include "adopted_graphs.hpp"
 #include "buffer_origin.hpp"
 #include "collectives/collectives.hpp"
+#include "memory_ledger.hpp"
 #include "rank_state.hpp"
 #include "thread_state.hpp"
 
 namespace draftgraph {
+namespace {
+
+void expect_awake(const Rank& rank, const Buffer& buffer, std::string_view call) {
+  if (!buffer.is_asleep()) return;
+  enforce(rules::Finding{"stale-pointer", concat("rank ", rank.index(), ": ", call,
+                                                 " uses memory that is asleep; wake it first")});
+}
+
+}  // namespace
 
 RankState::RankState(Rank& rank, RankSetup given)
     : setup(std::move(given)),
@@ -45,20 +55,28 @@ const Communicator* Rank::communicator() const noexcept {
   return state_->communicator ? &*state_->communicator : nullptr;
 }
 
-Buffer allocate_counted(const Rank& rank, std::size_t bytes, MemoryKind kind) {
-  Buffer buffer = Buffer::allocate(rank.driver(), rank.device(), bytes, kind);
-  if (bytes == 0 || kind != MemoryKind::Device) return buffer;
-  const auto total = state_of(rank).device_bytes;
-  *total += bytes;
-  const std::shared_ptr<void> counted(buffer.data(), [total, bytes, buffer](void*) mutable {
-    *total -= bytes;
-    buffer = {};
-  });
-  return Buffer::borrow(buffer.data(), bytes, rank.device(), counted);
+MemoryUse Rank::memory_use() const { return MemoryLedger::of(*driver()).read(device()); }
+void Rank::reset_peak_memory() const { MemoryLedger::of(*driver()).reset_peak(device()); }
+
+std::shared_ptr<void> Rank::count_memory(Purpose purpose, std::size_t bytes) const {
+  std::shared_ptr<void> charge = MemoryLedger::of(*driver()).charge(device(), purpose, bytes);
+  *state_->device_bytes += bytes;
+  return {nullptr,
+          [total = state_->device_bytes, bytes, charge = std::move(charge)](void*) mutable {
+            *total -= bytes;
+            charge.reset();
+          }};
 }
 
-Buffer Rank::allocate(std::size_t bytes, MemoryKind kind) {
-  Buffer buffer = allocate_counted(*this, bytes, kind);
+Buffer allocate_counted(const Rank& rank, std::size_t bytes, MemoryKind kind, Purpose purpose) {
+  Buffer buffer = Buffer::allocate(rank.driver(), rank.device(), bytes, kind);
+  if (bytes == 0 || kind != MemoryKind::Device) return buffer;
+  return buffer.held_by(rank.count_memory(purpose, bytes));
+}
+
+Buffer Rank::allocate(std::size_t bytes, MemoryKind kind, Purpose purpose) {
+  Buffer buffer = allocate_counted(*this, bytes, kind, purpose);
+  if (kind == MemoryKind::Pageable) return buffer;  // which comes zeroed
   if (bytes > 0) driver()->zero(stream(), buffer.data(), bytes);
   synchronize();
   return buffer;
@@ -67,6 +85,7 @@ Buffer Rank::allocate(std::size_t bytes, MemoryKind kind) {
 void Rank::upload(const Buffer& to, std::span<const std::byte> from) {
   refuse_during_capture("an upload");
   if (from.empty()) return;
+  expect_awake(*this, to, "an upload");
   driver()->copy(stream(), to.slice(0, from.size()).data(), from.data(), from.size());
   synchronize();
 }
@@ -74,6 +93,7 @@ void Rank::upload(const Buffer& to, std::span<const std::byte> from) {
 void Rank::download(std::span<std::byte> to, const Buffer& from) {
   refuse_during_capture("a download");
   if (to.empty()) return;
+  expect_awake(*this, from, "a download");
   if (BufferOrigin::step(from) != 0) {
     enforce(rules::Finding{
         "pool-alias", concat("rank ", index(), ": a download from scratch on device ", device(),

@@ -75,7 +75,8 @@ struct RankState {
 RankState& state_of(const Rank& rank) noexcept;
 
 // Undefined contents, counted in Rank::device_bytes().
-Buffer allocate_counted(const Rank& rank, std::size_t bytes, MemoryKind kind = MemoryKind::Device);
+Buffer allocate_counted(const Rank& rank, std::size_t bytes, MemoryKind kind = MemoryKind::Device,
+                        Purpose purpose = Purpose::Scratch);
 
 // Hands the step's launches to `walker`, which may launch others for real. Events are left out.
 void walk(Rank& rank, StreamView stream, const Step& step, const Walker& walker);

@@ -21,6 +21,8 @@ BufferFault::Kind fault_of(const Access& access, const RankState& state) {
     if (mode != AccessMode::Exchange) return OtherDevice;
     if (!state.mapped_devices.contains(buffer.device())) return Unmapped;
   }
+  if (buffer.kind() == MemoryKind::Pageable) return Pageable;
+  if (buffer.is_asleep()) return Asleep;
   const auto& lender = BufferOrigin::lender(buffer);
   if (lender && lender->expired()) return Released;
   const std::uint64_t step = BufferOrigin::step(buffer);

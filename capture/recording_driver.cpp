@@ -69,6 +69,38 @@ void RecordingDriver::free(int device, MemoryKind kind, void* address) noexcept 
   inner_->free(device, kind, address);
 }
 
+void* RecordingDriver::reserve(int device, std::size_t bytes) {
+  log({CallKind::Allocate, device});
+  return inner_->reserve(device, bytes);
+}
+
+void RecordingDriver::unreserve(int device, void* address, std::size_t bytes) noexcept {
+  log({CallKind::Free, device});
+  inner_->unreserve(device, address, bytes);
+}
+
+void RecordingDriver::map(int device, void* address, std::size_t bytes) {
+  inner_->map(device, address, bytes);
+}
+
+void RecordingDriver::unmap(int device, void* address, std::size_t bytes) noexcept {
+  inner_->unmap(device, address, bytes);
+}
+
+void RecordingDriver::register_host(int device, void* address, std::size_t bytes) {
+  inner_->register_host(device, address, bytes);
+}
+
+void RecordingDriver::unregister_host(int device, void* address) noexcept {
+  inner_->unregister_host(device, address);
+}
+
+bool RecordingDriver::is_page_locked(int device, const void* address) {
+  return inner_->is_page_locked(device, address);
+}
+
+bool RecordingDriver::is_integrated(int device) { return inner_->is_integrated(device); }
+
 void RecordingDriver::copy(StreamView stream, void* to, const void* from, std::size_t bytes) {
   log({CallKind::Copy, stream.device});
   inner_->copy(stream, to, from, bytes);
@@ -107,6 +139,10 @@ StreamView RecordingDriver::create_stream(int device) {
 void RecordingDriver::destroy_stream(StreamView stream) noexcept { inner_->destroy_stream(stream); }
 
 void RecordingDriver::synchronize(StreamView stream) { inner_->synchronize(stream); }
+
+void RecordingDriver::synchronize_device(int device) noexcept {
+  inner_->synchronize_device(device);
+}
 
 EventView RecordingDriver::create_event(int device) { return inner_->create_event(device); }
 

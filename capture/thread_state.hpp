@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "draftgraph/capture_context.hpp"
 #include "graph_contents.hpp"
 #include "rules/boundary.hpp"
 #include "rules/rules.hpp"
@@ -46,10 +47,5 @@ void failing_the_capture(const Action& action) {
 
 // Throws the finding, if there is one, and so fails this thread's capture.
 void enforce(const rules::Verdict& verdict);
-
-void refuse_during_capture(std::string_view call);
-
-// Runs `release` now, or when this thread's intent ends: a free would invalidate its capture.
-void release_outside_capture(std::function<void()> release) noexcept;
 
 }  // namespace draftgraph

@@ -17,15 +17,21 @@ using mock::Call;
 using mock::Status;
 using Body = std::function<void(Call&)>;
 
-constexpr std::array kFallibleMethods{"allocate",      "available_memory",  "begin_capture",
-                                      "can_map_peer",  "capture_state",     "copy",
-                                      "create_event",  "create_stream",     "device_info",
-                                      "elapsed_ms",    "end_capture",       "export_memory",
-                                      "has_completed", "import_memory",     "launch",
-                                      "launch_graph",  "make_collectives",  "map_peer",
-                                      "prime",         "record_event",      "retain_in_capture",
-                                      "synchronize",   "synchronize_event", "wait_event",
-                                      "zero"};
+constexpr std::array kFallibleMethods{"allocate",         "available_memory",
+                                      "begin_capture",    "can_map_peer",
+                                      "capture_state",    "copy",
+                                      "create_event",     "create_stream",
+                                      "device_info",      "elapsed_ms",
+                                      "end_capture",      "export_memory",
+                                      "has_completed",    "import_memory",
+                                      "is_integrated",    "is_page_locked",
+                                      "launch",           "launch_graph",
+                                      "make_collectives", "map",
+                                      "map_peer",         "prime",
+                                      "record_event",     "register_host",
+                                      "reserve",          "retain_in_capture",
+                                      "synchronize",      "synchronize_event",
+                                      "wait_event",       "zero"};
 
 // Tells this model's devices and memory from any other's, in this process or another.
 std::string new_identity() {
@@ -103,12 +109,17 @@ class ModelDriver final : public CpuDriver {
     call("device_info", "reading properties", device, [&](Call&) { model_.check_device(device); });
     return {.name = "virtual device",
             .is_virtual = true,
-            .integrated = model_.options.integrated,
             .compute_capability = 90,
             .sm_count = 132,
             .shared_memory_per_block = 227 * 1024,
             .work_queues = std::numeric_limits<int>::max(),
             .uuid = concat(identity_, "-", device)};
+  }
+
+  bool is_integrated(int device) override {
+    call("is_integrated", "reading properties", device,
+         [&](Call&) { model_.check_device(device); });
+    return model_.options.integrated;
   }
 
   std::shared_ptr<Turns> take_turns(int threads) override {
@@ -138,6 +149,47 @@ class ModelDriver final : public CpuDriver {
     });
   }
 
+  void* reserve(int device, std::size_t bytes) override {
+    void* address = nullptr;
+    call("reserve", concat("reserving addresses for ", bytes, " bytes"), device,
+         [&](Call& current) { address = model_.allocator.reserve(current, device, bytes); });
+    return address;
+  }
+
+  void unreserve(int /*device*/, void* address, std::size_t /*bytes*/) noexcept override {
+    model_.release("unreserve", [&](Call&) { model_.allocator.unreserve(address); });
+  }
+
+  void map(int device, void* address, std::size_t bytes) override {
+    call("map", concat("allocating ", bytes, " bytes"), device,
+         [&](Call& current) { model_.allocator.map(current, address, bytes); });
+  }
+
+  void unmap(int /*device*/, void* address, std::size_t /*bytes*/) noexcept override {
+    model_.release("unmap", [&](Call& current) { model_.allocator.unmap(current, address); });
+  }
+
+  void register_host(int device, void* address, std::size_t bytes) override {
+    call("register_host", concat("registering ", bytes, " bytes"), device, [&](Call& current) {
+      model_.check_device(device);
+      model_.allocator.register_host(current, device, address, bytes);
+    });
+  }
+
+  void unregister_host(int /*device*/, void* address) noexcept override {
+    model_.release("unregister_host",
+                   [&](Call& current) { model_.allocator.unregister_host(current, address); });
+  }
+
+  bool is_page_locked(int device, const void* address) override {
+    bool is_locked = false;
+    call("is_page_locked", "querying an address", device, [&](Call&) {
+      const mock::Allocation& found = *model_.memory.find(address);
+      is_locked = found.held && found.is_on_host() && found.kind != mock::AllocationKind::Foreign;
+    });
+    return is_locked;
+  }
+
   void copy(StreamView stream, void* to, const void* from, std::size_t bytes) override {
     call("copy", "a copy", stream.device, [&](Call& current) {
       model_.transfers.copy(current, stream.handle, {{to}, {from}, {bytes}});
@@ -164,7 +216,8 @@ class ModelDriver final : public CpuDriver {
 
   std::string export_memory(int device, const void* address) override {
     call("export_memory", "exporting memory by IPC", device, [&](Call&) {
-      if (model_.memory.find(address)->kind == mock::AllocationKind::Device) return;
+      const mock::Allocation& found = *model_.memory.find(address);
+      if (found.kind == mock::AllocationKind::Device && !found.reserved) return;
       mock::refuse(Status::InvalidValue, "it is not a plain device allocation");
     });
     return concat(identity_, " ", address);
@@ -208,6 +261,13 @@ class ModelDriver final : public CpuDriver {
   void synchronize(StreamView stream) override {
     call("synchronize", "queued work", stream.device,
          [&](Call& current) { model_.streams.synchronize(current, stream.handle); });
+  }
+
+  void synchronize_device(int device) noexcept override {
+    model_.release("synchronize_device", [&](Call& current) {
+      model_.captures.check_unsafe_call(current);
+      model_.streams.finish_device(current, device);
+    });
   }
 
   EventView create_event(int device) override {
@@ -265,8 +325,8 @@ class ModelDriver final : public CpuDriver {
     }
     call("launch", launch.name, stream.device, [&](Call& current) {
       const mock::StreamPtr target = model_.streams.use_for_work(current, stream.handle);
-      mock::Work work =
-          model_.new_work(current, mock::WorkKind::Kernel, launch.name, target->device());
+      const auto kind = launch.is_copy ? mock::WorkKind::Copy : mock::WorkKind::Kernel;
+      mock::Work work = model_.new_work(current, kind, launch.name, target->device());
       for (const auto& [buffer, mode] : launch.accesses) {
         if (buffer.empty()) continue;
         work.uses.push_back(model_.memory.use(buffer.data(), buffer.size(), use_mode(mode)));

@@ -7,6 +7,7 @@
 #include "collectives/collectives.hpp"
 #include "cuda/calls.hpp"
 #include "cuda/ipc.hpp"
+#include "cuda/mapping.hpp"
 #include "cuda/nccl_collectives.hpp"
 #include "environment.hpp"
 
@@ -63,12 +64,19 @@ class CudaDriver final : public Driver {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, device), "reading properties", device);
     return {.name = properties.name,
-            .integrated = properties.integrated != 0,
             .compute_capability = properties.major * 10 + properties.minor,
             .sm_count = properties.multiProcessorCount,
             .shared_memory_per_block = static_cast<int>(properties.sharedMemPerBlockOptin),
             .work_queues = work_queues(),
-            .uuid = uuid_text(properties.uuid)};
+            .uuid = uuid_text(properties.uuid),
+            .map_unit = kMapUnit};
+  }
+
+  bool is_integrated(int device) override {
+    int integrated = 0;
+    check(cudaDeviceGetAttribute(&integrated, cudaDevAttrIntegrated, device), "reading properties",
+          device);
+    return integrated != 0;
   }
 
   std::shared_ptr<Turns> take_turns(int /*threads*/) override { return nullptr; }
@@ -91,6 +99,35 @@ class CudaDriver final : public Driver {
     unchecked(device, [&] {
       return kind == MemoryKind::Device ? cudaFree(address) : cudaFreeHost(address);
     });
+  }
+
+  void* reserve(int device, std::size_t bytes) override { return reserve_addresses(device, bytes); }
+
+  void unreserve(int device, void* address, std::size_t bytes) noexcept override {
+    free_addresses(device, address, bytes);
+  }
+
+  void map(int device, void* address, std::size_t bytes) override {
+    map_memory(device, address, bytes);
+  }
+
+  void unmap(int device, void* address, std::size_t bytes) noexcept override {
+    unmap_memory(device, address, bytes);
+  }
+
+  void register_host(int device, void* address, std::size_t bytes) override {
+    register_memory(device, address, bytes);
+  }
+
+  void unregister_host(int device, void* address) noexcept override {
+    unregister_memory(device, address);
+  }
+
+  bool is_page_locked(int device, const void* address) override {
+    cudaPointerAttributes attributes{};
+    checked(device, "querying an address",
+            [&] { return cudaPointerGetAttributes(&attributes, address); });
+    return attributes.type == cudaMemoryTypeHost;
   }
 
   void copy(StreamView stream, void* to, const void* from, std::size_t bytes) override {
@@ -147,6 +184,8 @@ class CudaDriver final : public Driver {
   void synchronize(StreamView stream) override {
     checked(stream.device, "queued work", [&] { return cudaStreamSynchronize(native(stream)); });
   }
+
+  void synchronize_device(int device) noexcept override { wait_for_device(device); }
 
   EventView create_event(int device) override {
     cudaEvent_t event = nullptr;

@@ -42,6 +42,11 @@ Verdict check_buffers(const LaunchRecord& record) {
     case BufferFault::Kind::Released:
       return about_op(record, "stale-pointer",
                       "uses borrowed memory that has been released; borrow its replacement");
+    case BufferFault::Kind::Asleep:
+      return about_op(record, "stale-pointer", "uses memory that is asleep; wake it first");
+    case BufferFault::Kind::Pageable:
+      return about_op(record, "wrong-device",
+                      "uses pageable host memory; give it pinned or device memory");
     case BufferFault::Kind::OtherStep:
       return about_op(record, "pool-alias",
                       "uses scratch that another step took, which any step may overwrite; keep "

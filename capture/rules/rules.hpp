@@ -27,7 +27,16 @@ struct OpRecord {
 
 // The first of a launch's buffers that it must not use.
 struct BufferFault {
-  enum class Kind : std::uint8_t { None, OtherDevice, Unmapped, NeverFilled, Released, OtherStep };
+  enum class Kind : std::uint8_t {
+    None,
+    OtherDevice,
+    Unmapped,
+    NeverFilled,
+    Released,
+    Asleep,
+    Pageable,
+    OtherStep
+  };
 
   Kind kind = Kind::None;
   int device = 0;

@@ -69,6 +69,7 @@ void Workspace::verify_peers() {
   const Step sum = [&](Recorder& recorder) { all_reduce(recorder, *this, trial); };
   rank_.prime(sum);
   rank_.run({"a trial sum"}, sum);
+  if (!rank_.device_info().holds_data) return;
   rank_.download(std::as_writable_bytes(std::span(values)), trial.buffer);
   const int expected = rank_.world_size() * (rank_.world_size() + 1) / 2;
   const std::string fault = obstacle_to([&] {

@@ -28,7 +28,7 @@ struct Allocation {
   // Stream-ordered memory comes and goes twice: when the host asks, and when the stream gets there.
   bool held = false;
   int lives = 0;  // allocations run less frees run; below zero if a free overtook its allocation
-  bool reserved = false;  // by a graph, which keeps the address between replays
+  bool reserved = false;  // the address is kept: by a graph between replays, or to be mapped
   AccessHistory history;
 
   bool is_present() const { return lives > 0; }

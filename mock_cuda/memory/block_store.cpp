@@ -67,4 +67,9 @@ void BlockStore::give_back(Arena arena, std::byte* block, std::size_t bytes) {
   taken_ -= bytes;
 }
 
+void BlockStore::scramble(std::byte* block, std::size_t bytes) {
+  if (capacity_for(bytes) >= kMappedFrom) madvise(block, bytes, MADV_DONTNEED);
+  std::memset(block, 0xff, std::min(bytes, kMappedFrom));
+}
+
 }  // namespace draftgraph::mock

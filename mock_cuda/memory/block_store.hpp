@@ -23,6 +23,8 @@ class BlockStore {
   // Null if the host has no room.
   std::byte* take(Arena arena, std::size_t bytes);
   void give_back(Arena arena, std::byte* block, std::size_t bytes);
+  // Loses what a block holds.
+  static void scramble(std::byte* block, std::size_t bytes);
 
  private:
   std::map<std::pair<Arena, std::size_t>, std::deque<std::byte*>> free_;  // by capacity too

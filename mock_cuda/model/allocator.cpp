@@ -68,14 +68,52 @@ void Allocator::free_all_on(Call& call, int device) {
   }
 }
 
-void Allocator::register_host(Call& call, void* address, std::size_t bytes) {
+void* Allocator::reserve(Call& call, int device, std::size_t bytes) {
+  model_.check_device(device);
+  const AllocationPtr allocation =
+      model_.memory.create(AllocationKind::Device, device, bytes, call.site());
+  allocation->reserved = true;
+  return allocation->base;
+}
+
+AllocationPtr Allocator::find_reservation(const void* address) const {
+  AllocationPtr allocation = model_.memory.find(address);
+  require(allocation->base == address && allocation->kind == AllocationKind::Device &&
+          allocation->reserved);
+  return allocation;
+}
+
+void Allocator::unreserve(void* address) {
+  const AllocationPtr allocation = find_reservation(address);
+  require(!allocation->held);
+  allocation->reserved = false;
+  model_.memory.reclaim(*allocation);
+}
+
+void Allocator::map(Call& call, void* address, std::size_t bytes) {
+  model_.captures.check_unsafe_call(call);
+  const AllocationPtr allocation = find_reservation(address);
+  model_.check_device(allocation->device);
+  require(!allocation->held && bytes == allocation->size);
+  bring_to_life(allocation);
+}
+
+void Allocator::unmap(Call& call, void* address) {
+  model_.captures.check_unsafe_call(call);
+  const AllocationPtr allocation = find_reservation(address);
+  release(call, allocation);
+  allocation->history = {};
+  BlockStore::scramble(allocation->base, allocation->size);
+}
+
+void Allocator::register_host(Call& call, int device, void* address, std::size_t bytes) {
   model_.captures.check_unsafe_call(call);
   require(address != nullptr && bytes > 0);
   const AllocationKind there = model_.memory.find_overlapping(address, bytes)->kind;
   require(there != AllocationKind::Registered, Status::AlreadyRegistered);
   require(there == AllocationKind::Foreign);
-  bring_to_life(model_.memory.create(AllocationKind::Registered, call.thread().device, bytes,
-                                     call.site(), address));
+  bring_to_life(
+      model_.memory.create(AllocationKind::Registered, device, bytes, call.site(), address));
 }
 
 void Allocator::unregister_host(Call& call, void* address) {

@@ -19,7 +19,13 @@ class Allocator {
   void free(Call& call, void* address, bool on_host);
   void free_all_on(Call& call, int device);
 
-  void register_host(Call& call, void* address, std::size_t bytes);
+  // Virtual memory: addresses that stay while the memory behind them comes and goes.
+  void* reserve(Call& call, int device, std::size_t bytes);
+  void unreserve(void* address);
+  void map(Call& call, void* address, std::size_t bytes);
+  void unmap(Call& call, void* address);
+
+  void register_host(Call& call, int device, void* address, std::size_t bytes);
   void unregister_host(Call& call, void* address);
 
   // `device` defaults to the stream's.
@@ -31,6 +37,7 @@ class Allocator {
   WorkPtr free_work(Call& call, void* address, bool in_graph);
 
  private:
+  AllocationPtr find_reservation(const void* address) const;
   void* bring_to_life(const AllocationPtr& allocation);
   void release(Call& call, const AllocationPtr& allocation);
 

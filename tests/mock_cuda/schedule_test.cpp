@@ -56,7 +56,7 @@ TEST(Schedule, SixtyFourIntegratedDevices) {
   std::iota(devices.begin(), devices.end(), 0);
   const auto driver = make_cpu_driver({.devices = 64, .integrated = true, .memory = 100});
   RankGroup(driver, devices).run([](Rank& rank) {
-    EXPECT_TRUE(rank.device_info().integrated);
+    EXPECT_TRUE(rank.driver()->is_integrated(rank.device()));
     const std::vector<Buffer> all = rank.share(rank.allocate(60));
     EXPECT_EQ(all.back().device(), 63);
     EXPECT_THAT([&] { rank.allocate(60, MemoryKind::Pinned); },

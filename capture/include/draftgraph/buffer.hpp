@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -9,7 +10,7 @@
 
 namespace draftgraph {
 
-// A range of device or pinned memory. Copies and slices share the allocation, which is freed with
+// A range of device or host memory. Copies and slices share the allocation, which is freed with
 // the last of them, and never in the middle of the releasing thread's capture.
 class Buffer {
  public:
@@ -22,12 +23,18 @@ class Buffer {
   static Buffer borrow(void* address, std::size_t bytes, int device,
                        const std::shared_ptr<void>& owner = nullptr,
                        MemoryKind kind = MemoryKind::Device);
-  // The same for memory that cannot be kept alive. Once `lender` has expired, launches and replays
+  // The same for memory that may be withdrawn. Once `lender` has expired, launches and replays
   // that use it are refused.
   static Buffer borrow_while(const std::weak_ptr<void>& lender, void* address, std::size_t bytes,
                              int device, MemoryKind kind = MemoryKind::Device);
+  // Device memory that comes and goes. While `asleep`, which `owner` keeps alive, launches and
+  // replays that use it are refused.
+  static Buffer borrow_unless(const std::atomic<bool>& asleep, void* address, std::size_t bytes,
+                              int device, const std::shared_ptr<void>& owner);
 
   Buffer slice(std::size_t offset, std::size_t bytes) const;
+  // The same range, which also keeps `owner` alive.
+  Buffer held_by(const std::shared_ptr<void>& owner) const;
 
   template <typename T = std::byte>
   T* data() const noexcept {
@@ -37,6 +44,7 @@ class Buffer {
   bool empty() const noexcept { return size_ == 0; }
   int device() const noexcept { return device_; }
   MemoryKind kind() const noexcept { return kind_; }
+  bool is_asleep() const noexcept { return asleep_ != nullptr && *asleep_; }
 
  private:
   friend struct BufferOrigin;
@@ -47,6 +55,7 @@ class Buffer {
   MemoryKind kind_ = MemoryKind::Device;
   std::uint64_t scratch_of_step_ = 0;
   std::optional<std::weak_ptr<void>> lender_;
+  const std::atomic<bool>* asleep_ = nullptr;
 };
 
 }  // namespace draftgraph

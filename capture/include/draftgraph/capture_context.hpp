@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "draftgraph/handles.hpp"
@@ -35,6 +36,11 @@ class CaptureContext {
  private:
   std::vector<Rank*> ranks_;
 };
+
+// For code that waits or allocates: throws, and so fails the capture, if this thread has an intent.
+void refuse_during_capture(std::string_view call);
+// Runs `release` now, or when this thread's intent ends: a free would invalidate its capture.
+void release_outside_capture(std::function<void()> release) noexcept;
 
 // This thread's intent to record into a capture that the caller began on `stream`, under the same
 // rules as in one of ours. The caller's graph then keeps the launches' buffers alive. After an

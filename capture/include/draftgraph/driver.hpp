@@ -10,6 +10,7 @@ namespace draftgraph {
 
 class CaptureContext;
 class Collectives;
+class MemoryLedger;
 class Turns;
 struct CollectiveSetup;
 struct Launch;
@@ -33,18 +34,20 @@ struct GraphView {
 
 enum class MemoryKind : std::uint8_t {
   Device,
-  Pinned,  // host memory that every device reads and writes at the same address
+  Pinned,    // host memory that every device reads and writes at the same address
+  Pageable,  // ordinary host memory, which only copies reach; it does not come from a driver
 };
 
 struct DeviceInfo {
   std::string name;
   bool is_virtual = false;
-  bool integrated = false;     // it shares the host's memory
+  bool holds_data = true;      // false in plan_memory(), where nothing need be filled or read back
   int compute_capability = 0;  // 90 for sm_90
   int sm_count = 0;
   int shared_memory_per_block = 0;
   int work_queues = 8;  // streams past this many share a queue, and so can hold each other up
   std::string uuid;     // the same in every process, whatever number the card has there
+  std::size_t map_unit = 4096;  // what reserve() and map() take multiples of
 };
 
 struct CaptureState {
@@ -59,6 +62,18 @@ class MemoryDriver {
   virtual void* allocate(int device, MemoryKind kind, std::size_t bytes) = 0;
   // Waits for the device's queued work first.
   virtual void free(int device, MemoryKind kind, void* address) noexcept = 0;
+  // Addresses with no memory behind them, until map(). Peers cannot reach them.
+  virtual void* reserve(int device, std::size_t bytes) = 0;
+  virtual void unreserve(int device, void* address, std::size_t bytes) noexcept = 0;
+  // Both take a whole reservation. Unmapping does not wait for the work that uses it.
+  virtual void map(int device, void* address, std::size_t bytes) = 0;
+  virtual void unmap(int device, void* address, std::size_t bytes) noexcept = 0;
+  // Makes the program's own memory pinned. Unregistering waits for the device's queued work first.
+  virtual void register_host(int device, void* address, std::size_t bytes) = 0;
+  virtual void unregister_host(int device, void* address) noexcept = 0;
+  virtual bool is_page_locked(int device, const void* address) = 0;
+  // Whether the device shares the host's memory.
+  virtual bool is_integrated(int device) = 0;
   virtual void copy(StreamView stream, void* to, const void* from, std::size_t bytes) = 0;
   virtual void zero(StreamView stream, void* address, std::size_t bytes) = 0;
   // Lets kernels on `device` reach `peer`'s memory. Repeating it is harmless.
@@ -78,6 +93,8 @@ class StreamDriver {
   virtual StreamView create_stream(int device) = 0;
   virtual void destroy_stream(StreamView stream) noexcept = 0;
   virtual void synchronize(StreamView stream) = 0;
+  // Waits for all of its streams, as a free does. A failure shows in the next call.
+  virtual void synchronize_device(int device) noexcept = 0;
   virtual EventView create_event(int device) = 0;
   virtual void destroy_event(EventView event) noexcept = 0;
   virtual void record_event(StreamView stream, EventView event) = 0;
@@ -118,12 +135,18 @@ class GraphDriver {
 // or make_cpu_driver(), or mock it; methods will be added, so do not implement it yourself.
 class Driver : public MemoryDriver, public StreamDriver, public LaunchDriver, public GraphDriver {
  public:
+  Driver();
+
   virtual int device_count() = 0;
   virtual DeviceInfo device_info(int device) = 0;
   // For RankGroup, which is about to run this many threads. Null lets them run at once.
   virtual std::shared_ptr<Turns> take_turns(int threads) = 0;
   // For Communicator: one rank's end, not yet joined to the others.
   virtual std::shared_ptr<Collectives> make_collectives(const CollectiveSetup& setup) = 0;
+
+ private:
+  friend class MemoryLedger;
+  std::shared_ptr<MemoryLedger> ledger_;
 };
 
 }  // namespace draftgraph

@@ -83,6 +83,7 @@ struct Launch {
   // What it adds to a graph on the device. The default covers one kernel with few arguments.
   std::size_t graph_bytes = 5120;
   std::shared_ptr<const Collective> collective;  // Communicator's launches have this for code
+  bool is_copy = false;  // and not a kernel, so no early read can overtake it
 
   // Declares an access and returns its address, which is null for an empty buffer.
   template <typename T = void>

@@ -12,6 +12,7 @@
 #include "draftgraph/graph_cache.hpp"
 #include "draftgraph/group_settings.hpp"
 #include "draftgraph/handles.hpp"
+#include "draftgraph/memory_use.hpp"
 #include "draftgraph/recorder.hpp"
 
 namespace draftgraph {
@@ -33,7 +34,7 @@ struct WaitStatus {
 // One shard's place in the world, with its own capture stream. One thread uses it at a time.
 // Calls marked collective return when every rank has made them, and are refused on all ranks if one
 // makes another.
-class Rank {
+class Rank : public std::enable_shared_from_this<Rank> {
  public:
   explicit Rank(RankSetup setup);  // for RankGroup
   ~Rank();
@@ -55,20 +56,29 @@ class Rank {
   GraphCache& graphs() noexcept;
   // What the hungriest step primed so far needs.
   std::size_t scratch_bytes() const noexcept;
-  // The device memory from allocate() that is still in use, scratch included.
+  // The device memory that this rank holds, scratch included and graphs not.
   std::size_t device_bytes() const noexcept;
+  // Of its device, so it covers all ranks that are there through the same driver. Any thread may
+  // call these three.
+  MemoryUse memory_use() const;
+  void reset_peak_memory() const;
+  // Counts memory from elsewhere in those figures, until the result is released.
+  std::shared_ptr<void> count_memory(Purpose purpose, std::size_t bytes) const;
+  // Whether a graph of the caller's, whose replays nothing here can refuse, uses part of `buffer`.
+  bool is_in_adopted_graph(const Buffer& buffer) const;
 
   // These wait for the device, so they are refused during capture. New memory is zeroed. A wait
   // throws, rather than go on, once the group has failed.
-  Buffer allocate(std::size_t bytes, MemoryKind kind = MemoryKind::Device);
+  Buffer allocate(std::size_t bytes, MemoryKind kind = MemoryKind::Device,
+                  Purpose purpose = Purpose::Scratch);
   void upload(const Buffer& to, std::span<const std::byte> from);
   void download(std::span<std::byte> to, const Buffer& from);
   void synchronize();
   void synchronize(const Event& event);
 
   template <typename T>
-  Buffer allocate_copy(const std::vector<T>& values) {
-    Buffer buffer = allocate(values.size() * sizeof(T));
+  Buffer allocate_copy(const std::vector<T>& values, Purpose purpose = Purpose::Scratch) {
+    Buffer buffer = allocate(values.size() * sizeof(T), MemoryKind::Device, purpose);
     upload(buffer, std::as_bytes(std::span(values)));
     return buffer;
   }

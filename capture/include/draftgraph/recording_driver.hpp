@@ -49,6 +49,14 @@ class RecordingDriver final : public Driver {
   std::shared_ptr<Collectives> make_collectives(const CollectiveSetup& setup) override;
   void* allocate(int device, MemoryKind kind, std::size_t bytes) override;
   void free(int device, MemoryKind kind, void* address) noexcept override;
+  void* reserve(int device, std::size_t bytes) override;
+  void unreserve(int device, void* address, std::size_t bytes) noexcept override;
+  void map(int device, void* address, std::size_t bytes) override;
+  void unmap(int device, void* address, std::size_t bytes) noexcept override;
+  void register_host(int device, void* address, std::size_t bytes) override;
+  void unregister_host(int device, void* address) noexcept override;
+  bool is_page_locked(int device, const void* address) override;
+  bool is_integrated(int device) override;
   void copy(StreamView stream, void* to, const void* from, std::size_t bytes) override;
   void zero(StreamView stream, void* address, std::size_t bytes) override;
   void map_peer(int device, int peer) override;
@@ -59,6 +67,7 @@ class RecordingDriver final : public Driver {
   StreamView create_stream(int device) override;
   void destroy_stream(StreamView stream) noexcept override;
   void synchronize(StreamView stream) override;
+  void synchronize_device(int device) noexcept override;
   EventView create_event(int device) override;
   void destroy_event(EventView event) noexcept override;
   void record_event(StreamView stream, EventView event) override;

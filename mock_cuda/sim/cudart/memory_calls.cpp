@@ -72,8 +72,9 @@ cudaError_t cudaFreeHost(void* address) {
 }
 
 cudaError_t cudaHostRegister(void* address, size_t bytes, unsigned /*flags*/) {
-  return cuda_call(__func__,
-                   [&](Call& call) { model().allocator.register_host(call, address, bytes); });
+  return cuda_call(__func__, [&](Call& call) {
+    model().allocator.register_host(call, call.thread().device, address, bytes);
+  });
 }
 
 cudaError_t cudaHostUnregister(void* address) {

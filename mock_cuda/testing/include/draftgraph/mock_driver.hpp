@@ -21,6 +21,15 @@ class MockDriver : public Driver {
               (override));
   MOCK_METHOD(void*, allocate, (int device, MemoryKind kind, std::size_t bytes), (override));
   MOCK_METHOD(void, free, (int device, MemoryKind kind, void* address), (noexcept, override));
+  MOCK_METHOD(void*, reserve, (int device, std::size_t bytes), (override));
+  MOCK_METHOD(void, unreserve, (int device, void* address, std::size_t bytes),
+              (noexcept, override));
+  MOCK_METHOD(void, map, (int device, void* address, std::size_t bytes), (override));
+  MOCK_METHOD(void, unmap, (int device, void* address, std::size_t bytes), (noexcept, override));
+  MOCK_METHOD(void, register_host, (int device, void* address, std::size_t bytes), (override));
+  MOCK_METHOD(void, unregister_host, (int device, void* address), (noexcept, override));
+  MOCK_METHOD(bool, is_page_locked, (int device, const void* address), (override));
+  MOCK_METHOD(bool, is_integrated, (int device), (override));
   MOCK_METHOD(void, copy, (StreamView stream, void* to, const void* from, std::size_t bytes),
               (override));
   MOCK_METHOD(void, zero, (StreamView stream, void* address, std::size_t bytes), (override));
@@ -33,6 +42,7 @@ class MockDriver : public Driver {
   MOCK_METHOD(StreamView, create_stream, (int device), (override));
   MOCK_METHOD(void, destroy_stream, (StreamView stream), (noexcept, override));
   MOCK_METHOD(void, synchronize, (StreamView stream), (override));
+  MOCK_METHOD(void, synchronize_device, (int device), (noexcept, override));
   MOCK_METHOD(EventView, create_event, (int device), (override));
   MOCK_METHOD(void, destroy_event, (EventView event), (noexcept, override));
   MOCK_METHOD(void, record_event, (StreamView stream, EventView event), (override));
@@ -63,6 +73,14 @@ class MockDriver : public Driver {
     ON_CALL(*this, take_turns).WillByDefault(forward(&Driver::take_turns));
     ON_CALL(*this, allocate).WillByDefault(forward(&Driver::allocate));
     ON_CALL(*this, free).WillByDefault(forward(&Driver::free));
+    ON_CALL(*this, reserve).WillByDefault(forward(&Driver::reserve));
+    ON_CALL(*this, unreserve).WillByDefault(forward(&Driver::unreserve));
+    ON_CALL(*this, map).WillByDefault(forward(&Driver::map));
+    ON_CALL(*this, unmap).WillByDefault(forward(&Driver::unmap));
+    ON_CALL(*this, register_host).WillByDefault(forward(&Driver::register_host));
+    ON_CALL(*this, unregister_host).WillByDefault(forward(&Driver::unregister_host));
+    ON_CALL(*this, is_page_locked).WillByDefault(forward(&Driver::is_page_locked));
+    ON_CALL(*this, is_integrated).WillByDefault(forward(&Driver::is_integrated));
     ON_CALL(*this, copy).WillByDefault(forward(&Driver::copy));
     ON_CALL(*this, zero).WillByDefault(forward(&Driver::zero));
     ON_CALL(*this, map_peer).WillByDefault(forward(&Driver::map_peer));
@@ -70,6 +88,7 @@ class MockDriver : public Driver {
     ON_CALL(*this, create_stream).WillByDefault(forward(&Driver::create_stream));
     ON_CALL(*this, destroy_stream).WillByDefault(forward(&Driver::destroy_stream));
     ON_CALL(*this, synchronize).WillByDefault(forward(&Driver::synchronize));
+    ON_CALL(*this, synchronize_device).WillByDefault(forward(&Driver::synchronize_device));
     ON_CALL(*this, create_event).WillByDefault(forward(&Driver::create_event));
     ON_CALL(*this, destroy_event).WillByDefault(forward(&Driver::destroy_event));
     ON_CALL(*this, record_event).WillByDefault(forward(&Driver::record_event));
