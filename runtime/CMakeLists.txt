@@ -1,11 +1,15 @@
 draftgraph_layer(runtime
   SOURCES
-    memory/block_manager.cpp memory/kv_cache.cpp
+    memory/block_index.cpp memory/block_manager.cpp memory/block_pools.cpp memory/kv_cache.cpp
+    memory/layer_offload.cpp memory/layer_slots.cpp memory/mapped_chunk.cpp
+    memory/offload_policy.cpp memory/packing.cpp memory/pinned_arena.cpp memory/swap_space.cpp
+    memory/tensor.cpp
     model/arguments.cpp model/checkpoint.cpp model/config.cpp model/decoder.cpp model/json_file.cpp
-    model/safetensors.cpp model/sharding.cpp model/vocabulary.cpp model/weight_loader.cpp
+    model/row_copier.cpp model/safetensors.cpp model/sharding.cpp model/vocabulary.cpp
+    model/weight_loader.cpp
     draft/drafter.cpp draft/dspark.cpp draft/verifier.cpp
-    engine/engine.cpp engine/rank_agreement.cpp engine/round_queue.cpp engine/scheduler.cpp
-    engine/target.cpp engine/worker.cpp
+    engine/engine.cpp engine/rank_agreement.cpp engine/residency.cpp engine/round_queue.cpp
+    engine/scheduler.cpp engine/target.cpp engine/worker.cpp
   CUDA_SOURCES engine/ring_push.cu
   STANDS_ON draftgraph::kernels draftgraph::capture)
 draftgraph_sees_inside(runtime draftgraph_kernels_internal nlohmann_json::nlohmann_json)

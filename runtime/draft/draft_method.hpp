@@ -14,6 +14,8 @@ class DraftMethod {
 
   virtual const DraftOutputs& outputs() const = 0;
   virtual KvCache& kv() = 0;
+  // Of its weights and its own K and V.
+  virtual const SwapSpace& space() const = 0;
   virtual const kernels::Workspace& workspace() const = 0;
   // The row counts of the passes that make up any insert, largest first.
   virtual std::vector<int> insert_sizes() const = 0;

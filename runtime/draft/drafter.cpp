@@ -1,5 +1,7 @@
 #include "draftgraph/drafter.hpp"
 
+#include <numeric>
+
 #include "draft/dspark.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/error.hpp"
@@ -60,6 +62,15 @@ struct Drafter::State {
     fail(ErrorCode::Misuse, "this drafter was given page_tokens, so call attach_pages first");
   }
 
+  // Checked here, since its first launch touches nothing that sleeps, and would change the slots.
+  void expect_ready(const Recorder& recorder, std::string_view call) const {
+    expect_recorder_of(*rank, recorder, "drafter");
+    attached_kv();
+    if (!method->space().is_asleep()) return;
+    fail(ErrorCode::Misuse, "rank ", rank->index(), ": the drafter is asleep, so it cannot ", call,
+         "; wake it first [stale-pointer]");
+  }
+
   KvCache& kv_to_change(std::string_view call) const {
     if (!CaptureContext::active()) return attached_kv();
     fail(ErrorCode::Misuse, "rank ", rank->index(), ": ", call, " takes host values, which every ",
@@ -81,8 +92,9 @@ Drafter::Drafter(std::shared_ptr<Rank> rank, const Checkpoint& checkpoint,
   check_options(*rank, options);
   const DSparkConfig config = read_dspark_config(checkpoint);
   rank->agree(describe_load(options));
-  auto method = std::make_unique<DSpark>(WeightLoader(*rank, checkpoint, options.dtype), config,
-                                         options, borrow_vocabulary(*rank, config.spec, options));
+  auto method = std::make_unique<DSpark>(
+      WeightLoader(*rank, checkpoint, options.dtype, options.pin_host_memory), config, options,
+      borrow_vocabulary(*rank, config.spec, options));
   state_ = std::make_unique<State>(
       State{std::move(rank), options.dtype, options.slots, config.spec, std::move(method)});
 }
@@ -121,6 +133,11 @@ void Drafter::prime(StreamView stream) {
 
 int Drafter::page_elements() const { return state_->lent_kv("page_elements").block_elements(); }
 
+int Drafter::page_alignment() const {
+  return std::lcm(
+      static_cast<int>(state_->lent_kv("page_alignment").pages().shape.token_elements()), 8);
+}
+
 void Drafter::attach_pages(const Matrix& pages, const Matrix& block_table) {
   KvCache& kv = state_->lent_kv("attach_pages");
   if (!kv.awaits_blocks()) {
@@ -154,8 +171,7 @@ void Drafter::release(StreamView stream, int slot) {
 }
 
 void Drafter::insert(Recorder& recorder, const Matrix& taps, const TapRows& rows) {
-  expect_recorder_of(rank(), recorder, "drafter");
-  state_->attached_kv();
+  state_->expect_ready(recorder, "insert");
   Argument(rank(), "taps", taps)
       .of_type({state_->dtype})
       .of_shape(Argument::kAny, state_->tap_width())
@@ -166,8 +182,7 @@ void Drafter::insert(Recorder& recorder, const Matrix& taps, const TapRows& rows
 }
 
 void Drafter::draft(Recorder& recorder, const Batch& batch) {
-  expect_recorder_of(rank(), recorder, "drafter");
-  state_->attached_kv();
+  state_->expect_ready(recorder, "draft");
   check_batch(rank(), batch, state_->slots);
   Argument(rank(), "anchors", batch.anchors).of_integers();
   const ScratchScope scope(rank());
@@ -183,6 +198,10 @@ void Drafter::capture(const GraphKey& key, const Step& step, StreamView stream) 
 }
 
 void Drafter::replay(const GraphKey& key) { rank().graphs().replay(key); }
+
+void Drafter::sleep() { state_->method->space().sleep(); }
+void Drafter::wake() { state_->method->space().wake(); }
+bool Drafter::is_asleep() const noexcept { return state_->method->space().is_asleep(); }
 
 void Drafter::check_status() const { rank().check_status(); }
 void Drafter::reset() { rank().reset(); }

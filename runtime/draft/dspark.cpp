@@ -29,7 +29,7 @@ KvCapacity kv_capacity(const DrafterOptions& options) {
 
 DSparkConfig read_dspark_config(const Checkpoint& checkpoint) {
   const JsonFile file = JsonFile::read(checkpoint, "config.json");
-  expect_architecture(file, "Qwen3DSparkModel", "drafter");
+  expect_architecture(file, kDSparkArchitecture, "drafter");
   const DecoderConfig decoder = read_qwen3_config(file);
   const int target_layers = file.integer("num_target_layers", 1, kMaxLayers);
   const int markov_rank = file.integer("markov_rank", 0, kernels::kMaxMarkovRank);
@@ -52,7 +52,8 @@ DSpark::DSpark(const WeightLoader& loader, const DSparkConfig& config,
     : config_(config),
       max_insert_rows_(options.max_insert_rows),
       decoder_(loader, config.decoder, kv_capacity(options),
-               std::max(options.max_insert_rows, options.slots * config.spec.drafts), lent) {
+               std::max(options.max_insert_rows, options.slots * config.spec.drafts), lent,
+               {.embeds_from_host = options.embedding_offload}) {
   Rank& rank = loader.rank();
   const int hidden = config.spec.hidden_size;
   const int tap_width = static_cast<int>(config.spec.taps.size()) * hidden;
@@ -79,9 +80,8 @@ void DSpark::load_heads(const WeightLoader& loader) {
   if (config_.has_confidence) {
     const int inputs =
         config_.spec.hidden_size + (config_.confidence_reads_markov ? config_.markov_rank : 0);
-    confidence_ = {
-        loader.rank().allocate_copy(loader.floats("confidence_head.proj.weight", {1, inputs})),
-        loader.floats("confidence_head.proj.bias", {1}).front()};
+    confidence_ = {loader.upload(loader.floats("confidence_head.proj.weight", {1, inputs})),
+                   loader.floats("confidence_head.proj.bias", {1}).front()};
   }
 }
 

@@ -7,6 +7,8 @@
 
 namespace draftgraph {
 
+inline constexpr const char* kDSparkArchitecture = "Qwen3DSparkModel";
+
 struct DSparkConfig {
   DrafterSpec spec;
   DecoderConfig decoder;
@@ -25,6 +27,7 @@ class DSpark final : public DraftMethod {
 
   const DraftOutputs& outputs() const override { return outputs_; }
   KvCache& kv() override { return decoder_.kv(); }
+  const SwapSpace& space() const override { return decoder_.space(); }
   const kernels::Workspace& workspace() const override { return decoder_.workspace(); }
   std::vector<int> insert_sizes() const override;
   void insert(Recorder& recorder, const Matrix& taps, const TapRows& rows) override;

@@ -29,11 +29,22 @@ class Engine::State {
     options.max_context = spec_.max_context + drafts;
     group_->run([&](Rank& rank) {
       agree_on_options(rank, options, drafts);
+      EngineOptions decided = options;
+      std::vector<std::string> log;
+      decided.memory = decide_offload(rank, options.memory, log);
       worker_of(rank) =
-          std::make_unique<Worker>(group_->rank(rank.index()), target, drafter, options);
+          std::make_unique<Worker>(group_->rank(rank.index()), target, drafter, decided);
       worker_of(rank)->prime();
+      if (&worker_of(rank) != &workers_.front()) return;
+      const OffloadFlags& offload = decided.memory.offload;
+      parks_ = offload.target_offload || (offload.drafter_offload && drafter != nullptr);
+      offload_log_ = std::move(log);
+      if (offload.embedding_offload && !workers_.front()->embeds_from_host()) {
+        offload_log_.emplace_back("the target's embedding stays, since it is also its LM head");
+      }
     });
     if (options.use_graphs) capture();
+    if (parks_) become(Wakefulness::Idle);
   }
 
   // A rank's kernels write to its peers' memory, so every rank must be done before any frees.
@@ -67,25 +78,38 @@ class Engine::State {
 
   std::vector<Progress> step() {
     if (failure_) std::rethrow_exception(failure_);
+    if (is_asleep()) fail(ErrorCode::Misuse, "the engine is asleep; wake it first");
     if (idle()) return {};
-    try {
+    if (wakefulness_ != Wakefulness::Working) become(Wakefulness::Working);
+    std::vector<Progress> progress;
+    remembering_failure([&] {
       const Request* next = scheduler_.next_to_admit();
-      if (next != nullptr && find_room(*next)) return {prefill(Request(*next))};
-      return run_round();
-    } catch (...) {
-      failure_ = std::current_exception();
-      throw;
-    }
+      progress =
+          next != nullptr && find_room(*next) ? std::vector{prefill(Request(*next))} : run_round();
+    });
+    if (parks_ && idle()) park();
+    return progress;
   }
 
+  void sleep() {
+    if (failure_) std::rethrow_exception(failure_);
+    become(Wakefulness::Asleep);
+  }
+
+  void wake() {
+    if (failure_) std::rethrow_exception(failure_);
+    if (is_asleep()) become(parks_ && idle() ? Wakefulness::Idle : Wakefulness::Working);
+  }
+
+  bool is_asleep() const noexcept { return wakefulness_ == Wakefulness::Asleep; }
+  const std::vector<std::string>& offload_log() const noexcept { return offload_log_; }
+  BlockCounts kv_blocks() const { return workers_.front()->kv_blocks(); }
+
   void reset() {
-    try {
+    remembering_failure([&] {
       const std::vector<Sequence> running = scheduler_.rewind();
       group_->run([&](Rank& rank) { worker_of(rank)->reset(running); });
-    } catch (...) {
-      failure_ = std::current_exception();
-      throw;
-    }
+    });
     started_.clear();
     unreported_.clear();
     unreleased_.clear();
@@ -97,6 +121,40 @@ class Engine::State {
 
   std::unique_ptr<Worker>& worker_of(const Rank& rank) {
     return workers_[rank.index() - group_->local_ranks().front()->index()];
+  }
+
+  template <typename Action>
+  void remembering_failure(const Action& action) {
+    try {
+      action();
+    } catch (...) {
+      failure_ = std::current_exception();
+      throw;
+    }
+  }
+
+  void become(Wakefulness wanted) {
+    refuse_during_capture("moving an engine's memory");
+    remembering_failure([&] { settle(); });
+    // Should this fail halfway, the next step wakes what has gone to sleep.
+    if (!is_asleep()) wakefulness_ = Wakefulness::Idle;
+    try {
+      group_->run([&](Rank& rank) { worker_of(rank)->become(wanted); });
+    } catch (const Error& error) {
+      // A lack of memory leaves the ranks in step.
+      if (error.code() != ErrorCode::OutOfMemory) failure_ = std::current_exception();
+      throw;
+    }
+    wakefulness_ = wanted;
+  }
+
+  // The step's results must reach the caller, so a failure here is the next step's.
+  void park() noexcept {
+    try {
+      become(Wakefulness::Idle);
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
   }
 
   void capture() {
@@ -124,7 +182,7 @@ class Engine::State {
 
   bool find_room(const Request& request) {
     if (!unreleased_.empty()) settle();
-    return workers_.front()->has_room(scheduler_.positions_needed(request));
+    return workers_.front()->has_room(request, scheduler_.positions_needed(request));
   }
 
   Progress prefill(const Request& request) {
@@ -171,7 +229,7 @@ class Engine::State {
     while (!started_.empty()) drive_workers(started_.size(), true);
     if (unreleased_.empty()) return;
     group_->run([&](Rank& rank) {
-      for (const int slot : unreleased_) worker_of(rank)->release(slot);
+      for (const int slot : unreleased_) worker_of(rank)->release(slot, scheduler_.context(slot));
     });
     unreleased_.clear();
   }
@@ -193,6 +251,9 @@ class Engine::State {
   // them, and a release waits for the device.
   Slots unreleased_;
   std::exception_ptr failure_;
+  bool parks_ = false;  // a model, while idle
+  Wakefulness wakefulness_ = Wakefulness::Working;
+  std::vector<std::string> offload_log_;
 };
 
 Engine::Engine(std::shared_ptr<RankGroup> group, const Checkpoint& target,
@@ -200,6 +261,7 @@ Engine::Engine(std::shared_ptr<RankGroup> group, const Checkpoint& target,
   expect_within("max_batch", options.max_batch, 1, kMaxBatch);
   expect_within("max_context", options.max_context, 2, kMaxContext);
   expect_within("kv_tokens", options.kv_tokens, 1, kMaxContext * kMaxBatch);
+  expect_within("host_kv_tokens", options.host_kv_tokens, 0, kMaxContext * kMaxBatch);
   if (drafter != nullptr) expect_drafter_fits(*drafter, target);
   const int drafts = drafter != nullptr ? Drafter::describe(*drafter).drafts : 0;
   state_ = std::make_unique<State>(std::move(group), target, drafter, options, drafts);
@@ -211,6 +273,13 @@ std::int64_t Engine::submit(Request request) { return state_->submit(std::move(r
 bool Engine::idle() const noexcept { return state_->idle(); }
 std::vector<Progress> Engine::step() { return state_->step(); }
 void Engine::reset() { state_->reset(); }
+void Engine::sleep() { state_->sleep(); }
+void Engine::wake() { state_->wake(); }
+bool Engine::is_asleep() const noexcept { return state_->is_asleep(); }
+const std::vector<std::string>& Engine::offload_log() const noexcept {
+  return state_->offload_log();
+}
+BlockCounts Engine::kv_blocks() const { return state_->kv_blocks(); }
 const std::string& Engine::transport() const noexcept { return state_->transport(); }
 std::optional<double> Engine::last_round_ms() const noexcept { return state_->last_round_ms(); }
 

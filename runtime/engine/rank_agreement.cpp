@@ -9,7 +9,7 @@ namespace {
 
 std::string describe(std::span<const Outcome> outcomes) {
   std::string text;
-  for (const auto& [round, token, failure] : outcomes) {
+  for (const auto& [round, token, failure, cached] : outcomes) {
     text += text.empty() ? "" : ", ";
     if (round) {
       text += concat(round->accepted, " accepted of");
@@ -26,11 +26,17 @@ std::string describe(std::span<const Outcome> outcomes) {
 void agree_on_options(Rank& rank, const EngineOptions& options, int drafts) {
   const auto is = [](bool on) { return on ? " on" : " off"; };
   const bool dense = options.distribution == DraftDistribution::Dense;
+  std::string offload;
+  for (const auto& [name, member] : kOffloadFlags) {
+    if (options.memory.offload.*member) offload += concat(name, " offload, ");
+  }
   rank.agree(concat("to start an engine in ", name_of(options.dtype), " with ", drafts,
                     dense ? " dense" : " top-32", " drafts, max_batch ", options.max_batch,
                     ", max_context ", options.max_context, ", kv_tokens ", options.kv_tokens,
-                    ", use_graphs", is(options.use_graphs), ", run_ahead", is(options.run_ahead),
-                    " and check_ranks", is(options.check_ranks)));
+                    ", host_kv_tokens ", options.host_kv_tokens, ", ", offload, "reuse_prefixes",
+                    is(options.reuse_prefixes), ", use_graphs", is(options.use_graphs),
+                    ", run_ahead", is(options.run_ahead), " and check_ranks",
+                    is(options.check_ranks)));
 }
 
 void agree_on_request(Rank& rank, const Request& request) {

@@ -73,13 +73,23 @@ Progress Scheduler::advance(int slot, Outcome outcome) {
     const std::vector<std::int32_t>& drafts = outcome.round->draft_ids;
     tokens.assign(drafts.begin(), drafts.begin() + outcome.round->accepted);
   }
+  std::vector<std::int32_t>& context = contexts_[slot];
+  if (outcome.round) {
+    context.push_back(entry.next.anchor);
+    context.insert(context.end(), tokens.begin(), tokens.end());
+  } else {
+    context = request.prompt;
+  }
+  if (outcome.failure != Finish::NotYet) context.clear();
   tokens.push_back(outcome.token);
   entry.next.position += static_cast<int>(tokens.size());
   entry.next.anchor = outcome.token;
   ++entry.next.round;
 
-  Progress progress{
-      .request = entry.number, .round = std::move(outcome.round), .finish = outcome.failure};
+  Progress progress{.request = entry.number,
+                    .round = std::move(outcome.round),
+                    .finish = outcome.failure,
+                    .cached_tokens = outcome.cached_tokens};
   for (const std::int32_t token : tokens) {
     if (progress.finish != Finish::NotYet || ++entry.produced > request.max_tokens) break;
     progress.tokens.push_back(token);

@@ -13,6 +13,7 @@ struct Outcome {
   std::optional<Round> round;
   std::int32_t token = 0;  // the one after the accepted drafts
   Finish failure = Finish::NotYet;
+  int cached_tokens = 0;  // of a prompt
 };
 
 // The prompt's last token is the anchor of a round with no drafts.
@@ -22,7 +23,7 @@ Sequence before_prefill(int slot, const Request& request);
 class Scheduler {
  public:
   Scheduler(int slots, int drafts, std::vector<std::int32_t> stop_tokens)
-      : slots_(slots), drafts_(drafts), stop_tokens_(std::move(stop_tokens)) {}
+      : slots_(slots), drafts_(drafts), stop_tokens_(std::move(stop_tokens)), contexts_(slots) {}
 
   std::int64_t submit(Request request);
   bool idle() const noexcept { return waiting_.empty() && running_.empty(); }
@@ -43,6 +44,8 @@ class Scheduler {
   std::vector<Sequence> rewind();
   // Frees the slot if this finishes its request.
   Progress advance(int slot, Outcome outcome);
+  // The tokens whose K and V the slot's newest request has left there. None after a failure.
+  const std::vector<std::int32_t>& context(int slot) const { return contexts_[slot]; }
 
  private:
   struct Entry {
@@ -57,6 +60,7 @@ class Scheduler {
   int slots_;
   int drafts_;
   std::vector<std::int32_t> stop_tokens_;
+  std::vector<std::vector<std::int32_t>> contexts_;  // by slot
   std::int64_t submitted_ = 0;
   std::deque<Entry> waiting_;
   std::map<int, Entry> running_;  // by slot

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "draftgraph/error.hpp"
 #include "engine/rank_agreement.hpp"
 #include "engine/target.hpp"
 
@@ -44,8 +45,23 @@ std::unique_ptr<Drafter> load_drafter(const std::shared_ptr<Rank>& rank, const C
   if (drafter == nullptr) return nullptr;
   return std::make_unique<Drafter>(
       rank, *drafter,
-      DrafterOptions{options.dtype, options.max_batch, options.max_context, options.kv_tokens,
-                     max_insert_rows, options.distribution});
+      DrafterOptions{.dtype = options.dtype,
+                     .slots = options.max_batch,
+                     .max_insert_rows = max_insert_rows,
+                     .distribution = options.distribution,
+                     .page_tokens = kernels::kPageTokens,
+                     .embedding_offload = options.memory.offload.embedding_offload,
+                     .pin_host_memory = options.memory.pin_host_memory});
+}
+
+KvCapacity kv_capacity(const EngineOptions& options, const Drafter* drafter) {
+  KvCapacity capacity{options.max_batch, options.max_context, options.kv_tokens};
+  if (drafter != nullptr) capacity.guest = {drafter->page_elements(), drafter->page_alignment()};
+  if (options.memory.offload.kv_offload) {
+    capacity.host_tokens =
+        options.host_kv_tokens > 0 ? options.host_kv_tokens : KvCache::pool_tokens(capacity);
+  }
+  return capacity;
 }
 
 }  // namespace
@@ -57,16 +73,28 @@ Worker::Worker(const std::shared_ptr<Rank>& rank, const Checkpoint& target,
       drafts_(drafter != nullptr ? Drafter::describe(*drafter).drafts : 0),
       batches_(batch_sizes(options.max_batch)),
       chunks_(chunk_sizes(options.max_context)),
-      target_(WeightLoader(*rank, target, options.dtype), read_target_config(target),
-              {options.max_batch, options.max_context, options.kv_tokens},
-              max_rows(chunks_, batches_, drafts_)),
+      identity_(concat(target.name(), '\n', drafter != nullptr ? drafter->name() : "")),
+      kv_space_(*rank, options.memory.pin_host_memory),
       drafter_(load_drafter(rank, drafter, options, max_rows(chunks_, batches_, drafts_))),
+      target_(WeightLoader(*rank, target, options.dtype, options.memory.pin_host_memory),
+              read_target_config(target), kv_capacity(options, drafter_.get()),
+              max_rows(chunks_, batches_, drafts_), {},
+              {options.memory.offload.layerwise_offload, options.memory.fuse_layers,
+               options.memory.offload.embedding_offload, kv_space_}),
       states_(rank->allocate(options.max_batch * sizeof(Sequence))),
       chunk_tokens_(rank->allocate(chunks_.sizes().back() * sizeof(std::int32_t))),
       chunk_span_(rank->allocate(sizeof(Span))),
       queue_(*rank, options.max_batch, drafter_ ? drafter_->outputs() : DraftOutputs{},
              options.time_rounds),
-      rounds_(*rank) {}
+      rounds_(*rank) {
+  residency_.add(target_.space(), options.memory.offload.target_offload);
+  if (drafter_) {
+    drafter_->attach_pages(target_.kv().guest_pages(), target_.kv().pages().block_tables);
+    residency_.add(*drafter_, options.memory.offload.drafter_offload);
+  }
+  // Last, so that a rollback never has to find host memory for it again.
+  residency_.add(kv_space_, false);
+}
 
 // Largest first, so that the scratch pool seldom has to grow.
 void Worker::prime() {
@@ -147,11 +175,20 @@ void Worker::capture_rounds() {
   rank_->synchronize();
 }
 
-bool Worker::has_room(int positions) {
-  return target_.kv().has_room(positions) && (!drafter_ || drafter_->has_room(positions));
+Prefix Worker::prefix_of(std::span<const std::int32_t> tokens) const {
+  return options_.reuse_prefixes ? Prefix{identity_, tokens} : Prefix{};
 }
 
-void Worker::release(int slot) {
+Prefix Worker::reusable(const Request& request) const {
+  return prefix_of(std::span(request.prompt).first(request.prompt.size() - 1));
+}
+
+bool Worker::has_room(const Request& request, int positions) {
+  return target_.kv().has_room(positions, reusable(request));
+}
+
+void Worker::release(int slot, std::span<const std::int32_t> context) {
+  target_.kv().publish(slot, prefix_of(context));
   target_.kv().release(rank_->stream(), slot);
   if (drafter_) drafter_->release(rank_->stream(), slot);
 }
@@ -163,18 +200,18 @@ void Worker::place(const Sequence& sequence) {
 
 Outcome Worker::prefill(int slot, const Request& request, int positions) {
   agree_on_request(*rank_, request);
-  target_.kv().add(rank_->stream(), slot, positions);
-  if (drafter_) drafter_->add(rank_->stream(), slot, positions);
+  const int cached = target_.kv().add(rank_->stream(), slot, positions, reusable(request));
+  if (drafter_) drafter_->add(rank_->stream(), slot, positions, cached);
   place(before_prefill(slot, request));
   queue_.begin(std::span(&slot, 1));
 
   const int length = static_cast<int>(request.prompt.size());
-  for (int start = 0; start < length; start += chunks_.sizes().back()) {
+  for (int start = cached; start < length; start += chunks_.sizes().back()) {
     const int count = std::min(length - start, chunks_.sizes().back());
     rank_->upload(chunk_tokens_, std::as_bytes(std::span(request.prompt).subspan(start, count)));
     rank_->upload(chunk_span_, bytes_of(Span{slot, start, count}));
     // This is also a barrier, so no rank is still copying once another waits on the device.
-    rank_->run({"prefill", {count}}, [&](Recorder& recorder) {
+    rank_->run({"prefill", {start, count}}, [&](Recorder& recorder) {
       record_prefill(recorder, chunks_.fit(count),
                      start + count == length ? std::optional(count - 1) : std::nullopt);
     });
@@ -184,6 +221,8 @@ Outcome Worker::prefill(int slot, const Request& request, int positions) {
   queue_.end();
   Outcome outcome = queue_.take_prefill();
   agree_on_outcomes(*rank_, std::span(&outcome, 1), options_.check_ranks);
+  if (outcome.failure == Finish::NotYet) target_.kv().publish(slot, prefix_of(request.prompt));
+  outcome.cached_tokens = cached;
   return outcome;
 }
 
@@ -213,6 +252,8 @@ void Worker::reset(const std::vector<Sequence>& running) {
   for (int slot = 0; slot < options_.max_batch; ++slot) {
     if (std::ranges::count(running, slot, &Sequence::slot) == 0) release(slot);
   }
+  // Some ranks may have evicted for a prompt that others never came to.
+  target_.kv().blocks().forget_prefixes();
   for (const Sequence& sequence : running) place(sequence);
   rank_->barrier();
 }

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "engine/residency.hpp"
 #include "engine/round_queue.hpp"
 #include "model/decoder.hpp"
 
@@ -11,7 +12,8 @@ namespace draftgraph {
 // It reaches the drafter only through Drafter's public calls, as any server would.
 class Worker {
  public:
-  // Collective. `drafter` may be null. `options.max_context` already has room for the drafts.
+  // Collective. `drafter` may be null. `options.max_context` already has room for the drafts,
+  // and `options.memory` has been decided.
   Worker(const std::shared_ptr<Rank>& rank, const Checkpoint& target, const Checkpoint* drafter,
          const EngineOptions& options);
 
@@ -24,8 +26,14 @@ class Worker {
   void capture_rounds();
   const std::string& transport() const noexcept { return target_.workspace().transport(); }
 
-  bool has_room(int positions);
-  void release(int slot);
+  bool embeds_from_host() const noexcept { return target_.embeds_from_host(); }
+  // Collective. Every round must have been finished.
+  void become(Wakefulness wanted) const { residency_.become(wanted); }
+
+  bool has_room(const Request& request, int positions);
+  // `context` is what the slot holds, for later prompts to start from.
+  void release(int slot, std::span<const std::int32_t> context = {});
+  BlockCounts kv_blocks() { return target_.kv().blocks().counts(); }
 
   // All ranks make the calls below at once, and get the same outcomes. A prefill needs every round
   // to have been finished.
@@ -48,14 +56,20 @@ class Worker {
   Taps scratch_taps(Recorder& recorder, int rows) const;
   GraphKey round_key(int batch) const { return {"round", {batch, drafts_ + 1}}; }
   void place(const Sequence& sequence);
+  Prefix prefix_of(std::span<const std::int32_t> tokens) const;
+  // A prompt's last token always runs, since its logits are needed.
+  Prefix reusable(const Request& request) const;
 
   std::shared_ptr<Rank> rank_;
   EngineOptions options_;
   int drafts_;
   Buckets batches_;
   Buckets chunks_;
+  std::string identity_;  // of the two models
+  SwapSpace kv_space_;
+  std::unique_ptr<Drafter> drafter_;  // first, since the target's blocks make room for its pages
   Decoder target_;
-  std::unique_ptr<Drafter> drafter_;
+  Residency residency_;
   Buffer states_;  // a Sequence for each slot
   Buffer chunk_tokens_;
   Buffer chunk_span_;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "draftgraph/error.hpp"
+#include "memory/packing.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph {
@@ -15,11 +17,8 @@ constexpr int kMaxBlockTokens = 1024;
 
 int pages_for(int positions) { return (positions - 1) / kPageTokens + 1; }
 
-int pool_blocks(const KvCapacity& capacity) {
-  if (capacity.lent_block_tokens != 0) return 1;
-  const int one_slot = pages_for(capacity.max_context);
-  return std::clamp(pages_for(capacity.tokens), one_slot, capacity.slots * one_slot);
-}
+// The guest's rows start on a 16-byte boundary, in any type.
+std::size_t guest_offset(int own_elements) { return round_up(own_elements, 8); }
 
 int page_shift(int block_tokens) {
   if (block_tokens == 0) return 0;
@@ -33,24 +32,59 @@ int page_shift(int block_tokens) {
 
 }  // namespace
 
-KvCache::KvCache(Rank& rank, DType dtype, const kernels::KvShape& shape, const KvCapacity& capacity)
+int KvCache::pool_tokens(const KvCapacity& capacity) {
+  if (capacity.lent_block_tokens != 0) return kPageTokens;
+  const std::int64_t one_slot = pages_for(capacity.max_context);
+  const std::int64_t most = std::min<std::int64_t>(capacity.slots * one_slot,
+                                                   std::numeric_limits<int>::max() / kPageTokens);
+  return static_cast<int>(std::clamp<std::int64_t>(pages_for(capacity.tokens), one_slot, most)) *
+         kPageTokens;
+}
+
+KvCache::KvCache(Rank& rank, const SwapSpace& space, DType dtype, const kernels::KvShape& shape,
+                 const KvCapacity& capacity)
     : rank_(rank),
       max_context_(capacity.max_context),
-      blocks_(pool_blocks(capacity), capacity.slots),
-      in_use_(capacity.slots),
+      guest_(capacity.guest),
       contexts_{{.shape = shape, .blocks = {.page_shift = page_shift(capacity.lent_block_tokens)}},
                 dtype,
-                rank.allocate_copy(std::vector(capacity.slots, kernels::kFreeSlot)),
-                capacity.lent_block_tokens != 0} {
+                rank.allocate_copy(std::vector(capacity.slots, kernels::kFreeSlot), Purpose::Kv),
+                capacity.lent_block_tokens != 0},
+      blocks_(rank, describe_blocks(space, capacity)),
+      held_(capacity.slots) {
   kernels::PagedKv& kv = contexts_.kv;
-  kv.blocks.count = blocks_.free_blocks();
-  kv.blocks.stride_rows = block_rows();
-  kv.pool = rank.allocate(size_of(dtype) * block_elements() * kv.blocks.count);
+  kv.pool = blocks_.pool(Tier::Device);
+  kv.blocks.count = blocks_.counts().device.free;
+  kv.blocks.stride_rows =
+      static_cast<int>(blocks_.block_stride() / size_of(dtype) / shape.token_elements());
   const int columns = is_lent() ? 1 : pages_for(capacity.max_context);
   const std::vector tables(std::size_t{1} * capacity.slots * columns, kernels::kNoBlock);
-  kv.block_tables = {rank.allocate_copy(tables), DType::I32, capacity.slots, columns, columns};
-  kv.lost_rows = rank.allocate(capacity.slots * sizeof(std::int32_t));
+  kv.block_tables = {rank.allocate_copy(tables, Purpose::Kv), DType::I32, capacity.slots, columns,
+                     columns};
+  kv.lost_rows =
+      rank.allocate(capacity.slots * sizeof(std::int32_t), MemoryKind::Device, Purpose::Kv);
   rank.prime([&](Recorder& recorder) { kernels::shorten_slot(recorder, words_of(0), 0); });
+}
+
+// The manager sees a block as flat. It is a whole number of either model's rows.
+BlockManagerOptions KvCache::describe_blocks(const SwapSpace& space,
+                                             const KvCapacity& capacity) const {
+  const std::size_t unit =
+      std::lcm(std::lcm(pages().shape.token_elements(), guest_.row_elements), kPageTokens);
+  const std::size_t elements = round_up(guest_offset(block_elements()) + guest_.elements, unit);
+  return {.shape = {.outer = 1,
+                    .page_size = kPageTokens,
+                    .inner = static_cast<int>(elements / kPageTokens),
+                    .type = ElementType::named(name_of(contexts_.dtype))},
+          .host_blocks = capacity.host_tokens > 0 ? pages_for(capacity.host_tokens) : 0,
+          .device_blocks = pool_tokens(capacity) / kPageTokens,
+          .space = space};
+}
+
+Matrix KvCache::guest_pages() const {
+  const auto stride = static_cast<int>(blocks_.block_stride() / size_of(contexts_.dtype));
+  return Matrix{pages().pool, contexts_.dtype, pages().blocks.count, stride, stride}.slice_columns(
+      static_cast<int>(guest_offset(block_elements())), guest_.elements);
 }
 
 int KvCache::block_rows() const noexcept {
@@ -72,56 +106,65 @@ void KvCache::borrow(const Matrix& blocks, const Matrix& tables) {
   expect_within("the page count", blocks.rows, 1, std::numeric_limits<int>::max() / stride_rows);
   const int tokens = kPageTokens << kv.blocks.page_shift;
   expect_within("block_table's column count", tables.columns, 1, 2 * kMaxContext / tokens);
-  stand_ins_ = {kv.pool, kv.block_tables.buffer};
+  stand_in_table_ = kv.block_tables.buffer;
   kv.pool = blocks.slice_rows(0, blocks.rows).buffer;
   kv.block_tables = tables;
   kv.blocks = {blocks.rows, stride_rows, kv.blocks.page_shift};
   max_context_ = tables.columns * tokens;
 }
 
-bool KvCache::has_room(int positions) const noexcept {
+bool KvCache::has_room(int positions, const Prefix& prefix) const {
   if (positions == 0) positions = max_context_;
   return positions > 0 && positions <= max_context_ &&
-         (is_lent() || pages_for(positions) <= blocks_.free_blocks());
+         (is_lent() || blocks_.has_room(prefix, pages_for(positions)));
 }
 
-void KvCache::add(StreamView stream, int slot, int positions, int cached) {
+int KvCache::check_addition(int slot, int positions) const {
   words_of(slot);
-  if (in_use_[slot]) fail(ErrorCode::Misuse, "slot ", slot, " is in use; release it first");
-  if (positions == 0) positions = max_context_;
+  if (held_[slot]) fail(ErrorCode::Misuse, "slot ", slot, " is in use; release it first");
+  if (positions == 0) return max_context_;
   if (positions < 1 || positions > max_context_) {
     fail(ErrorCode::InvalidInput, "a slot holds 1 to ", max_context_, " positions, not ",
          positions);
   }
+  return positions;
+}
+
+void KvCache::add(StreamView stream, int slot, int positions, int cached) {
+  positions = check_addition(slot, positions);
   expect_within("cached", cached, 0, positions);
-  std::span<const std::int32_t> blocks;
-  if (!is_lent()) blocks = blocks_.reserve(slot, pages_for(positions));
-  try {
-    reset(stream, slot, cached, blocks);
-  } catch (...) {
-    blocks_.release(slot);
-    throw;
-  }
-  in_use_[slot] = true;
+  Recorder(rank_, stream).expect_op("add");
+  occupy(stream, slot, cached,
+         is_lent() ? std::vector<Block>()
+                   : blocks_.allocate(Tier::Device, pages_for(positions), stream));
+}
+
+int KvCache::add(StreamView stream, int slot, int positions, const Prefix& prefix) {
+  Lease lease = blocks_.lease(prefix, pages_for(check_addition(slot, positions)), stream);
+  occupy(stream, slot, lease.cached_tokens, std::move(lease.blocks));
+  return lease.cached_tokens;
+}
+
+void KvCache::publish(int slot, const Prefix& prefix) {
+  if (const auto& blocks = held_.at(slot)) blocks_.publish(prefix, *blocks);
 }
 
 void KvCache::truncate(StreamView stream, int slot, int length) {
   const kernels::SlotWords words = words_of(slot);
-  if (!in_use_[slot]) fail(ErrorCode::Misuse, "slot ", slot, " is free; add it first");
+  if (!held_[slot]) fail(ErrorCode::Misuse, "slot ", slot, " is free; add it first");
   expect_within("the length", length, 0, max_context_);
   Recorder recorder(rank_, stream);
   kernels::shorten_slot(recorder, words, length);
 }
 
 void KvCache::release(StreamView stream, int slot) {
-  reset(stream, slot, kernels::kFreeSlot, {});
-  blocks_.release(slot);
-  in_use_[slot] = false;
+  occupy(stream, slot, kernels::kFreeSlot, {});
+  held_[slot].reset();
 }
 
 kernels::SlotWords KvCache::words_of(int slot) const {
-  if (slot < 0 || slot >= std::ssize(in_use_)) {
-    fail(ErrorCode::Misuse, "there is no slot ", slot, "; the slot count is ", in_use_.size());
+  if (slot < 0 || slot >= std::ssize(held_)) {
+    fail(ErrorCode::Misuse, "there is no slot ", slot, "; the slot count is ", held_.size());
   }
   const auto word = [&](const Buffer& words) {
     return words.slice(slot * sizeof(std::int32_t), sizeof(std::int32_t));
@@ -130,9 +173,12 @@ kernels::SlotWords KvCache::words_of(int slot) const {
           is_lent() ? Buffer() : pages().block_tables.slice_rows(slot, 1).buffer};
 }
 
-void KvCache::reset(StreamView stream, int slot, int length, std::span<const std::int32_t> blocks) {
+void KvCache::occupy(StreamView stream, int slot, int length, std::vector<Block> blocks) {
+  std::vector<std::int32_t> table(blocks.size());
+  std::ranges::transform(blocks, table.begin(), &Block::index);
   Recorder recorder(rank_, stream);
-  kernels::reset_slot(recorder, words_of(slot), length, blocks);
+  kernels::reset_slot(recorder, words_of(slot), length, table);
+  held_[slot] = std::move(blocks);
 }
 
 }  // namespace draftgraph

@@ -49,6 +49,7 @@ class FolderCheckpoint final : public Checkpoint {
     return std::string(std::istreambuf_iterator<char>(stream), {});
   }
 
+  const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
   bool has_tensor(const std::string& tensor) const override { return tensors_.contains(tensor); }
 
   HostTensor tensor(const std::string& tensor,
@@ -92,6 +93,10 @@ class FolderCheckpoint final : public Checkpoint {
 
 std::shared_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder) {
   return std::make_shared<FolderCheckpoint>(folder);
+}
+
+std::map<std::string, StoredTensor> list_tensors(const std::filesystem::path& folder) {
+  return FolderCheckpoint(folder).tensors();
 }
 
 }  // namespace draftgraph

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "draftgraph/error.hpp"
 
@@ -38,38 +39,49 @@ std::vector<float> rope_frequencies(const DecoderConfig& config) {
 }  // namespace
 
 Decoder::Decoder(const WeightLoader& loader, const DecoderConfig& config,
-                 const KvCapacity& capacity, int max_rows, const LentVocabulary& lent)
+                 const KvCapacity& capacity, int max_rows, const LentVocabulary& lent,
+                 const DecoderMemory& memory)
     : config_(config),
       shard_(find_shard(loader, config, lent.tokens)),
+      space_(loader.space()),
+      fuses_layers_(memory.fuses_layers && !memory.streams_layers),
+      shares_table_(lent.head.empty() && is_tied(loader)),
+      offload_(memory.streams_layers ? std::make_unique<LayerOffload>(loader.rank(), space_)
+                                     : nullptr),
       embedding_(lent.embedding.empty()
-                     ? load_vocabulary(loader, embedding_name(loader.checkpoint(), config))
+                     ? load_vocabulary(loader, embedding_name(loader.checkpoint(), config),
+                                       memory.embeds_from_host && !shares_table_
+                                           ? MemoryKind::Pinned
+                                           : MemoryKind::Device)
                      : lent.embedding),
       layers_(load_layers(loader)),
       final_norm_(
           loader.norm(config.tensor_prefix + "norm.weight", config.hidden_size, config.epsilon)),
-      head_(lent.head.empty() ? load_head(loader) : lent.head),
-      frequencies_(loader.rank().allocate_copy(rope_frequencies(config))),
-      kv_(loader.rank(), loader.dtype(), {config.layers, shard_.kv_heads.count, config.head_size},
-          capacity),
+      head_(shares_table_       ? embedding_
+            : lent.head.empty() ? load_vocabulary(loader, kHeadName)
+                                : lent.head),
+      frequencies_(loader.upload(rope_frequencies(config))),
+      kv_(loader.rank(), memory.kv_space.value_or(space_), loader.dtype(),
+          {config.layers, shard_.kv_heads.count, config.head_size}, capacity),
       workspace_(loader.rank(), max_rows, config.hidden_size) {}
 
 std::string Decoder::tensor_name(int layer, const std::string& module) const {
   return concat(config_.tensor_prefix, "layers.", layer, ".", module, ".weight");
 }
 
-Matrix Decoder::load_vocabulary(const WeightLoader& loader, const std::string& name) const {
+Matrix Decoder::load_vocabulary(const WeightLoader& loader, const std::string& name,
+                                MemoryKind kind) const {
   return loader.stack(
-      {loader.rows_of(name, config_.vocabulary, config_.hidden_size, shard_.vocabulary)});
+      {loader.rows_of(name, config_.vocabulary, config_.hidden_size, shard_.vocabulary)}, kind);
 }
 
 // As in transformers 5, a stored head that differs from the embedding wins over the tie.
-Matrix Decoder::load_head(const WeightLoader& loader) const {
+bool Decoder::is_tied(const WeightLoader& loader) const {
   const Checkpoint& checkpoint = loader.checkpoint();
-  const bool tied = config_.tied_embeddings &&
-                    (!checkpoint.has_tensor(kHeadName) ||
-                     loader.same_rows(kHeadName, embedding_name(checkpoint, config_),
-                                      config_.vocabulary, config_.hidden_size, shard_.vocabulary));
-  return tied ? embedding_ : load_vocabulary(loader, kHeadName);
+  return config_.tied_embeddings &&
+         (!checkpoint.has_tensor(kHeadName) ||
+          loader.same_rows(kHeadName, embedding_name(checkpoint, config_), config_.vocabulary,
+                           config_.hidden_size, shard_.vocabulary));
 }
 
 WeightPart Decoder::kv_part(const WeightLoader& loader, int layer,
@@ -85,26 +97,47 @@ std::vector<float> Decoder::head_gain(const WeightLoader& loader, int layer,
   return loader.floats(tensor_name(layer, "self_attn." + module), {config_.head_size});
 }
 
-std::vector<Decoder::Layer> Decoder::load_layers(const WeightLoader& loader) const {
+Decoder::Layer Decoder::load_layer(const WeightLoader& loader, int layer) const {
   const int hidden = config_.hidden_size;
   const int all_heads = config_.heads * config_.head_size;
   const Range my_heads = shard_.heads.times(config_.head_size);
+  const MemoryKind kind = offload_ ? MemoryKind::Pageable : MemoryKind::Device;
+  const auto name = [&](const std::string& module) { return tensor_name(layer, module); };
+  return {
+      loader.norm(name("input_layernorm"), hidden, config_.epsilon),
+      loader.stack({loader.rows_of(name("self_attn.q_proj"), all_heads, hidden, my_heads),
+                    kv_part(loader, layer, "k_proj"), kv_part(loader, layer, "v_proj")},
+                   kind),
+      loader.upload(head_gain(loader, layer, "q_norm")),
+      loader.upload(head_gain(loader, layer, "k_norm")),
+      loader.stack({loader.columns_of(name("self_attn.o_proj"), hidden, all_heads, my_heads)},
+                   kind),
+      loader.norm(name("post_attention_layernorm"), hidden, config_.epsilon),
+      loader.interleave(loader.rows_of(name("mlp.gate_proj"), config_.mlp_size, hidden, shard_.mlp),
+                        loader.rows_of(name("mlp.up_proj"), config_.mlp_size, hidden, shard_.mlp),
+                        kind),
+      loader.stack({loader.columns_of(name("mlp.down_proj"), hidden, config_.mlp_size, shard_.mlp)},
+                   kind)};
+}
+
+// Streamed layers never come to the device whole, since they may not fit there.
+std::vector<Decoder::Layer> Decoder::load_layers(const WeightLoader& loader) const {
   std::vector<Layer> layers;
   for (int layer = 0; layer < config_.layers; ++layer) {
-    const auto name = [&](const std::string& module) { return tensor_name(layer, module); };
-    layers.push_back(
-        {loader.norm(name("input_layernorm"), hidden, config_.epsilon),
-         loader.stack({loader.rows_of(name("self_attn.q_proj"), all_heads, hidden, my_heads),
-                       kv_part(loader, layer, "k_proj"), kv_part(loader, layer, "v_proj")}),
-         loader.rank().allocate_copy(head_gain(loader, layer, "q_norm")),
-         loader.rank().allocate_copy(head_gain(loader, layer, "k_norm")),
-         loader.stack({loader.columns_of(name("self_attn.o_proj"), hidden, all_heads, my_heads)}),
-         loader.norm(name("post_attention_layernorm"), hidden, config_.epsilon),
-         loader.interleave(
-             loader.rows_of(name("mlp.gate_proj"), config_.mlp_size, hidden, shard_.mlp),
-             loader.rows_of(name("mlp.up_proj"), config_.mlp_size, hidden, shard_.mlp)),
-         loader.stack(
-             {loader.columns_of(name("mlp.down_proj"), hidden, config_.mlp_size, shard_.mlp)})});
+    layers.push_back(load_layer(loader, layer));
+    if (!offload_) continue;
+    Tensors weights;
+    for (const auto& [name, matrix] : layers.back().streamed()) {
+      weights[name] = {std::exchange(matrix->buffer, {}),
+                       ElementType::named(name_of(matrix->dtype)),
+                       {matrix->rows, matrix->stride}};
+    }
+    offload_->attach(weights);
+  }
+  for (int layer = 0; offload_ && layer < config_.layers; ++layer) {
+    const Tensors slot = offload_->on_device(layer);
+    for (const auto& [name, matrix] : layers[layer].streamed())
+      matrix->buffer = slot.at(name).buffer;
   }
   if (loader.checkpoint().has_tensor(tensor_name(config_.layers, "input_layernorm"))) {
     fail(ErrorCode::InvalidInput, loader.checkpoint().name(), " has more layers than the ",
@@ -139,7 +172,7 @@ kernels::Activations Decoder::forward(kernels::Pipeline& pipeline, const kernels
 
   kernels::embed(pipeline, rows.tokens, embedding_, shard_.vocabulary.first, update_after(-1, taps),
                  stream);
-  for (int index = 0; index < config_.layers; ++index) {
+  const auto run_layer = [&](int index) {
     const Layer& layer = layers_[index];
     kernels::project_qkv(pipeline, {"qkv", stream.normed, layer.qkv},
                          {queries, kv_.pages(), index, rows.layout, layer.query_gain,
@@ -150,6 +183,12 @@ kernels::Activations Decoder::forward(kernels::Pipeline& pipeline, const kernels
     kernels::project_swiglu(pipeline, {"gate_up", stream.normed, layer.gate_up}, gated);
     kernels::project_residual(pipeline, {"down", {gated}, layer.down}, update_after(index, taps),
                               stream);
+    if (!fuses_layers_) pipeline.flush();
+  };
+  if (offload_) {
+    offload_->run(recorder, run_layer);
+  } else {
+    for (int index = 0; index < config_.layers; ++index) run_layer(index);
   }
   return stream.normed;
 }
@@ -199,7 +238,7 @@ Decoder::StackedKv Decoder::load_stacked_kv(const WeightLoader& loader) const {
     parts.insert(parts.end(), {kv_part(loader, layer, "k_proj"), kv_part(loader, layer, "v_proj")});
     std::ranges::copy(head_gain(loader, layer, "k_norm"), std::back_inserter(gains));
   }
-  return {loader.stack(parts), loader.rank().allocate_copy(gains)};
+  return {loader.stack(parts), loader.upload(gains)};
 }
 
 void Decoder::write_stacked_kv(kernels::Pipeline& pipeline, const StackedKv& stacked,

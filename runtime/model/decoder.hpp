@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "draftgraph/layer_offload.hpp"
 #include "memory/kv_cache.hpp"
 #include "model/vocabulary.hpp"
 #include "model/weight_loader.hpp"
@@ -16,17 +17,26 @@ struct Taps {
   Matrix values;
 };
 
+struct DecoderMemory {
+  bool streams_layers = false;
+  bool fuses_layers = true;
+  bool embeds_from_host = false;      // unless the table is also the head
+  std::optional<SwapSpace> kv_space;  // by default the weights'
+};
+
 // One rank's shard of a Qwen3 decoder, with its K and V. Targets and drafters both use it.
 class Decoder {
  public:
   // Collective. `max_rows` bounds the rows of any one pass.
   Decoder(const WeightLoader& loader, const DecoderConfig& config, const KvCapacity& capacity,
-          int max_rows, const LentVocabulary& lent = {});
+          int max_rows, const LentVocabulary& lent = {}, const DecoderMemory& memory = {});
 
   const DecoderConfig& config() const noexcept { return config_; }
   const DecoderShard& shard() const noexcept { return shard_; }
   const kernels::Workspace& workspace() const noexcept { return workspace_; }
   KvCache& kv() noexcept { return kv_; }
+  const SwapSpace& space() const noexcept { return space_; }
+  bool embeds_from_host() const noexcept { return embedding_.buffer.kind() == MemoryKind::Pinned; }
 
   // Returns the hidden states under the final norm, in scratch.
   kernels::Activations forward(Recorder& recorder, const kernels::TokenRows& rows,
@@ -61,6 +71,12 @@ class Decoder {
     kernels::NormWeights mlp_norm;
     Matrix gate_up;
     Matrix down;
+
+    // The rest is small, and a layer reads the next one's norm.
+    std::map<std::string, Matrix*> streamed() {
+      return {
+          {"qkv", &qkv}, {"attention_out", &attention_out}, {"gate_up", &gate_up}, {"down", &down}};
+    }
   };
 
   kernels::Activations forward(kernels::Pipeline& pipeline, const kernels::TokenRows& rows,
@@ -71,14 +87,20 @@ class Decoder {
   WeightPart kv_part(const WeightLoader& loader, int layer, const std::string& module) const;
   std::vector<float> head_gain(const WeightLoader& loader, int layer,
                                const std::string& module) const;
+  Layer load_layer(const WeightLoader& loader, int layer) const;
   std::vector<Layer> load_layers(const WeightLoader& loader) const;
-  Matrix load_vocabulary(const WeightLoader& loader, const std::string& name) const;
-  Matrix load_head(const WeightLoader& loader) const;
+  Matrix load_vocabulary(const WeightLoader& loader, const std::string& name,
+                         MemoryKind kind = MemoryKind::Device) const;
+  bool is_tied(const WeightLoader& loader) const;
   // How the residual stream is left by `layer`, or by the embedding for -1.
   kernels::ResidualUpdate update_after(int layer, const Taps& taps) const;
 
   DecoderConfig config_;
   DecoderShard shard_;
+  SwapSpace space_;
+  bool fuses_layers_;
+  bool shares_table_;  // between the embedding and the head
+  std::unique_ptr<LayerOffload> offload_;
   Matrix embedding_;
   std::vector<Layer> layers_;
   kernels::NormWeights final_norm_;

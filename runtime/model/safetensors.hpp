@@ -23,4 +23,7 @@ struct StoredTensor {
 // Maps a safetensors file, and checks that it is long enough for every tensor in its header.
 std::map<std::string, StoredTensor> map_safetensors(const std::filesystem::path& path);
 
+// Of the files that open_checkpoint() would map.
+std::map<std::string, StoredTensor> list_tensors(const std::filesystem::path& folder);
+
 }  // namespace draftgraph

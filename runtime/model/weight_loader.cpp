@@ -29,49 +29,39 @@ WeightPart WeightLoader::columns_of(const std::string& name, int rows, int colum
   return {unbiased(name, rows, columns), columns, {0, rows}, kept};
 }
 
-Matrix WeightLoader::stack(const std::vector<WeightPart>& parts) const {
+Matrix WeightLoader::stack(const std::vector<WeightPart>& parts, MemoryKind kind) const {
   std::vector<SourceRow> rows;
   for (const WeightPart& part : parts) {
     for (int row = 0; row < part.rows.count; ++row) rows.push_back({&part, row});
   }
-  return upload(rows);
+  return gather(rows, kind);
 }
 
-Matrix WeightLoader::interleave(const WeightPart& even, const WeightPart& odd) const {
+Matrix WeightLoader::interleave(const WeightPart& even, const WeightPart& odd,
+                                MemoryKind kind) const {
   std::vector<SourceRow> rows;
   for (int row = 0; row < even.rows.count; ++row)
     rows.insert(rows.end(), {{&even, row}, {&odd, row}});
-  return upload(rows);
+  return gather(rows, kind);
 }
 
-Matrix WeightLoader::upload(const std::vector<SourceRow>& rows) const {
-  constexpr std::size_t kStagingBytes = std::size_t{8} << 20;
+Matrix WeightLoader::gather(const std::vector<SourceRow>& rows, MemoryKind kind) const {
   const int columns = rows.front().part->columns.count;
-  Matrix matrix = Matrix::allocate(rank_, dtype_, static_cast<int>(rows.size()), columns);
-  const std::size_t row_bytes = size_of(dtype_) * matrix.stride;
-  const std::size_t rows_at_once =
-      std::clamp<std::size_t>(kStagingBytes / row_bytes, 1, rows.size());
-  std::vector<std::byte> staging(rows_at_once * row_bytes);
-  std::vector<float> converted(columns);
-  for (std::size_t first = 0; first < rows.size(); first += rows_at_once) {
-    const std::size_t count = std::min(rows_at_once, rows.size() - first);
-    for (std::size_t i = 0; i < count; ++i) {
-      const auto& [part, row] = rows[first + i];
-      const HostTensor& tensor = part->tensor;
-      const std::ptrdiff_t offset =
-          std::ptrdiff_t{part->rows.first + row} * part->stored_columns + part->columns.first;
-      std::byte* to = &staging[i * row_bytes];
-      if (tensor.dtype == dtype_) {
-        std::memcpy(to, tensor.data.get() + offset * size_of(dtype_), columns * size_of(dtype_));
-      } else {
-        kernels::load_floats(tensor.dtype, tensor.data.get(), offset, converted);
-        kernels::store_floats(dtype_, to, 0, converted);
-      }
-    }
-    rank_.upload(matrix.buffer.slice(first * row_bytes, count * row_bytes),
-                 std::span(staging).first(count * row_bytes));
-  }
+  Matrix matrix{
+      {}, dtype_, static_cast<int>(rows.size()), columns, kernels::ceil_div(columns, 8) * 8};
+  const std::size_t bytes = size_of(dtype_) * matrix.stride * rows.size();
+  matrix.buffer = kind == MemoryKind::Device
+                      ? space_.allocate(bytes, Purpose::Weights, Contents::Constant)
+                      : Buffer::allocate(rank_.driver(), rank_.device(), bytes, kind);
+  copier_.fill(matrix, rows);
   return matrix;
+}
+
+Buffer WeightLoader::upload(const std::vector<float>& values) const {
+  const auto bytes = std::as_bytes(std::span(values));
+  Buffer buffer = space_.allocate(bytes.size(), Purpose::Weights, Contents::Constant);
+  rank_.upload(buffer, bytes);
+  return buffer;
 }
 
 bool WeightLoader::same_rows(const std::string& first, const std::string& second, int rows,
@@ -80,6 +70,8 @@ bool WeightLoader::same_rows(const std::string& first, const std::string& second
   const HostTensor b = checkpoint_.tensor(second, {rows, columns});
   const std::size_t row_bytes = size_of(a.dtype) * columns;
   const std::size_t offset = row_bytes * kept.first;
+  if (!rank_.device_info().holds_data)
+    kept.count = 1;  // a plan need not be sure, but must be quick
   return a.dtype == b.dtype &&
          std::memcmp(a.data.get() + offset, b.data.get() + offset, row_bytes * kept.count) == 0;
 }
@@ -99,7 +91,7 @@ kernels::NormWeights WeightLoader::norm(const std::string& name, int size, float
   // A power of two, so that dividing by it loses nothing.
   const float peak = largest > 0 ? std::exp2(std::ceil(std::log2(largest))) : 1;
   for (float& value : gain) value /= peak;
-  return {rank_.allocate_copy(gain), peak, epsilon};
+  return {upload(gain), peak, epsilon};
 }
 
 }  // namespace draftgraph

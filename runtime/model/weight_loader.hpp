@@ -4,18 +4,11 @@
 #include <vector>
 
 #include "draftgraph/checkpoint.hpp"
-#include "model/sharding.hpp"
+#include "draftgraph/swap_space.hpp"
+#include "model/row_copier.hpp"
 #include "ops/product.hpp"
 
 namespace draftgraph {
-
-// A window of a stored matrix.
-struct WeightPart {
-  HostTensor tensor;
-  int stored_columns = 0;
-  Range rows;
-  Range columns;
-};
 
 // Which of a model's equal parts to load.
 struct ShardIndex {
@@ -26,12 +19,20 @@ struct ShardIndex {
 // Brings one rank's part of a checkpoint to its device, in the type that it will compute in.
 class WeightLoader {
  public:
-  WeightLoader(Rank& rank, const Checkpoint& checkpoint, DType dtype)
-      : WeightLoader(rank, checkpoint, dtype, {rank.index(), rank.world_size()}) {}
+  WeightLoader(Rank& rank, const Checkpoint& checkpoint, DType dtype, bool pin_host_memory = true)
+      : WeightLoader(rank, checkpoint, dtype, {rank.index(), rank.world_size()}, pin_host_memory) {}
   // A shard other than the rank's own gives wrong results. It serves to time that shard alone.
-  WeightLoader(Rank& rank, const Checkpoint& checkpoint, DType dtype, ShardIndex shard)
-      : rank_(rank), checkpoint_(checkpoint), dtype_(dtype), shard_(shard) {}
+  WeightLoader(Rank& rank, const Checkpoint& checkpoint, DType dtype, ShardIndex shard,
+               bool pin_host_memory = true)
+      : rank_(rank),
+        checkpoint_(checkpoint),
+        dtype_(dtype),
+        shard_(shard),
+        space_(rank, pin_host_memory),
+        copier_(rank) {}
 
+  // Where all that it puts on the device is.
+  const SwapSpace& space() const noexcept { return space_; }
   Rank& rank() const noexcept { return rank_; }
   DType dtype() const noexcept { return dtype_; }
   ShardIndex shard() const noexcept { return shard_; }
@@ -42,29 +43,29 @@ class WeightLoader {
   WeightPart columns_of(const std::string& name, int rows, int columns, Range kept) const;
 
   // The parts' rows, one part after another.
-  Matrix stack(const std::vector<WeightPart>& parts) const;
+  Matrix stack(const std::vector<WeightPart>& parts, MemoryKind kind = MemoryKind::Device) const;
   // A row of `even`, then a row of `odd`, and so on.
-  Matrix interleave(const WeightPart& even, const WeightPart& odd) const;
+  Matrix interleave(const WeightPart& even, const WeightPart& odd,
+                    MemoryKind kind = MemoryKind::Device) const;
 
   // Whether two stored matrices of this shape have the same type and bytes in the `kept` rows.
   bool same_rows(const std::string& first, const std::string& second, int rows, int columns,
                  Range kept) const;
 
   std::vector<float> floats(const std::string& name, const std::vector<std::int64_t>& shape) const;
+  Buffer upload(const std::vector<float>& values) const;
   kernels::NormWeights norm(const std::string& name, int size, float epsilon) const;
 
  private:
-  struct SourceRow {
-    const WeightPart* part;
-    int row;
-  };
   HostTensor unbiased(const std::string& name, int rows, int columns) const;
-  Matrix upload(const std::vector<SourceRow>& rows) const;
+  Matrix gather(const std::vector<SourceRow>& rows, MemoryKind kind) const;
 
   Rank& rank_;
   const Checkpoint& checkpoint_;
   DType dtype_;
   ShardIndex shard_;
+  SwapSpace space_;
+  mutable RowCopier copier_;
 };
 
 }  // namespace draftgraph

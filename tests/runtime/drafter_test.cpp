@@ -2,6 +2,7 @@
 #include "support/matrices.hpp"
 #include "support/models.hpp"
 #include "support/sequence.hpp"
+#include "support/words.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -104,6 +105,35 @@ DRAFTGRAPH_TEST_EVERYWHERE(DrafterTest);
 
 TEST_P(DrafterTest, ReplayEqualsEagerBitForBit) { expect_replay_equals_eager(1); }
 TEST_P(DrafterTest, ReplayEqualsEagerBitForBitOnTwoRanks) { expect_replay_equals_eager(2); }
+
+TEST_P(DrafterTest, SleepKeepsSlotsAndGraphsAndRefusesWorkOnTwoRanks) {
+  const auto group = make_group(2);
+  group->run([&](Rank& rank) {
+    Server server(group->rank(rank.index()));
+    Drafter& drafter = server.drafter;
+    rank.prime(server.step());
+    drafter.capture({}, server.step());
+    const auto replay = [&](const std::vector<Span>& spans) {
+      server.plan(spans, 1);
+      rank.barrier();
+      drafter.replay({});
+      return server.outputs(kSlots);
+    };
+    replay({{0, 0, kRows}, {1, 0, 7}});
+    const std::vector<Span> nothing_new{{0, kRows, 0}, {1, 7, 0}};
+    const auto before = replay(nothing_new);
+    const std::size_t awake = rank.device_bytes();
+    drafter.sleep();
+    EXPECT_LT(rank.device_bytes(), awake - (1 << 20));
+    EXPECT_THAT(once([&] { drafter.replay({}); }), fails_with(ErrorCode::Misuse, "asleep"));
+    EXPECT_THAT(once([&] { rank.run({}, server.step()); }),
+                fails_with(ErrorCode::Misuse, "asleep"));
+    drafter.wake();
+    EXPECT_EQ(rank.device_bytes(), awake);
+    EXPECT_TRUE(replay(nothing_new) == before);
+    rank.barrier();
+  });
+}
 
 TEST_P(DrafterTest, PaddingTouchesNoSlot) {
   const auto group = make_group(1);

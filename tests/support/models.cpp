@@ -119,7 +119,8 @@ std::ostream& operator<<(std::ostream& out, const Generation& generation) {
 }
 
 std::vector<Generation> generate(Engine& engine, const std::vector<Request>& requests,
-                                 const std::function<void(const Error&)>& recover) {
+                                 const std::function<void(const Error&)>& recover,
+                                 const std::function<void()>& after_each) {
   std::map<std::int64_t, std::size_t> places;
   for (std::size_t i = 0; i < requests.size(); ++i) places[engine.submit(requests[i])] = i;
   std::vector<Generation> generations(requests.size());
@@ -137,7 +138,9 @@ std::vector<Generation> generate(Engine& engine, const std::vector<Request>& req
                                progress.tokens.end());
       if (progress.round) generation.rounds.push_back(*progress.round);
       generation.finish = progress.finish;
+      generation.cached_tokens += progress.cached_tokens;
     }
+    if (after_each) after_each();
   }
   return generations;
 }

@@ -37,6 +37,7 @@ struct Generation {
   std::vector<std::int32_t> tokens;
   std::vector<Round> rounds;
   Finish finish = Finish::NotYet;
+  int cached_tokens = 0;  // not compared
 
   bool operator==(const Generation& other) const;
   friend std::ostream& operator<<(std::ostream& out, const Generation& generation);
@@ -47,6 +48,7 @@ std::vector<Request> mixed_requests(int count);
 
 // Submits the requests and steps until they are done. `recover`, if given, handles a step's error.
 std::vector<Generation> generate(Engine& engine, const std::vector<Request>& requests,
-                                 const std::function<void(const Error&)>& recover = {});
+                                 const std::function<void(const Error&)>& recover = {},
+                                 const std::function<void()>& after_each = {});
 
 }  // namespace draftgraph::test

@@ -41,7 +41,7 @@ double expect_timed(std::optional<double> round_ms) {
 }
 
 RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape& shape,
-                       const Load& load, int rounds) {
+                       const Load& load, int rounds, bool streams_layers) {
   expect_within("the round count", rounds, 1, kMaxRepeats);
   expect_within("the context", load.context, 1, kMaxContext);
   // Nobody comes near the end, even if every draft is accepted.
@@ -50,7 +50,8 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
                 {.max_batch = load.batch,
                  .max_context = load.context + max_tokens,
                  .kv_tokens = kMaxContext,
-                 .time_rounds = true});
+                 .time_rounds = true,
+                 .memory = {.offload = {.layerwise_offload = streams_layers}}});
   for (int i = 0; i < load.batch; ++i)
     engine.submit(sampled_request(shape, load.context, max_tokens, i));
   for (int i = 0; i < load.batch + kWarmups; ++i) expect_finish(engine.step(), Finish::NotYet);
@@ -69,7 +70,8 @@ Times time_prefill(const std::shared_ptr<RankGroup>& group, const ModelShape& sh
                    int repeats) {
   expect_within("the repeat count", repeats, 1, kMaxRepeats);
   const Request request{make_prompt(shape, tokens), 1, {}, true};
-  Engine engine(group, *random_target(shape), nullptr, {.max_batch = 1, .max_context = tokens + 1});
+  Engine engine(group, *random_target(shape), nullptr,
+                {.max_batch = 1, .max_context = tokens + 1, .reuse_prefixes = false});
   Times times;
   for (int i = -kWarmups; i < repeats; ++i) {
     engine.submit(request);

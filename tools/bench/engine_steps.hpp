@@ -15,7 +15,7 @@ struct RoundTimes {
 
 // Sampled rounds of a target and its drafter, from prompts of `load.context` tokens on.
 RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape& shape,
-                       const Load& load, int rounds);
+                       const Load& load, int rounds, bool streams_layers = false);
 
 // The step that takes a prompt through a target with no drafter, and returns its first token.
 Times time_prefill(const std::shared_ptr<RankGroup>& group, const ModelShape& shape, int tokens,

@@ -25,7 +25,8 @@ WholeRound::WholeRound(std::shared_ptr<Rank> rank, ModelShape shape, const std::
                                      EngineOptions{.max_batch = kMaxBatch,
                                                    .max_context = room_.max_context,
                                                    .kv_tokens = room_.kv_tokens,
-                                                   .time_rounds = true});
+                                                   .time_rounds = true,
+                                                   .reuse_prefixes = false});
   worker_->prime();
   worker_->capture_rounds();
 }

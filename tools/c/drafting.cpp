@@ -128,6 +128,16 @@ dg_status dg_drafter_attach_pages(dg_drafter* drafter, const dg_matrix* pages,
   });
 }
 
+dg_status dg_drafter_sleep(dg_drafter* drafter) {
+  return status_of(
+      [&] { required("drafter", drafter).rank->collectively([&] { drafter->part.sleep(); }); });
+}
+
+dg_status dg_drafter_wake(dg_drafter* drafter) {
+  return status_of(
+      [&] { required("drafter", drafter).rank->collectively([&] { drafter->part.wake(); }); });
+}
+
 int dg_drafter_has_room(const dg_drafter* drafter, int32_t positions) {
   return drafter != nullptr && drafter->part.has_room(positions) ? 1 : 0;
 }

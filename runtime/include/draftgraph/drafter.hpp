@@ -39,6 +39,9 @@ struct DrafterOptions {
   Matrix embedding;
   Matrix lm_head;
   VocabularyShard vocabulary_shard;
+  // Reads its own embedding table in pinned host memory, unless that is also its LM head.
+  bool embedding_offload = false;
+  bool pin_host_memory = true;  // for what sleep() keeps
 };
 
 // At fixed addresses for the drafter's life, by place in the batch. Ranks hold the same bits in all
@@ -81,6 +84,8 @@ class Drafter {
 
   // How many values of the drafter's type one page of the caller's takes on this rank.
   int page_elements() const;
+  // What the stride from one such page to the next must be a multiple of.
+  int page_alignment() const;
   // Once, with `page_tokens`. `pages` is [any, page_elements()]. `block_table` is [slots, any] in
   // int32, and names each slot's pages in order, and then has -1. A page may be shared, copied or
   // moved whole.
@@ -107,6 +112,13 @@ class Drafter {
   void capture(const GraphKey& key, const Step& step);
   void capture(const GraphKey& key, const Step& step, StreamView stream);
   void replay(const GraphKey& key);
+
+  // Collective. Gives back the device memory of its weights and its own K and V, and gets it again
+  // at the same addresses, as SwapSpace does. Slots and graphs are kept. In between, insert(),
+  // draft() and replays are refused, and a graph of the caller's must not be replayed.
+  void sleep();
+  void wake();
+  bool is_asleep() const noexcept;
 
   // Throws, naming the peer, if the status is set. Synchronize first.
   void check_status() const;

@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "draftgraph/block_manager.hpp"
 #include "draftgraph/drafter.hpp"
+#include "draftgraph/offload_policy.hpp"
 #include "draftgraph/rank_group.hpp"
 
 namespace draftgraph {
@@ -40,6 +42,10 @@ struct EngineOptions {
   bool run_ahead = true;
   bool time_rounds = false;  // for last_round_ms()
   bool check_ranks = false;  // compares every rank's drafts and tokens after each round
+  // Starts a prompt from the K and V that earlier requests have left of it, in pages of 16 tokens.
+  bool reuse_prefixes = true;
+  MemorySettings memory;   // each rank's OffloadPolicy has the last word
+  int host_kv_tokens = 0;  // with kv_offload; 0 is as many as the device holds
 };
 
 struct Round {
@@ -62,6 +68,7 @@ struct Progress {
   std::vector<std::int32_t> tokens;
   std::optional<Round> round;  // none for the prompt's own step
   Finish finish = Finish::NotYet;
+  int cached_tokens = 0;  // in the prompt's own step: how many of its tokens did not have to run
 };
 
 // A target and an optional drafter, sharded over a group, generating for a batch of requests.
@@ -88,6 +95,17 @@ class Engine {
   // After a stall has passed, takes every request back to its last reported token. They go on as if
   // nothing had happened, and nothing is captured again. Throws as Rank::reset() does.
   void reset();
+  // Gives back the device memory of the weights and of K and V, and gets it again at the same
+  // addresses. Requests, cached prefixes and graphs are kept, and step() is refused in between. A
+  // wake that runs out of memory on any rank leaves all asleep, and can be tried again. So can a
+  // step that finds no room for a parked model.
+  void sleep();
+  void wake();
+  bool is_asleep() const noexcept;
+  // A line for every rank: what it offloads, and why.
+  const std::vector<std::string>& offload_log() const noexcept;
+  // The same on every rank. Finished requests hold their blocks until the next is admitted.
+  BlockCounts kv_blocks() const;
   // In words: how its ranks exchange data, and why not otherwise.
   const std::string& transport() const noexcept;
   // With `time_rounds`, the first rank's device time for the newest round whose results were read.

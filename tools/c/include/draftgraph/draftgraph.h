@@ -218,6 +218,10 @@ dg_status dg_drafter_insert(dg_drafter* drafter, void* stream, const dg_matrix* 
                             const dg_tap_rows* rows);
 dg_status dg_drafter_draft(dg_drafter* drafter, void* stream, const dg_batch* batch);
 
+/* Both are collective. */
+dg_status dg_drafter_sleep(dg_drafter* drafter);
+dg_status dg_drafter_wake(dg_drafter* drafter);
+
 /* ---- The verifier */
 
 typedef struct dg_verifier dg_verifier;
