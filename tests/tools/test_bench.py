@@ -63,10 +63,11 @@ def test_every_row_runs(cli):
         assert isinstance(result["ms"], float), name
         assert (result["evidence"], result["errors"]) == ("cpu-model", {})
         assert (result["floor_ms"] is None) == (
-            name in ("capture", "exchange", "python-draft", *GUARD_ROWS)
+            name in ("capture", "exchange", "python-draft", "plan", *GUARD_ROWS)
         )
         assert result["projected"] == name.endswith("projection")
     assert results["capture"]["details"]["buckets"] == 16
+    assert abs(results["plan"]["details"]["percent_off"]) < 5
     share, projection = results["tp2-share"], results["tp2-projection"]
     exchanging = share["details"]["exchanges"] * projection["details"]["assumed_exchange_ms"]
     assert projection["ms"] == pytest.approx(share["ms"] + exchanging)

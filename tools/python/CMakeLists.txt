@@ -4,11 +4,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS bench_bindings.cpp bindings.cpp
-                    doctor_bindings.cpp drafter_bindings.cpp ordered_rank.cpp rank_bindings.cpp
+                    block_bindings.cpp doctor_bindings.cpp drafter_bindings.cpp inspect_bindings.cpp
+                    memory_bindings.cpp ordered_rank.cpp rank_bindings.cpp tensor_export.cpp
                     tensor_import.cpp)
 draftgraph_compile_options(_native)
-target_link_libraries(_native PRIVATE draftgraph::runtime draftgraph::mock_cuda draftgraph_bench
-                                      draftgraph_doctor draftgraph_capture_internal)
+target_link_libraries(_native PRIVATE draftgraph_runtime_internal draftgraph::mock_cuda
+                                      draftgraph_bench draftgraph_doctor draftgraph_capture_internal)
 target_compile_definitions(_native PRIVATE DRAFTGRAPH_VERSION="${PROJECT_VERSION}")
 if(TARGET draftgraph_sim_libraries)
   add_dependencies(_native draftgraph_sim_libraries)

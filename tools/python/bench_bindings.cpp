@@ -1,5 +1,6 @@
 #include "python/bench_bindings.hpp"
 
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -9,6 +10,7 @@
 #include "bench/engine_steps.hpp"
 #include "bench/exchanges.hpp"
 #include "bench/guard_cost.hpp"
+#include "bench/memory_moves.hpp"
 #include "bench/select_chain.hpp"
 #include "bench/target_pass.hpp"
 #include "bench/whole_round.hpp"
@@ -103,10 +105,30 @@ void bind_measurements(nb::module_& module) {
         return measure_capture(group.rank(0), shape, context);
       },
       "group"_a, "shape"_a, "context"_a);
-  module.def("time_rounds", &time_rounds, "group"_a, "shape"_a, "load"_a, "rounds"_a);
+  module.def("time_rounds", &time_rounds, "group"_a, "shape"_a, "load"_a, "rounds"_a,
+             "streams_layers"_a = false);
   module.def("time_prefill", &time_prefill, "group"_a, "shape"_a, "tokens"_a, "repeats"_a);
   module.def("count_exchanges", &count_exchanges, "shape"_a, "batch"_a);
   module.def("time_all_reduce", &time_all_reduce, "group"_a, "shape"_a, "batch"_a, "replays"_a);
+}
+
+void bind_memory_moves(nb::module_& module) {
+  module.def(
+      "time_plain_copy",
+      [](const RankGroup& group, std::size_t bytes, bool to_device, int repeats) {
+        return time_plain_copy(*group.rank(0), bytes, to_device, repeats);
+      },
+      "group"_a, "size"_a, "to_device"_a, "repeats"_a);
+  module.def(
+      "time_scattered_copy",
+      [](const RankGroup& group, int blocks, int block_bytes, bool to_device, int repeats) {
+        return time_scattered_copy(*group.rank(0), blocks, block_bytes, to_device, repeats);
+      },
+      "group"_a, "blocks"_a, "block_bytes"_a, "to_device"_a, "repeats"_a);
+  module.def("streamed_bytes", &streamed_bytes, "shape"_a);
+  module.def("save_random_drafter", &save_random_drafter, "shape"_a, "folder"_a);
+  module.def("random_target", &random_target, "shape"_a);
+  module.def("random_drafter", &random_drafter, "shape"_a);
 }
 
 }  // namespace
@@ -116,6 +138,7 @@ void bind(nb::module_& module) {
   bind_guard_costs(module);
   bind_loaded_models(module);
   bind_measurements(module);
+  bind_memory_moves(module);
 }
 
 }  // namespace draftgraph::bench

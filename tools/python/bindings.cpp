@@ -13,10 +13,14 @@
 #include "draftgraph/engine.hpp"
 #include "draftgraph/error.hpp"
 #include "python/bench_bindings.hpp"
+#include "python/block_bindings.hpp"
 #include "python/doctor_bindings.hpp"
 #include "python/drafter_bindings.hpp"
 #include "python/gil.hpp"
+#include "python/inspect_bindings.hpp"
+#include "python/memory_bindings.hpp"
 #include "python/rank_bindings.hpp"
+#include "python/tensor_export.hpp"
 #include "thread_state.hpp"
 
 namespace nb = nanobind;
@@ -40,6 +44,14 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
+// One for the process, so that a GPU's memory figures cover every group. Python's lock guards it.
+std::shared_ptr<Driver> share_cuda_driver() {
+  static std::weak_ptr<Driver> known;
+  std::shared_ptr<Driver> driver = known.lock();
+  if (!driver) known = driver = make_cuda_driver();
+  return driver;
+}
+
 void bind_devices(nb::module_& module) {
   nb::class_<DeviceInfo>(module, "DeviceInfo")
       .def_ro("name", &DeviceInfo::name)
@@ -51,7 +63,7 @@ void bind_devices(nb::module_& module) {
       .def("device_info", &Driver::device_info, "device"_a)
       .def("can_map_peer", &Driver::can_map_peer, "device"_a, "peer"_a);
   module.def("cuda_device_count", &cuda_device_count);
-  module.def("make_cuda_driver", &make_cuda_driver);
+  module.def("make_cuda_driver", &share_cuda_driver);
   module.def(
       "make_cpu_driver",
       [](int devices) -> std::shared_ptr<Driver> { return make_cpu_driver(devices); },
@@ -95,6 +107,13 @@ void bind_groups(nb::module_& module) {
       .def("__init__", &make_group<Membership>, "driver"_a, "membership"_a, "deadlines"_a,
            "transport"_a)
       .def("first_ranks_value", &first_ranks_value, "choice"_a, "mine"_a, WithoutGil())
+      .def(
+          "available_memory",
+          [](const RankGroup& group) {
+            const Rank& first = *group.local_ranks().front();
+            return first.driver()->available_memory(first.device());
+          },
+          WithoutGil())
       .def_prop_ro("world_size", &RankGroup::world_size)
       .def_prop_ro("card_count", &RankGroup::card_count)
       .def_prop_ro("evidence", &RankGroup::evidence)
@@ -143,7 +162,8 @@ void bind_requests(nb::module_& module) {
       .def_ro("request", &Progress::request)
       .def_ro("tokens", &Progress::tokens)
       .def_ro("round", &Progress::round)
-      .def_ro("finish", &Progress::finish);
+      .def_ro("finish", &Progress::finish)
+      .def_ro("cached_tokens", &Progress::cached_tokens);
 }
 
 void bind_engine(nb::module_& module) {
@@ -151,19 +171,27 @@ void bind_engine(nb::module_& module) {
       .def(
           "__init__",
           [](Engine* self, std::shared_ptr<RankGroup> group, const Checkpoint& target,
-             const Checkpoint* drafter, DType dtype, int max_batch, int max_context,
-             bool check_ranks) {
+             const Checkpoint* drafter, DType dtype, int max_batch, int max_context, int kv_tokens,
+             bool check_ranks, bool reuse_prefixes, const MemorySettings& memory,
+             int host_kv_tokens) {
             new (self) Engine(std::move(group), target, drafter,
                               {.dtype = dtype,
                                .max_batch = max_batch,
                                .max_context = max_context,
-                               .check_ranks = check_ranks});
+                               .kv_tokens = kv_tokens,
+                               .check_ranks = check_ranks,
+                               .reuse_prefixes = reuse_prefixes,
+                               .memory = memory,
+                               .host_kv_tokens = host_kv_tokens});
           },
           "group"_a, "target"_a, "drafter"_a.none(), "dtype"_a, "max_batch"_a, "max_context"_a,
-          "check_ranks"_a, WithoutGil())
+          "kv_tokens"_a, "check_ranks"_a, "reuse_prefixes"_a, "memory"_a, "host_kv_tokens"_a,
+          WithoutGil())
       .def_static("describe", &Engine::describe, "target"_a)
       .def("submit", &Engine::submit, "request"_a)
       .def_prop_ro("transport", &Engine::transport)
+      .def_prop_ro("offload_log", &Engine::offload_log)
+      .def("kv_blocks", &Engine::kv_blocks)
       .def("idle", &Engine::idle)
       .def("step", &Engine::step, WithoutGil());
 }
@@ -179,7 +207,11 @@ NB_MODULE(_native, module) {
   draftgraph::bind_requests(module);
   draftgraph::bind_engine(module);
   draftgraph::python::bind_ranks(module);
+  draftgraph::python::bind_exports(module);
   draftgraph::python::bind_drafting(module);
+  draftgraph::python::bind_memory(module);
+  draftgraph::python::bind_blocks(module);
+  draftgraph::python::bind_inspection(module);
   draftgraph::bench::bind(module);
   draftgraph::doctor::bind(module);
 }

@@ -50,24 +50,6 @@ std::shared_ptr<Matrix> lend(const Matrix& output) {
   return output.empty() ? nullptr : make_shared_without_gil<Matrix>(output);
 }
 
-// `shape` is [rows], [rows, columns], or that with its rows in groups.
-nb::ndarray<nb::array_api> export_matrix(const Matrix& matrix, OrderedRank& rank,
-                                         const std::vector<std::size_t>& shape) {
-  std::vector<std::int64_t> strides{matrix.stride, 1};
-  if (shape.size() == 3)
-    strides.insert(strides.begin(), std::int64_t{matrix.stride} * static_cast<int>(shape[1]));
-  const bool on_host =
-      rank.rank()->device_info().is_virtual || matrix.buffer.kind() == MemoryKind::Pinned;
-  return {matrix.buffer.data(),
-          shape.size(),
-          shape.data(),
-          nb::find(matrix),
-          strides.data(),
-          matrix.dtype == DType::F32 ? nb::dtype<float>() : nb::dtype<std::int32_t>(),
-          on_host ? nb::device::cpu::value : nb::device::cuda::value,
-          on_host ? 0 : matrix.buffer.device()};
-}
-
 Batch import_batch(TensorImport& tensors, const nb::tuple& batch) {
   return {tensors.column("slots", batch[0]),   tensors.column("positions", batch[1]),
           tensors.column("anchors", batch[2]), tensors.column("temperatures", batch[3]),
@@ -108,7 +90,8 @@ void bind_options(nb::module_& module) {
       .def(
           "__init__",
           [](DrafterOptions* self, DType dtype, int slots, int max_context, int kv_tokens,
-             int max_insert_rows, bool top32, int page_tokens, Shard shard) {
+             int max_insert_rows, bool top32, int page_tokens, Shard shard, bool embedding_offload,
+             bool pin_host_memory) {
             new (self) DrafterOptions{dtype,
                                       slots,
                                       max_context,
@@ -118,22 +101,12 @@ void bind_options(nb::module_& module) {
                                       page_tokens,
                                       {},
                                       {},
-                                      {shard.first, shard.second}};
+                                      {shard.first, shard.second},
+                                      embedding_offload,
+                                      pin_host_memory};
           },
           "dtype"_a, "slots"_a, "max_context"_a, "kv_tokens"_a, "max_insert_rows"_a, "top32"_a,
-          "page_tokens"_a, "vocabulary_shard"_a);
-}
-
-void bind_outputs(nb::module_& module) {
-  nb::class_<Matrix>(module, "Matrix")
-      .def_ro("columns", &Matrix::columns)
-      .def("export", &export_matrix, "rank"_a, "shape"_a,
-           nb::sig(
-               "def export(self, rank: Rank, shape: collections.abc.Sequence[int]) -> typing.Any"));
-  module.def(
-      "lend_results",
-      [](OrderedRank& rank, const StreamPair& stream) { rank.lend_results(view_of(stream)); },
-      "rank"_a, "stream"_a, WithoutGil());
+          "page_tokens"_a, "vocabulary_shard"_a, "embedding_offload"_a, "pin_host_memory"_a);
 }
 
 template <typename... Values>
@@ -180,6 +153,12 @@ void bind_drafter(nb::module_& module) {
           "has_room",
           [](RankDrafter& self, int positions) { return self.part.has_room(positions); },
           "positions"_a)
+      .def_prop_ro("page_alignment", [](RankDrafter& self) { return self.part.page_alignment(); })
+      .def_prop_ro("is_asleep", [](RankDrafter& self) { return self.part.is_asleep(); })
+      .def(
+          "sleep", [](RankDrafter& self) { self.part.sleep(); }, WithoutGil())
+      .def(
+          "wake", [](RankDrafter& self) { self.part.wake(); }, WithoutGil())
       .def("prime", &RankDrafter::prime_for, "stream"_a, WithoutGil())
       .def("add", slot_call(&Drafter::add), "stream"_a, "slot"_a, "positions"_a, "cached"_a)
       .def("truncate", slot_call(&Drafter::truncate), "stream"_a, "slot"_a, "length"_a)
@@ -260,7 +239,6 @@ void bind_verifier(nb::module_& module) {
 
 void bind_drafting(nb::module_& module) {
   bind_options(module);
-  bind_outputs(module);
   bind_drafter(module);
   bind_verifier(module);
 }

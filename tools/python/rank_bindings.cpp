@@ -12,6 +12,7 @@
 #include "draftgraph/recording_driver.hpp"
 #include "python/gil.hpp"
 #include "python/ordered_rank.hpp"
+#include "thread_state.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -68,7 +69,15 @@ void bind_rank(nb::class_<OrderedRank>& rank) {
 }
 
 struct OpenAdoption {
+  void close() {
+    if (adoption) recorded = this_thread_state().captures.at(rank).contents;
+    adoption.reset();
+  }
+
   std::optional<Adoption> adoption;
+  int rank = 0;
+  StreamView stream;
+  GraphContents recorded;
 };
 
 void bind_capture(nb::module_& module, nb::class_<OrderedRank>& rank) {
@@ -78,7 +87,8 @@ void bind_capture(nb::module_& module, nb::class_<OrderedRank>& rank) {
            [](OpenAdoption& self) {
              if (self.adoption) self.adoption->check();
            })
-      .def("close", [](OpenAdoption& self) { self.adoption.reset(); }, WithoutGil());
+      .def("check_replay", [](OpenAdoption& self) { self.recorded.check_usable(self.stream); })
+      .def("close", &OpenAdoption::close, WithoutGil());
   module.def("has_capture_intent", &CaptureContext::active);
   rank.def(
           "capture",
@@ -116,7 +126,9 @@ void bind_capture(nb::module_& module, nb::class_<OrderedRank>& rank) {
       .def(
           "adopt",
           [](OrderedRank& self, const StreamPair& stream) {
-            auto open = std::make_shared<OpenAdoption>();
+            auto open = make_shared_without_gil<OpenAdoption>();
+            open->rank = self.rank()->index();
+            open->stream = view_of(stream);
             open->adoption.emplace(*self.rank(), view_of(stream));
             return open;
           },

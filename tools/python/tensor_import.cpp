@@ -7,6 +7,7 @@
 
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/error.hpp"
+#include "memory/packing.hpp"
 
 namespace nb = nanobind;
 
@@ -68,6 +69,11 @@ DType dtype_of(const char* name, nb::dlpack::dtype dtype) {
          int{dtype.bits}, ", but only int32, int64, bf16, fp16 and fp32 can be used");
 }
 
+bool is_on_host(nb::dlpack::device device) {
+  const auto [type, index] = device;
+  return type == nb::device::cpu::value || type == nb::device::cuda_host::value;
+}
+
 std::int64_t stride_of(const nb::dlpack::dltensor& layout, int axis) {
   if (layout.strides != nullptr) return layout.strides[axis];
   std::int64_t dense = 1;
@@ -85,7 +91,7 @@ TensorImport::TensorImport(const Rank& rank, StreamView stream)
 
 Matrix TensorImport::column(const char* name, nb::handle tensor) {
   if (tensor.is_none()) return {};
-  const Tensor borrowed = borrow(name, tensor);
+  const Borrowed borrowed = borrow(name, tensor);
   const nb::dlpack::dltensor& layout = borrowed.layout;
   if (layout.ndim != 1 && (layout.ndim != 2 || layout.shape[1] != 1)) {
     refuse(name, "has shape ", listed(layout.shape, layout.ndim), ", but should have one axis");
@@ -95,7 +101,7 @@ Matrix TensorImport::column(const char* name, nb::handle tensor) {
 
 Matrix TensorImport::rows(const char* name, nb::handle tensor, int requests) {
   if (tensor.is_none()) return {};
-  const Tensor borrowed = borrow(name, tensor);
+  const Borrowed borrowed = borrow(name, tensor);
   const nb::dlpack::dltensor& layout = borrowed.layout;
   if (layout.ndim < 2) {
     refuse(name, "has shape ", listed(layout.shape, layout.ndim), ", but should have rows too");
@@ -110,18 +116,42 @@ Matrix TensorImport::rows(const char* name, nb::handle tensor, int requests) {
   return matrix;
 }
 
-TensorImport::Tensor TensorImport::borrow(const char* name, nb::handle tensor) {
+Tensor TensorImport::dense(const char* name, nb::handle tensor) {
+  const auto [layout, owner] = borrow(name, tensor, true);
+  Tensor found{
+      {}, {layout.dtype.code, layout.dtype.bits}, {layout.shape, layout.shape + layout.ndim}};
+  if (layout.dtype.lanes != 1) refuse(name, "has several values in each element");
+  const std::size_t bytes = count_bytes(name, found.type, found.shape);
+  std::int64_t dense_stride = 1;
+  for (int axis = layout.ndim - 1; axis >= 0 && bytes > 0; dense_stride *= layout.shape[axis--]) {
+    if (layout.shape[axis] == 1 || stride_of(layout, axis) == dense_stride) continue;
+    refuse(name, "has strides ", listed(layout.strides, layout.ndim), " for shape ",
+           listed(layout.shape, layout.ndim), "; make it contiguous");
+  }
+  const bool is_pageable = is_on_host(layout.device) && !rank_.device_info().is_virtual;
+  found.buffer = Buffer::borrow(static_cast<std::byte*>(layout.data) + layout.byte_offset, bytes,
+                                rank_.device(), owner,
+                                is_pageable ? MemoryKind::Pageable : MemoryKind::Device);
+  return found;
+}
+
+TensorImport::Borrowed TensorImport::borrow(const char* name, nb::handle tensor,
+                                            bool may_be_on_host) {
+  const auto check = [&](nb::dlpack::device device) {
+    if (!may_be_on_host || !is_on_host(device)) expect_device(name, device);
+    return device;
+  };
   try {
-    if (std::optional<Tensor> direct = borrow_directly(tensor)) {
-      expect_device(name, direct->layout.device);
+    if (std::optional<Borrowed> direct = borrow_directly(tensor)) {
+      check(direct->layout.device);
       return *std::move(direct);
     }
     if (!nb::hasattr(tensor, "__dlpack__")) {
       refuse(name, "has type ", nb::inst_name(tensor).c_str(), ", but should be a tensor");
     }
     const nb::object device = tensor.attr("__dlpack_device__")();
-    expect_device(name, {nb::cast<int>(nb::int_(device[0])), nb::cast<int>(nb::int_(device[1]))});
-    return borrow_by_protocol(tensor);
+    return borrow_by_protocol(
+        tensor, check({nb::cast<int>(nb::int_(device[0])), nb::cast<int>(nb::int_(device[1]))}));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     const std::string reason = nb::str(error.value()).c_str();
@@ -129,14 +159,15 @@ TensorImport::Tensor TensorImport::borrow(const char* name, nb::handle tensor) {
   }
 }
 
-std::optional<TensorImport::Tensor> TensorImport::borrow_directly(nb::handle tensor) {
+std::optional<TensorImport::Borrowed> TensorImport::borrow_directly(nb::handle tensor) {
   const ExchangeApi* api = exchange_api_of(tensor);
   if (api == nullptr) return {};
   ManagedTensor* managed = nullptr;
   if (api->borrow(tensor.ptr(), &managed) != 0) throw nb::python_error();
-  Tensor borrowed{managed->layout, std::shared_ptr<ManagedTensor>(managed, [](ManagedTensor* held) {
-                    if (held->release != nullptr) held->release(held);
-                  })};
+  Borrowed borrowed{managed->layout,
+                    std::shared_ptr<ManagedTensor>(managed, [](ManagedTensor* held) {
+                      if (held->release != nullptr) held->release(held);
+                    })};
   const auto [type, device] = borrowed.layout.device;
   if (type != nb::device::cuda::value || is_captured_) return borrowed;
   void* current = nullptr;
@@ -148,9 +179,10 @@ std::optional<TensorImport::Tensor> TensorImport::borrow_directly(nb::handle ten
   return borrowed;
 }
 
-TensorImport::Tensor TensorImport::borrow_by_protocol(nb::handle tensor) {
+TensorImport::Borrowed TensorImport::borrow_by_protocol(nb::handle tensor,
+                                                        nb::dlpack::device device) {
   nb::object source = nb::borrow(tensor);
-  if (!rank_.device_info().is_virtual) {
+  if (!is_on_host(device)) {
     // In the protocol -1 orders nothing, and 1 is the default stream.
     const auto handle = std::max<std::intptr_t>(reinterpret_cast<std::intptr_t>(stream_.handle), 1);
     source = tensor.attr("__dlpack__")(nb::arg("stream") = is_captured_ ? -1 : handle);
@@ -162,6 +194,7 @@ TensorImport::Tensor TensorImport::borrow_by_protocol(nb::handle tensor) {
   }
   unordered_.push_back(array);
   return {{.data = const_cast<void*>(array->data()),
+           .device = device,
            .ndim = static_cast<std::int32_t>(array->ndim()),
            .dtype = array->dtype(),
            .shape = const_cast<std::int64_t*>(array->shape_ptr()),
@@ -173,7 +206,7 @@ void TensorImport::expect_device(const char* name, nb::dlpack::device device) co
   const auto [type, index] = device;
   const bool is_virtual = rank_.device_info().is_virtual;
   const bool on_gpu = type == nb::device::cuda::value || type == nb::device::cuda_managed::value;
-  const bool on_host = type == nb::device::cpu::value || type == nb::device::cuda_host::value;
+  const bool on_host = is_on_host(device);
   if (is_virtual ? on_host : on_gpu && index == rank_.device()) return;
   const std::string elsewhere = on_host ? "the CPU" : concat("a device of DLPack type ", type);
   fail(ErrorCode::Misuse, name, " is on ", on_gpu ? concat("GPU ", index) : elsewhere,
@@ -182,7 +215,7 @@ void TensorImport::expect_device(const char* name, nb::dlpack::device device) co
        " [wrong-device]");
 }
 
-Matrix TensorImport::as_matrix(const char* name, const Tensor& tensor, int row_axes) const {
+Matrix TensorImport::as_matrix(const char* name, const Borrowed& tensor, int row_axes) const {
   const nb::dlpack::dltensor& layout = tensor.layout;
   const DType dtype = dtype_of(name, layout.dtype);
   const std::int64_t columns = row_axes < layout.ndim ? layout.shape[row_axes] : 1;

@@ -1,4 +1,4 @@
-// Borrows other libraries' tensors through DLPack, and refuses by name those that are no Matrix.
+// Borrows other libraries' tensors through DLPack, and refuses by name those that do not fit.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -9,6 +9,7 @@
 
 #include "draftgraph/matrix.hpp"
 #include "draftgraph/rank.hpp"
+#include "draftgraph/tensor.hpp"
 
 namespace draftgraph::python {
 
@@ -22,6 +23,8 @@ class TensorImport {
   // [..., columns], where the leading axes make one run of rows. If `requests` is given, and more
   // than one of those axes is longer than 1, the first of them must be that long.
   Matrix rows(const char* name, nanobind::handle tensor, int requests = 0);
+  // Of any type and shape, and on the host too.
+  Tensor dense(const char* name, nanobind::handle tensor);
 
   // Anything else that the call needs until it has run.
   void hold(std::shared_ptr<void> object) { unordered_.push_back(std::move(object)); }
@@ -35,16 +38,16 @@ class TensorImport {
   std::vector<std::shared_ptr<void>> take_unordered() noexcept { return std::move(unordered_); }
 
  private:
-  struct Tensor {
+  struct Borrowed {
     nanobind::dlpack::dltensor layout;
     std::shared_ptr<void> owner;
   };
 
-  Tensor borrow(const char* name, nanobind::handle tensor);
-  std::optional<Tensor> borrow_directly(nanobind::handle tensor);
-  Tensor borrow_by_protocol(nanobind::handle tensor);
+  Borrowed borrow(const char* name, nanobind::handle tensor, bool may_be_on_host = false);
+  std::optional<Borrowed> borrow_directly(nanobind::handle tensor);
+  Borrowed borrow_by_protocol(nanobind::handle tensor, nanobind::dlpack::device device);
   void expect_device(const char* name, nanobind::dlpack::device device) const;
-  Matrix as_matrix(const char* name, const Tensor& tensor, int row_axes) const;
+  Matrix as_matrix(const char* name, const Borrowed& tensor, int row_axes) const;
 
   const Rank& rank_;
   StreamView stream_;

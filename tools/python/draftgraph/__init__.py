@@ -1,12 +1,19 @@
 """A tensor-parallel speculative-decoding drafter, captured in CUDA graphs."""
 
+from draftgraph._arena import PinnedArena
 from draftgraph._batch import PADDING_SLOT, Batch, DraftFault, Proposal
+from draftgraph._blocks import Block, BlockCounts, BlockList, BlockManager, TierCounts
 from draftgraph._capture import CaptureContext, Graph
 from draftgraph._drafter import Drafter, DrafterSpec, DraftOutputs
 from draftgraph._error import Error, ErrorCode
 from draftgraph._group import Deadlines, RankGroup, join
+from draftgraph._layers import LayerOffload
+from draftgraph._memory_use import MemoryBytes, MemoryUse
+from draftgraph._plan import MemoryPlan, plan_memory
+from draftgraph._policy import MemorySettings, OffloadPolicy
 from draftgraph._rank import Rank
 from draftgraph._streams import Stream
+from draftgraph._swap import SwapSpace
 from draftgraph._tensors import Array, Tensor
 from draftgraph._verifier import Verifier, VerifierOutputs
 
@@ -14,6 +21,10 @@ __all__ = [
     "PADDING_SLOT",
     "Array",
     "Batch",
+    "Block",
+    "BlockCounts",
+    "BlockList",
+    "BlockManager",
     "CaptureContext",
     "Deadlines",
     "DraftFault",
@@ -23,12 +34,22 @@ __all__ = [
     "Error",
     "ErrorCode",
     "Graph",
+    "LayerOffload",
+    "MemoryBytes",
+    "MemoryPlan",
+    "MemorySettings",
+    "MemoryUse",
+    "OffloadPolicy",
+    "PinnedArena",
     "Proposal",
     "Rank",
     "RankGroup",
     "Stream",
+    "SwapSpace",
     "Tensor",
+    "TierCounts",
     "Verifier",
     "VerifierOutputs",
     "join",
+    "plan_memory",
 ]

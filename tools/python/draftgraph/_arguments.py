@@ -17,6 +17,12 @@ def int32(name: str, value: SupportsIndex) -> int:
     raise Error(f"{name} must be a 32-bit integer, not {value!r}")
 
 
+def integer(name: str, value: SupportsIndex) -> int:
+    with suppress(TypeError):
+        return operator.index(value)
+    raise Error(f"{name} must be an integer, not {value!r}")
+
+
 def one_of(name: str, value: str, choices: Mapping[str, T]) -> T:
     if value not in choices:
         raise Error(f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -39,15 +39,16 @@ class CaptureContext:
         return Graph(self._rank, self._rank._native.capture(*on_stream(self._rank, body, stream)))
 
     @contextmanager
-    def adopt(self, stream: StreamLike | None = None) -> Iterator[None]:
+    def adopt(self, stream: StreamLike | None = None) -> Iterator[Callable[[], None]]:
         """Records into a capture that the caller has begun on `stream`. After an error the
-        caller's graph lacks work, and must be dropped."""
+        caller's graph lacks work, and must be dropped. It gives a function to call before each
+        replay, which raises if memory that the library's calls use is asleep or gone."""
         adopted = self._rank._resolve(stream)
         adoption = self._rank._native.adopt(adopted)
         this_thread.adopted = adopted
         try:
             with raising_caught_refusals():
-                yield
+                yield adoption.check_replay
             adoption.check()
         finally:
             this_thread.adopted = None

@@ -5,13 +5,14 @@ import os
 import secrets
 import sys
 import time
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
 
-from draftgraph import Error, _generate, _models, _native, _sim
+from draftgraph import Error, MemorySettings, _generate, _inspect, _models, _native, _sim
 from draftgraph._bench import chart, floors, report, rows, run, table
 from draftgraph._doctor import run as doctor_run
 from draftgraph._doctor.checks import Evidence
@@ -30,6 +31,29 @@ app = typer.Typer(
 )
 
 BackendOption = Annotated[Backend, Option(help="auto is CUDA if there is a GPU.")]
+
+
+class Offload(StrEnum):
+    TARGET = "target"
+    LAYERS = "layers"
+    DRAFTER = "drafter"
+    EMBEDDINGS = "embeddings"
+    KV = "kv"
+
+
+OffloadOption = Annotated[
+    list[Offload] | None,
+    Option(
+        help="Keep this on the host; repeatable. The target and the drafter are parked while idle, "
+        "layers stream, and kv takes evicted prefixes."
+    ),
+]
+KvTokensOption = Annotated[
+    int, Option(min=1, max=2**30, help="Of K and V on the device, for all running requests.")
+]
+HostKvTokensOption = Annotated[
+    int, Option(min=0, max=2**30, help="With --offload kv. 0 is as many as the device holds.")
+]
 
 
 def _say(message: str) -> None:
@@ -75,9 +99,17 @@ def _announce(
     _say(f"{name} {drafted}: {placement.describe()}{seed}{exchanges}")
 
 
-def _summarise(completions: list[_generate.Completion], seconds: float) -> None:
+def _summarise(
+    completions: list[_generate.Completion], seconds: float, blocks: _native.BlockCounts
+) -> None:
     tokens = sum(len(completion.output_ids) for completion in completions)
     rounds = [one for completion in completions for one in completion.rounds]
+    cached = sum(completion.cached_tokens for completion in completions)
+    if cached or blocks.evicted:
+        _say(
+            f"{cached} prompt tokens were cached; {blocks.evicted} KV blocks went to the host, "
+            f"and {blocks.restored} came back"
+        )
     _say(
         f"{tokens} tokens in {len(rounds)} rounds, "
         f"mean accepted length {_generate.mean_accepted_length(rounds):.2f}, "
@@ -134,6 +166,19 @@ def generate(
     top_p: Annotated[float, Option(help="1 is off.")] = 1.0,
     seed: Annotated[int | None, Option(help="Default: a random one, which is shown.")] = None,
     ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past end-of-text.")] = False,
+    offload: OffloadOption = None,
+    unified_memory: Annotated[
+        bool | None,
+        Option(
+            "--unified-memory/--discrete-memory",
+            help="Whether the GPU shares the host's memory. Default: ask it.",
+        ),
+    ] = None,
+    kv_tokens: KvTokensOption = _generate.DEFAULT_KV_TOKENS,
+    host_kv_tokens: HostKvTokensOption = 0,
+    prefix_reuse: Annotated[
+        bool, Option(help="Start a prompt from the K and V that earlier ones have left of it.")
+    ] = True,
     as_json: Annotated[bool, Option("--json", help="Print one JSON line a prompt.")] = False,
 ) -> None:
     """Generate text, with the bundled pair of tiny models unless others are given.
@@ -155,15 +200,16 @@ def generate(
     settings = _generate.Settings(max_tokens, temperature, top_k, top_p, chosen_seed, ignore_eos)
     spec = _native.Engine.describe(target_model)
     requests = _generate.make_requests(inputs, tokenizer, spec, settings)
-    engine = _native.Engine(
-        placement.group,
-        target_model,
-        draft_model,
+    engine = _generate.EngineSettings(
         placement.dtype,
-        max_batch=min(len(requests), _generate.MAX_BATCH),
-        max_context=max(request.positions for request in requests),
-        check_ranks=check_ranks,
-    )
+        min(len(requests), _generate.MAX_BATCH),
+        max(request.positions for request in requests),
+        kv_tokens,
+        host_kv_tokens,
+        MemorySettings([each.value for each in offload or []], unified_memory=unified_memory),
+        prefix_reuse,
+        check_ranks,
+    ).start(placement.group, target_model, draft_model)
     if placement.first_rank > 0:
         for _ in _generate.run(engine, inputs, requests):
             pass
@@ -171,6 +217,8 @@ def generate(
 
     drafter_name = (drafter or drafter_folder.name) if drafter_folder else None
     _announce(target, drafter_name, placement, engine.transport, settings)
+    for line in engine.offload_log if offload else []:
+        _say(line)
     printer = (
         JsonPrinter(tokenizer, placement.group.evidence)
         if as_json
@@ -182,7 +230,42 @@ def generate(
         printer.show(completion)
         if completion.finished:
             finished.append(completion)
-    _summarise(finished, time.perf_counter() - began)
+    _summarise(finished, time.perf_counter() - began, engine.kv_blocks())
+
+
+@app.command()
+def inspect(
+    model: Annotated[str, Argument(metavar="DIR|HUB_ID", help="A target or a drafter.")],
+    drafter: Annotated[
+        str | None, Option(metavar="DIR|HUB_ID", help="Plan the target together with this.")
+    ] = None,
+    tp: Annotated[int, Option(min=1, max=MAX_RANKS, help="Ranks to shard over.")] = 1,
+    dtype: Annotated[Precision, Option(help="auto is bf16.")] = Precision.AUTO,
+    max_batch: Annotated[int, Option(min=1, max=_generate.MAX_BATCH, help="Requests at once.")] = 8,
+    max_context: Annotated[int, Option(min=2, max=2**24, help="Tokens of one request.")] = 4096,
+    kv_tokens: KvTokensOption = _generate.DEFAULT_KV_TOKENS,
+    host_kv_tokens: HostKvTokensOption = 0,
+    offload: OffloadOption = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with sizes in bytes.")] = False,
+) -> None:
+    """Show a checkpoint, how it shards, and the memory that it would take. It needs no GPU, and fetches no weights."""  # noqa: E501
+    precision = _native.DType["bf16" if dtype is Precision.AUTO else dtype.value]
+    memory = MemorySettings([each.value for each in offload or []])
+    settings = _generate.EngineSettings(
+        precision, max_batch, max_context, kv_tokens, host_kv_tokens, memory
+    )
+    names = [model] if drafter in (None, "none") else [model, str(drafter)]
+    with _models.outlines(names) as folders:
+        first, *others = folders
+        models = [_inspect.describe(*each, tp) for each in zip(names, folders, strict=True)]
+        if models[0].role == "drafter" and not others:
+            plans = _inspect.plan_drafter(first, settings, tp)
+        else:
+            plans = _inspect.plan_engine(first, others[0] if others else None, settings, tp)
+    if as_json:
+        print(_inspect.to_json(models, plans), flush=True)
+    else:
+        _inspect.print_text(models, plans, settings)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -241,7 +324,8 @@ def bench(
         Argument(
             metavar="[ROW|GROUP]...",
             help="Rows, or the groups main (the default), draft-batch, verify-batch, round-batch, "
-            "draft-context, verify-context, large, sweeps (those six), tp and all.",
+            "draft-context, verify-context, large, sweeps (those six), tp, python, memory and "
+            "all.",
         ),
     ] = None,
     every_batch: Annotated[

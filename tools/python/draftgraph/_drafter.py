@@ -76,6 +76,8 @@ class Drafter:
         embedding: Tensor | None = None,
         lm_head: Tensor | None = None,
         vocabulary_shard: range | None = None,
+        embedding_offload: bool = False,
+        pin_host_memory: bool = True,
     ) -> None:
         """Collective. Loads a folder and primes every size, so Rank.device_bytes is then final.
 
@@ -88,6 +90,8 @@ class Drafter:
             two from 16 to 1024. See attach_pages().
         embedding, lm_head: the target's own [tokens, hidden size], whole or this rank's shard.
         vocabulary_shard: this rank's tokens, padding included, if the caller splits them.
+        embedding_offload: read its own embedding table in host memory, unless that is its LM head.
+        pin_host_memory: for what sleep() keeps.
         """
 
         def load() -> None:
@@ -100,6 +104,8 @@ class Drafter:
                 one_of("distribution", distribution, {"dense": False, "top32": True}),
                 int32("page_tokens", page_tokens),
                 shard(vocabulary_shard),
+                bool(embedding_offload),
+                bool(pin_host_memory),
             )
             self.spec: DrafterSpec = self.describe(checkpoint)
             folder = Path(checkpoint).expanduser()
@@ -131,6 +137,11 @@ class Drafter:
     def page_elements(self) -> int:
         """How many values of the drafter's type one page of the caller's takes on this rank."""
         return self._native.page_elements
+
+    @property
+    def page_alignment(self) -> int:
+        """What the stride from one such page to the next must be a multiple of."""
+        return self._native.page_alignment
 
     def attach_pages(self, pages: Tensor, block_table: Tensor) -> None:
         """Once. `pages` is [any, page_elements], and `block_table` is [slots, any] in int32. The
@@ -182,6 +193,19 @@ class Drafter:
     def draft(self, batch: Batch, *, stream: StreamLike | None = None) -> None:
         """Each slot must hold all positions before its anchor, and forgets any others."""
         submit(self, self._native.draft, stream, of_kind("batch", batch, Batch))
+
+    def sleep(self) -> None:
+        """Collective. Gives back the device memory of its weights and its own K and V. Slots and
+        graphs are kept. Until wake(), insert(), draft() and replays are refused."""
+        self.rank._native.collectively(self._native.sleep)
+
+    def wake(self) -> None:
+        """Collective. If any rank runs out of memory, all raise and stay asleep."""
+        self.rank._native.collectively(self._native.wake)
+
+    @property
+    def is_asleep(self) -> bool:
+        return self._native.is_asleep
 
     def capture(
         self,

@@ -26,3 +26,7 @@ class Error(Exception):
         super().__init__(message)
         self.code = code
         self.culprit = culprit
+
+
+class BadIndexError(Error, IndexError):
+    """Both, so that it is caught as the library's and as a sequence's."""

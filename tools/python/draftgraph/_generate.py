@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 from tokenizers import Tokenizer
 
-from draftgraph import Error, _native
+from draftgraph import Error, MemorySettings, _native
 from draftgraph._prompts import Prompt
 
 DEFAULT_MAX_TOKENS = 128
+DEFAULT_KV_TOKENS = 65536
 MAX_BATCH = 64
 
 # Far apart, so that neighbouring seeds share no prompt's draws.
@@ -27,12 +28,40 @@ class Settings:
     ignore_eos: bool
 
 
+@dataclass(frozen=True)
+class EngineSettings:
+    dtype: _native.DType
+    max_batch: int
+    max_context: int
+    kv_tokens: int = DEFAULT_KV_TOKENS
+    host_kv_tokens: int = 0
+    memory: MemorySettings = field(default_factory=MemorySettings)
+    reuse_prefixes: bool = True
+    check_ranks: bool = False
+
+    def __post_init__(self) -> None:
+        if self.host_kv_tokens and "kv" not in self.memory.offload:
+            raise Error("--host-kv-tokens sizes the host's tier, so it needs --offload kv")
+        if "kv" in self.memory.offload and not self.reuse_prefixes:
+            raise Error("--offload kv keeps prefixes on the host, so it needs prefix reuse")
+
+    def start(
+        self,
+        group: _native.RankGroup,
+        target: _native.Checkpoint,
+        drafter: _native.Checkpoint | None,
+    ) -> _native.Engine:
+        options = vars(self) | {"memory": self.memory._to_native()}
+        return _native.Engine(group, target, drafter, **options)
+
+
 @dataclass
 class Completion:
     prompt: Prompt
     output_ids: list[int] = field(default_factory=list)
     rounds: list[_native.Round] = field(default_factory=list)
     finish: _native.Finish = _native.Finish.NOT_YET
+    cached_tokens: int = 0
 
     @property
     def finished(self) -> bool:
@@ -94,6 +123,7 @@ def run(
                 completion = completions[progress.request]
                 completion.output_ids += progress.tokens
                 completion.finish = progress.finish
+                completion.cached_tokens += progress.cached_tokens
                 if progress.round is not None:
                     completion.rounds.append(progress.round)
         if current.finish in _FAILED_MODEL:

@@ -61,7 +61,16 @@ class RankGroup:
         transport: Transport,
     ) -> None:
         indices = [int32("a device", device) for device in devices]
-        self._native = _native.start_threads(driver, indices, *_links(deadlines, transport))
+        self._adopt(_native.start_threads(driver, indices, *_links(deadlines, transport)), indices)
+
+    @classmethod
+    def _of(cls, native: _native.RankGroup, devices: Sequence[int]) -> "RankGroup":
+        group = cls.__new__(cls)
+        group._adopt(native, devices)
+        return group
+
+    def _adopt(self, native: _native.RankGroup, indices: Sequence[int]) -> None:
+        self._native = native
         self.ranks = tuple(
             Rank(_native.Rank.of(self._native, i), shares_card=indices.count(device) > 1)
             for i, device in enumerate(indices)

@@ -25,6 +25,7 @@ class JsonPrinter:
             "output_ids": completion.output_ids,
             "text": _decode(self._tokenizer, completion.text_ids) if self._tokenizer else None,
             "mean_accepted_length": mean_accepted_length(completion.rounds),
+            "cached_tokens": completion.cached_tokens,
             "evidence": self._evidence,
             "rounds": [
                 {

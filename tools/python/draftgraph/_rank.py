@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from draftgraph import _native, _streams
 from draftgraph._error import Error, ErrorCode
+from draftgraph._memory_use import MemoryUse, read_use
 from draftgraph._streams import Stream, StreamLike
 
 
@@ -33,6 +34,14 @@ class Rank:
     def device_bytes(self) -> int:
         """What the library holds on the device for this rank. Calls and captures add nothing."""
         return self._native.device_bytes
+
+    @property
+    def memory_use(self) -> MemoryUse:
+        """Of its device, by purpose. It covers all of this process's ranks on that GPU."""
+        return read_use(_native.memory_use(self._native))
+
+    def reset_peak_memory(self) -> None:
+        _native.reset_peak_memory(self._native)
 
     def synchronize(self) -> None:
         """Waits for the calls made so far, and raises if a peer fails meanwhile. A missed deadline
@@ -74,7 +83,7 @@ class Rank:
 
 
 class Part(Protocol):
-    """A drafter or a verifier."""
+    """A drafter, a verifier or offloaded layers."""
 
     @property
     def rank(self) -> Rank: ...

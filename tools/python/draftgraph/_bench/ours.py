@@ -4,6 +4,7 @@ from dataclasses import replace
 from statistics import median
 
 from draftgraph import _native
+from draftgraph._bench.memory import MemoryRows
 from draftgraph._bench.rows import Row, Workload
 from draftgraph._placement import Backend, Precision, place
 
@@ -87,6 +88,10 @@ class Session:
                 return self._exchange(row, shape)
             case Workload.PROJECTION:
                 return self._projection(row)
+            case _:
+                times, details = MemoryRows(self._group(), self._devices[0]).measure(row)
+                ms, spread = _spread(times)
+                return ms, spread | details
 
     def _group(self, devices: list[int] | None = None) -> _native.RankGroup:
         return place(self._backend, Precision.BF16, devices=devices or self._devices[:1]).group

@@ -31,6 +31,12 @@ class Workload(Enum):
     EXCHANGE = auto()
     PROJECTION = auto()
     SHARDED_DRAFT = auto()
+    SCATTER_IN = auto()
+    SCATTER_OUT = auto()
+    LAYERWISE = auto()
+    WAKE = auto()
+    LOAD = auto()
+    PLAN = auto()
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,12 @@ class Row:
             Workload.EXCHANGE: "one exchange between two ranks on one card",
             Workload.PROJECTION: f"PROJECTION, not measured: {step} on {self.shards} cards",
             Workload.SHARDED_DRAFT: f"{step}, context {self.context}, over {self.shards} ranks",
+            Workload.SCATTER_IN: "scattered 32 KiB blocks, host to device",
+            Workload.SCATTER_OUT: "scattered 32 KiB blocks, device to host",
+            Workload.LAYERWISE: f"{self.model} whole round, with its layers streamed from the host",
+            Workload.WAKE: f"waking dspark-{self.model}",
+            Workload.LOAD: f"loading and priming dspark-{self.model}, from the page cache",
+            Workload.PLAN: f"planning the memory of {self.model} and its drafter",
         }[self.workload]
 
     @property
@@ -119,12 +131,19 @@ def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
         *(Row(f"tp{n}-projection", "tp", Workload.PROJECTION, shards=n) for n in (2, 4)),
         Row("tp-step", "tp", Workload.SHARDED_DRAFT, shards=ranks),
         Row("python-draft", "python", Workload.PYTHON_CALL, batch=8, context=0, reach_ms=0.015),
+        Row("scatter-in", "memory", Workload.SCATTER_IN, context=0),
+        Row("scatter-out", "memory", Workload.SCATTER_OUT, context=0),
+        Row("layerwise", "memory", Workload.LAYERWISE),
+        Row("wake", "memory", Workload.WAKE, context=0, reach_ms=150),
+        Row("load", "memory", Workload.LOAD, context=0, reach_ms=1000, reach_mib=512),
+        Row("plan", "memory", Workload.PLAN, batch=8, context=4096),
     ]
 
 
 def names_for(name: str, group: str) -> set[str]:
     """All that ask for the row with this name and group."""
-    return {name, group, "all"} | (set() if group in ("main", "tp", "python") else {"sweeps"})
+    is_sweep = group not in ("main", "tp", "python", "memory")
+    return {name, group, "all"} | ({"sweeps"} if is_sweep else set())
 
 
 def _is_by_batch(row: Row) -> bool:

@@ -77,6 +77,8 @@ class Run:
         worker = Worker(f"{ours.__name__}:Session", backend, self._placement.devices, rows)
         try:
             for row in rows:
+                if row.workload in (Workload.LOAD, Workload.PLAN):
+                    worker.stop()  # so that they count what a new process takes
                 self._measure_row(worker, row)
             self._add_floors(worker)
         finally:
@@ -90,6 +92,8 @@ class Run:
             result.errors["draftgraph"] = str(error)
             self._say(f"{row.name} failed: {error}")
             return
+        result.floor_ms = details.pop("floor_ms", None)
+        result.reach_ms = details.pop("reach_ms", result.reach_ms)
         result.details = details | result.details
         self._say(f"{row.name}: {result.ms:.4f} ms")
 

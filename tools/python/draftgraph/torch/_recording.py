@@ -89,13 +89,18 @@ def record(rank: Rank, body: Callable[[], Any], pool: Any, *watchers: Watcher) -
     if rank.is_virtual:
         return _record_tape(rank, body, guard, *watchers)
     graph = torch.cuda.CUDAGraph()
-    with _capturing(graph, pool), CaptureContext(rank).adopt():
+    with _capturing(graph, pool), CaptureContext(rank).adopt() as check_replay:
         try:
             result, outside = watch(body, guard, *watchers, RunCalls())
         except RuntimeError as error:
             guard.name_cause(error)
             raise
-    return Recording(graph.replay, result, outside)
+
+    def replay() -> None:
+        check_replay()
+        graph.replay()
+
+    return Recording(replay, result, outside)
 
 
 @contextmanager

@@ -1,0 +1,133 @@
+"""Describes checkpoints, their shards and the memory that they would take."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from draftgraph import Drafter, Error, MemoryBytes, MemoryPlan, _native, _plan
+from draftgraph._generate import EngineSettings
+
+_SHARDED = ("heads", "kv_heads", "mlp", "vocabulary")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    role: str  # "target" or "drafter"
+    architecture: str
+    tensors: int
+    parameters: int
+    stored_bytes: int
+    stored_types: list[str]
+    sizes: dict[str, int]
+    shards: list[dict[str, list[int]]]  # by rank: the first and the last of each kind that it has
+    taps: list[int] | None = None  # these two are a drafter's
+    drafts: int | None = None
+
+
+def describe(name: str, folder: Path, world_size: int) -> Model:
+    checkpoint = _native.open_checkpoint(folder)
+    sizes = _native.sizes_of(checkpoint)
+    spec = Drafter.describe(folder) if _native.is_drafter(checkpoint) else None
+    tensors = _native.stored_tensors(folder)
+    shards = (_native.shard_of(checkpoint, rank, world_size) for rank in range(world_size))
+    return Model(
+        name,
+        "drafter" if spec else "target",
+        _native.architectures_of(checkpoint)[0],
+        len(tensors),
+        sum(math.prod(shape) for _, shape, _ in tensors),
+        sum(stored for _, _, stored in tensors),
+        sorted({dtype for dtype, _, _ in tensors}),
+        sizes,
+        [{kind: [s[kind][0], sum(s[kind]) - 1] for kind in _SHARDED} for s in shards],
+        list(spec.taps) if spec else None,
+        spec.drafts if spec else None,
+    )
+
+
+def plan_engine(
+    target: Path, drafter: Path | None, settings: EngineSettings, world_size: int
+) -> list[MemoryPlan]:
+    models = _native.open_checkpoint(target), _native.open_checkpoint(drafter) if drafter else None
+    return _plan.plan_group(lambda group: settings.start(group, *models), world_size)
+
+
+def plan_drafter(folder: Path, settings: EngineSettings, world_size: int) -> list[MemoryPlan]:
+    """As a server would embed it."""
+    if others := sorted(set(settings.memory.offload) - {"embeddings"}):
+        raise Error(f"--offload {others[0]} is the engine's; inspect the target, with --drafter")
+    return _plan.plan_memory(
+        lambda rank: Drafter(
+            rank,
+            folder,
+            dtype=settings.dtype.name,
+            slots=settings.max_batch,
+            max_context=settings.max_context,
+            kv_tokens=settings.kv_tokens,
+            embedding_offload=bool(settings.memory.offload),
+        ),
+        world_size,
+    )
+
+
+def to_json(models: list[Model], plans: list[MemoryPlan]) -> str:
+    ranks = [
+        {
+            "current": plan.device.current._asdict(),
+            "peak": plan.device.peak._asdict(),
+            "pinned_host_bytes": plan.pinned_host_bytes,
+        }
+        for plan in plans
+    ]
+    return json.dumps({"models": [asdict(model) for model in models], "plan": ranks}, indent=2)
+
+
+def _mib(count: int) -> str:
+    return f"{count / 2**20:,.1f}"
+
+
+def _table(*headings: str) -> Table:
+    columns = (Column(name.replace("_", " "), justify="right", no_wrap=True) for name in headings)
+    return Table(*columns, box=None, pad_edge=False)
+
+
+def _print_model(console: Console, model: Model) -> None:
+    sizes = model.sizes
+    lines = [
+        f"{model.name}: a {model.role}, {model.architecture}",
+        f"{model.parameters:,} parameters in {model.tensors} tensors, "
+        f"{_mib(model.stored_bytes)} MiB as {' and '.join(model.stored_types)}",
+        f"{sizes['layers']} layers, hidden size {sizes['hidden_size']}, MLP {sizes['mlp_size']}, "
+        f"{sizes['heads']} heads and {sizes['kv_heads']} KV heads of {sizes['head_size']}, "
+        f"vocabulary {sizes['vocabulary']}, context {sizes['max_positions']}",
+    ]
+    if model.drafts:
+        lines.append(f"{model.drafts} drafts a round, from the target's layers {model.taps}")
+    console.print("\n".join(lines), soft_wrap=True)
+    table = _table("rank", *_SHARDED)
+    for rank, shard in enumerate(model.shards):
+        table.add_row(str(rank), *(f"{first}-{last}" for first, last in shard.values()))
+    console.print(table, "")
+
+
+def print_text(models: list[Model], plans: list[MemoryPlan], settings: EngineSettings) -> None:
+    console = Console(markup=False, highlight=False, emoji=False, width=120)
+    for model in models:
+        _print_model(console, model)
+    offload = ", ".join(sorted(settings.memory.offload)) or "nothing"
+    context = min(settings.max_context, models[0].sizes["max_positions"])
+    console.print(
+        f"Planned MiB, in {settings.dtype.name}, for {settings.max_batch} requests of up to "
+        f"{context} tokens, offloading {offload}. CUDA's own context comes on top.",
+        soft_wrap=True,
+    )
+    table = _table("rank", "when", *MemoryBytes._fields, "pinned on the host")
+    for rank, plan in enumerate(plans):
+        table.add_row(str(rank), "idle", *map(_mib, (*plan.device.current, plan.pinned_host_bytes)))
+        table.add_row("", "peak", *map(_mib, plan.device.peak))
+    console.print(table)
