@@ -1,5 +1,6 @@
 #include "ops/copy.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "support/portable.hpp"
@@ -17,21 +18,27 @@ Launch copy_by_engine(const Buffer& to, const Buffer& from) {
 }
 
 Launch copy_blocks(const Rank& rank, const Buffer& to, const Buffer& from, std::size_t block_bytes,
-                   std::span<const BlockMove> moves) {
+                   std::span<const BlockMove> moves, bool swaps) {
   Launch launch{.name = "copy_blocks"};
   launch.graph_bytes += sizeof(BlockCopy);
   launch.accesses.reserve(2 * moves.size());
-  BlockCopy copy{to.data(), from.data(), block_bytes};
+  BlockCopy copy{to.data(), from.data(), block_bytes, swaps};
   for (const BlockMove& move : moves) {
     launch.writes(to.slice(move.to * block_bytes, block_bytes));
-    launch.reads(from.slice(move.from * block_bytes, block_bytes));
+    launch.declare(from.slice(move.from * block_bytes, block_bytes),
+                   swaps ? AccessMode::Write : AccessMode::Read);
     copy.moves.at(copy.count++) = move;
   }
   if constexpr (kHasCuda) launch.gpu = block_copy_on_gpu(rank, copy);
   launch.cpu = {Compute{[copy] {
     for (const BlockMove& move : std::span(copy.moves).first(copy.count)) {
-      std::memcpy(copy.to + move.to * copy.block_bytes, copy.from + move.from * copy.block_bytes,
-                  copy.block_bytes);
+      std::byte* const target = copy.to + move.to * copy.block_bytes;
+      std::byte* const source = copy.from + move.from * copy.block_bytes;
+      if (copy.swaps) {
+        std::swap_ranges(source, source + copy.block_bytes, target);
+      } else {
+        std::copy_n(source, copy.block_bytes, target);
+      }
     }
   }}};
   return launch;

@@ -14,13 +14,14 @@ constexpr std::size_t kTileWords = std::size_t{kWarpSize} * kWordsEach;
 __global__ void __launch_bounds__(kWarps* kWarpSize)
     copy_blocks_kernel(const __grid_constant__ BlockCopy copy) {
   wait_for_previous_launch();
+  let_next_launch_start();
   const std::size_t words = copy.block_bytes / sizeof(uint4);
   const std::size_t tiles_each = (words + kTileWords - 1) / kTileWords;
   const int warps = block_count() * kWarps;
   for (std::size_t tile = block_index() * kWarps + warp_index(); tile < tiles_each * copy.count;
        tile += warps) {
     const BlockMove move = copy.moves[tile / tiles_each];
-    const uint4* from = reinterpret_cast<const uint4*>(copy.from) + move.from * words;
+    uint4* from = reinterpret_cast<uint4*>(copy.from) + move.from * words;
     uint4* to = reinterpret_cast<uint4*>(copy.to) + move.to * words;
     const std::size_t first = tile % tiles_each * kTileWords + lane_index();
     uint4 values[kWordsEach];
@@ -30,7 +31,10 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
     }
 #pragma unroll
     for (std::size_t i = 0; i < kWordsEach; ++i) {
-      if (first + i * kWarpSize < words) to[first + i * kWarpSize] = values[i];
+      const std::size_t word = first + i * kWarpSize;
+      if (word >= words) continue;
+      if (copy.swaps) from[word] = to[word];
+      to[word] = values[i];
     }
   }
 }

@@ -17,6 +17,7 @@ BlockIndex::BlockIndex(int host_blocks, int device_blocks, int page_size) : page
   for (const auto& [tier, count] :
        {std::pair(Tier::Host, host_blocks), {Tier::Device, device_blocks}}) {
     pool(tier).blocks.resize(count);
+    pool(tier).published.resize(count);
     pool(tier).free.resize(count);
     std::iota(pool(tier).free.rbegin(), pool(tier).free.rend(), 0);
   }
@@ -61,27 +62,45 @@ BlockIndex::Claim BlockIndex::claim(Tier tier, const Prefix& prefix, int count) 
   // Held first, so that making room for one page never evicts another.
   for (const auto& entry : chain) hold(entry->place);
   Claim claim{.tier = tier, .found = static_cast<int>(chain.size())};
+  for (const auto& entry : chain) {
+    if (entry->place.tier != tier) restore(entry, claim);
+    claim.blocks.push_back(entry->place.index);
+  }
   std::map<int, int> to_host;
-  for (int page = 0; page < count; ++page) {
-    const bool is_there = page < claim.found && chain[page]->place.tier == tier;
-    claim.blocks.push_back(is_there ? chain[page]->place.index : take(tier, to_host));
-  }
+  while (std::ssize(claim.blocks) < count) claim.blocks.push_back(take(tier, to_host));
   for (const auto& [host, device] : to_host) claim.to_host.push_back({host, device});
-  for (int page = 0; page < claim.found; ++page) {
-    const BlockPlace old = chain[page]->place;
-    if (old.tier == tier) continue;
-    claim.to_device.push_back({claim.blocks[page], old.index});
-    file(unfile(old), {tier, claim.blocks[page]});
-    release(old);
-  }
-  evicted_ += claim.to_host.size();
-  restored_ += claim.to_device.size();
+  evicted_ += claim.swaps.size() + claim.to_host.size();
+  restored_ += claim.swaps.size() + claim.to_device.size();
   return claim;
 }
 
+// With both tiers full, a swap loses nothing. Only a host block that somebody holds cannot be given
+// in exchange.
+void BlockIndex::restore(const std::shared_ptr<Entry>& entry, Claim& claim) {
+  const BlockPlace old = entry->place;
+  std::shared_ptr<Entry> evicted;
+  if (pool(Tier::Device).free.empty()) {
+    if (record(old).holders == 1) {
+      evicted = unfile(oldest(Tier::Device));
+    } else {
+      forget(oldest(Tier::Device));
+    }
+  }
+  const int index = take_free(Tier::Device);
+  (evicted ? claim.swaps : claim.to_device).push_back({index, old.index});
+  file(unfile(old), {Tier::Device, index});
+  if (!evicted) return release(old);
+  record(old).holders = 0;
+  file(evicted, old);
+}
+
 void BlockIndex::abandon(const Claim& claim) {
-  for (const kernels::BlockMove& move : claim.to_host) forget({Tier::Host, move.to});
   for (const kernels::BlockMove& move : claim.to_device) forget({Tier::Device, move.to});
+  for (const kernels::BlockMove& move : claim.swaps) {
+    forget({Tier::Device, move.to});
+    forget({Tier::Host, move.from});
+  }
+  for (const kernels::BlockMove& move : claim.to_host) forget({Tier::Host, move.to});
   for (const int index : claim.blocks) release({claim.tier, index});
 }
 
@@ -102,8 +121,12 @@ void BlockIndex::release(BlockPlace place) {
 }
 
 int BlockIndex::take(Tier tier, std::map<int, int>& to_host) {
+  if (pool(tier).free.empty()) evict(oldest(tier), to_host);
+  return take_free(tier);
+}
+
+int BlockIndex::take_free(Tier tier) {
   Pool& from = pool(tier);
-  if (from.free.empty()) evict({tier, std::get<2>(*from.cached.begin())}, to_host);
   const int index = from.free.back();
   from.free.pop_back();
   from.blocks[index].holders = 1;
@@ -117,7 +140,7 @@ void BlockIndex::evict(BlockPlace place, std::map<int, int>& to_host) {
     if (host.cached.empty() || record(place).entry->turn() < *host.cached.begin()) {
       return forget(place);
     }
-    forget({Tier::Host, std::get<2>(*host.cached.begin())});
+    forget(oldest(Tier::Host));
   }
   const int refuge = host.free.back();
   host.free.pop_back();
@@ -131,12 +154,14 @@ auto BlockIndex::unfile(BlockPlace place) -> std::shared_ptr<Entry> {
     pool(place.tier).cached.erase(block.entry->turn());
     pool(place.tier).free.push_back(place.index);
   }
+  pool(place.tier).published[place.index] = false;
   return std::move(block.entry);
 }
 
 void BlockIndex::file(const std::shared_ptr<Entry>& entry, BlockPlace place) {
   entry->place = place;
   record(place).entry = entry;
+  pool(place.tier).published[place.index] = true;
   if (record(place).holders == 0) pool(place.tier).cached.insert(entry->turn());
 }
 

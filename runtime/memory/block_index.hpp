@@ -25,8 +25,9 @@ class BlockIndex {
     Tier tier = Tier::Device;
     std::vector<int> blocks;
     int found = 0;  // of the first ones, which hold the prefix
-    std::vector<kernels::BlockMove> to_host;
     std::vector<kernels::BlockMove> to_device;
+    std::vector<kernels::BlockMove> swaps;  // to the device, each in exchange for an evicted block
+    std::vector<kernels::BlockMove> to_host;
   };
 
   BlockIndex(int host_blocks, int device_blocks, int page_size);
@@ -39,7 +40,7 @@ class BlockIndex {
   void release(BlockPlace place);
 
   void publish(const Prefix& prefix, std::span<const BlockPlace> blocks);
-  bool is_published(BlockPlace place) const { return record(place).entry != nullptr; }
+  bool is_published(BlockPlace place) const { return pool(place.tier).published[place.index]; }
   void forget_all();
 
   bool is_free(BlockPlace place) const;
@@ -68,6 +69,7 @@ class BlockIndex {
 
   struct Pool {
     std::vector<Record> blocks;
+    std::vector<bool> published;  // which have an entry; small enough for a CPU's cache
     std::vector<int> free;
     std::set<std::tuple<std::uint64_t, int, int>> cached;  // by turn
   };
@@ -83,6 +85,9 @@ class BlockIndex {
   void hold(BlockPlace place);
   // Holds a block with no entry. `to_host` maps the host's blocks to those that are evicted there.
   int take(Tier tier, std::map<int, int>& to_host);
+  void restore(const std::shared_ptr<Entry>& entry, Claim& claim);
+  BlockPlace oldest(Tier tier) const { return {tier, std::get<2>(*pool(tier).cached.begin())}; }
+  int take_free(Tier tier);
   void evict(BlockPlace place, std::map<int, int>& to_host);
   // Takes the entry off its block, which becomes free if nobody holds it.
   std::shared_ptr<Entry> unfile(BlockPlace place);

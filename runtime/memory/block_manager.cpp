@@ -15,7 +15,7 @@ namespace {
 constexpr int kMaxBlocks = 1 << 27;  // of a tier
 constexpr int kMaxLookahead = 64;
 
-const BlockManagerOptions& checked(const BlockManagerOptions& options) {
+void check(const BlockManagerOptions& options) {
   constexpr int kLargest = std::numeric_limits<int>::max();
   expect_within("the layer count", options.shape.layers, 1, kMaxLayers);
   expect_within("the outer size", options.shape.outer, 1, kLargest);
@@ -23,7 +23,6 @@ const BlockManagerOptions& checked(const BlockManagerOptions& options) {
   expect_within("the inner size", options.shape.inner, 1, kLargest);
   expect_within("the count of host blocks", options.host_blocks, 0, kMaxBlocks);
   expect_within("the count of device blocks", options.device_blocks, 0, kMaxBlocks);
-  return options;
 }
 
 void check(const Prefix& prefix) { expect_within("lookahead", prefix.lookahead, 0, kMaxLookahead); }
@@ -58,6 +57,7 @@ class BlockManager::State {
                           Patience patience) {
     pools.memory(tier);
     pools.expect_can_move(stream);
+    if (tier == Tier::Device) pools.expect_can_evict();
     check(prefix);
     expect_within("the block count", count, 0, std::numeric_limits<int>::max());
     expect_within<Patience::rep>("the patience in ms", patience.count(), 0, 86'400'000);
@@ -70,8 +70,9 @@ class BlockManager::State {
     }
     BlockIndex::Claim claim = index.claim(tier, prefix, count);
     try {
-      pools.move(stream, Tier::Host, Tier::Device, claim.to_host);
       pools.move(stream, Tier::Device, Tier::Host, claim.to_device);
+      pools.move(stream, Tier::Device, Tier::Host, claim.swaps, true);
+      pools.move(stream, Tier::Host, Tier::Device, claim.to_host);
     } catch (...) {
       index.abandon(claim);
       throw;
@@ -82,6 +83,32 @@ class BlockManager::State {
 
   std::shared_ptr<Books> books;
   BlockPools pools;
+};
+
+// Refuses another manager's block, and one that comes twice. A copy waits for this, so it is quick.
+class BlockManager::RollCall {
+ public:
+  explicit RollCall(const State& manager) : manager_(&manager) {
+    for (const Tier tier : {Tier::Host, Tier::Device}) {
+      seen_[static_cast<int>(tier)].resize(manager.books->index.size(tier));
+    }
+  }
+
+  BlockPlace call(const Block& block) {
+    if (!block.hold_ || block.manager_ != manager_) refuse(block, "is not this manager's");
+    auto seen = seen_[static_cast<int>(block.tier())][block.index()];
+    if (seen) refuse(block, "is given twice");
+    seen = true;
+    return {block.tier(), block.index()};
+  }
+
+ private:
+  [[noreturn, gnu::noinline]] static void refuse(const Block& block, const char* reason) {
+    fail(ErrorCode::Misuse, name_of(block.tier()), " block ", block.index(), " ", reason);
+  }
+
+  const State* manager_;
+  std::array<std::vector<bool>, 2> seen_;
 };
 
 struct Block::Hold {
@@ -124,8 +151,10 @@ Tensor Block::layer(int layer) const {
   return part;
 }
 
-BlockManager::BlockManager(Rank& rank, const BlockManagerOptions& options)
-    : state_(std::make_shared<State>(rank, checked(options))) {}
+BlockManager::BlockManager(Rank& rank, const BlockManagerOptions& options) {
+  check(options);
+  state_ = std::make_shared<State>(rank, options);
+}
 
 std::vector<Block> BlockManager::hold(Tier tier, const std::vector<int>& indices) const {
   std::vector<Block> blocks;
@@ -152,32 +181,13 @@ bool BlockManager::has_room(const Prefix& prefix, int count) const {
   return state_->books->index.room(Tier::Device, prefix, count) >= count;
 }
 
-void BlockManager::expect_distinct_own(std::span<const Block> first,
-                                       std::span<const Block> second) const {
-  std::vector<bool> seen;  // a device block and a host block in turn
-  for (const auto& blocks : {first, second}) {
-    for (const Block& block : blocks) {
-      if (!block.hold_ || block.manager_ != state_.get()) {
-        fail(ErrorCode::Misuse, "a block is not this manager's");
-      }
-      const std::size_t mark =
-          std::size_t{2} * block.index() + (block.tier() == Tier::Host ? 1 : 0);
-      if (mark >= seen.size()) seen.resize(2 * mark + 1);
-      if (seen[mark]) {
-        fail(ErrorCode::Misuse, name_of(block.tier()), " block ", block.index(), " is given twice");
-      }
-      seen[mark] = true;
-    }
-  }
-}
-
 void BlockManager::publish(const Prefix& prefix, std::span<const Block> blocks) {
   check(prefix);
-  expect_distinct_own(blocks, {});
   std::vector<BlockPlace> places;
   places.reserve(blocks.size());
-  for (const Block& block : blocks) places.push_back(block.hold_->place);
+  RollCall roll(*state_);
   const std::scoped_lock lock(state_->books->mutex);
+  for (const Block& block : blocks) places.push_back(roll.call(block));
   state_->books->index.publish(prefix, places);
   state_->books->released.notify_all();  // a lease that waits may now share them
 }
@@ -191,19 +201,21 @@ void BlockManager::copy(std::span<const Block> from, std::span<const Block> to, 
   if (from.size() != to.size()) {
     fail(ErrorCode::InvalidInput, from.size(), " blocks cannot be copied to ", to.size());
   }
-  expect_distinct_own(from, to);
   state_->pools.expect_can_move(stream);
-  std::vector<kernels::BlockMove> moves;
-  moves.reserve(to.size());
+  std::vector<kernels::BlockMove> moves(to.size());
+  RollCall roll(*state_);
   std::unique_lock lock(state_->books->mutex);
+  const BlockIndex& index = state_->books->index;
   for (std::size_t i = 0; i < to.size(); ++i) {
-    if (from[i].tier() != from[0].tier() || to[i].tier() != to[0].tier()) {
+    const BlockPlace source = roll.call(from[i]);
+    const BlockPlace target = roll.call(to[i]);
+    if (source.tier != from[0].tier() || target.tier != to[0].tier()) {
       fail(ErrorCode::InvalidInput, "a list of blocks to copy must be of one tier");
     }
-    if (state_->books->index.is_published({to[i].tier(), to[i].index()})) {
-      fail(ErrorCode::Misuse, "block ", to[i].index(), " holds a prefix that others may share");
+    if (index.is_published(target)) {
+      fail(ErrorCode::Misuse, "block ", target.index, " holds a prefix that others may share");
     }
-    moves.push_back({to[i].index(), from[i].index()});
+    moves[i] = {target.index, source.index};
   }
   lock.unlock();
   if (!moves.empty()) state_->pools.move(stream, to[0].tier(), from[0].tier(), moves);

@@ -21,6 +21,11 @@ std::vector<Buffer> runs_in_use(const Buffer& pool, std::size_t stride,
   return runs;
 }
 
+void expect_awake(const Buffer& pool) {
+  if (!pool.is_asleep()) return;
+  fail(ErrorCode::Misuse, "the device's blocks are asleep; wake them first [stale-pointer]");
+}
+
 }  // namespace
 
 std::string_view name_of(Tier tier) { return tier == Tier::Host ? "host" : "device"; }
@@ -62,26 +67,26 @@ void BlockPools::expect_can_move(StreamView stream) const {
     fail(ErrorCode::Misuse, "blocks cannot be taken or copied on a stream that is being captured, ",
          "since every replay would repeat it [frozen-value]");
   }
-  if (memory_[1].is_asleep() && !memory_[0].empty()) {
-    fail(ErrorCode::Misuse, "the device's blocks are asleep; wake them first [stale-pointer]");
-  }
+}
+
+void BlockPools::expect_can_evict() const {
+  if (!memory_.front().empty()) expect_awake(memory_.back());
 }
 
 // Not through a Recorder, which is for one thread at a time.
 void BlockPools::move(StreamView stream, Tier to, Tier from,
-                      std::span<const kernels::BlockMove> moves) const {
+                      std::span<const kernels::BlockMove> moves, bool swaps) const {
   if (moves.empty()) return;
-  if (memory(to).is_asleep() || memory(from).is_asleep()) {
-    fail(ErrorCode::Misuse, "the device's blocks are asleep; wake them first [stale-pointer]");
-  }
+  for (const Tier tier : {to, from}) expect_awake(memory(tier));
   Driver& driver = *rank_->driver();
   try {
     // The first launch is short, so that the device does not wait while a long one is made.
-    for (std::size_t count = kernels::kMaxBlockMoves / 8; !moves.empty();) {
+    for (std::size_t count = kernels::kMaxBlockMoves / 32; !moves.empty();) {
       const auto some = moves.first(std::min(count, moves.size()));
-      driver.launch(stream, kernels::copy_blocks(*rank_, memory(to), memory(from), stride_, some));
+      driver.launch(stream,
+                    kernels::copy_blocks(*rank_, memory(to), memory(from), stride_, some, swaps));
       moves = moves.subspan(some.size());
-      count = std::min(2 * count, kernels::kMaxBlockMoves);
+      count = std::min(4 * count, kernels::kMaxBlockMoves);
     }
     driver.synchronize(stream);
   } catch (...) {

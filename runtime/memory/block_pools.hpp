@@ -20,10 +20,13 @@ class BlockPools {
   // Throws for a tier that does not exist.
   const Buffer& memory(Tier tier) const;
 
-  // Throws if blocks cannot be moved on `stream` now.
+  // Throws if blocks cannot be moved on `stream`.
   void expect_can_move(StreamView stream) const;
+  // Throws if there are two tiers, and the device's is asleep.
+  void expect_can_evict() const;
   // Waits for the stream, if there are any.
-  void move(StreamView stream, Tier to, Tier from, std::span<const kernels::BlockMove> moves) const;
+  void move(StreamView stream, Tier to, Tier from, std::span<const kernels::BlockMove> moves,
+            bool swaps = false) const;
 
  private:
   std::shared_ptr<Rank> rank_;

@@ -114,10 +114,10 @@ class BlockManager {
 
  private:
   friend class Block;
+  class RollCall;
   class State;
 
   std::vector<Block> hold(Tier tier, const std::vector<int>& indices) const;
-  void expect_distinct_own(std::span<const Block> first, std::span<const Block> second) const;
 
   std::shared_ptr<State> state_;
 };

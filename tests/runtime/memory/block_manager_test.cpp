@@ -76,7 +76,7 @@ TEST_P(BlockManagerTest, CopiesBetweenTiersAreExactAtAwkwardSizes) {
   for (const auto& [shape, count] :
        {std::pair(BlockShape{5, 2, 4, 13, ElementType::named("fp32")}, 7),
         {{3, 1, 7, 1001, ElementType::named("u8")}, 7},
-        {{1, 1, 1, 3, ElementType::named("fp8")}, 2500}}) {
+        {{1, 1, 1, 3, ElementType::named("fp8")}, 7000}}) {
     BlockManager manager(rank(), {shape, 2 * count, count});
     const std::vector<Block> sent = manager.allocate(Tier::Host, count, stream());
     const std::vector<Block> back = manager.allocate(Tier::Host, count, stream());
@@ -185,22 +185,40 @@ TEST_P(BlockManagerTest, EvictedBlocksComeBackFromTheHostUntilThatIsFullToo) {
   EXPECT_EQ(serve(manager, counting(100, 8)).cached_tokens, 0);
 }
 
+TEST_P(BlockManagerTest, PrefixesThatFillBothTiersTradePlacesAndLoseNothing) {
+  BlockManager manager = make(4, 4);
+  for (int turn = 0; turn < 6; ++turn) {
+    EXPECT_EQ(serve(manager, counting(turn % 2 * 100, 16)).cached_tokens, turn < 2 ? 0 : 16);
+  }
+}
+
+TEST_P(BlockManagerTest, PublishedHostBlockIsLeftAloneWhileItIsHeld) {
+  BlockManager manager = make(1, 1);
+  const std::vector<Block> loaded = manager.allocate(Tier::Host, 1, stream());
+  fill(loaded[0], 0);
+  manager.publish({"pair", counting(0, 4)}, loaded);
+  serve(manager, counting(100, 4));
+  EXPECT_EQ(serve(manager, counting(0, 4)).cached_tokens, 4);
+  EXPECT_TRUE(holds(loaded[0], 0));
+}
+
 TEST_P(BlockManagerTest, MoveThatFailsLeavesNothingWrongInTheCache) {
-  for (const int failing : {1, 2}) {  // the eviction, or the restore after it
+  for (const int failing : {1, 2}) {  // the swap, or the eviction after it
     const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
     driver->delegate_to(driver_);
     group_ = std::make_shared<RankGroup>(driver, devices_for(1));
-    BlockManager manager = make(4, 2);
-    for (const int first : {0, 100}) serve(manager, counting(first, 8));
+    BlockManager manager = make(4, 3);
+    serve(manager, counting(0, 8));
+    serve(manager, counting(100, 12));
     int launches = 0;
     ON_CALL(*driver, launch).WillByDefault([&](StreamView on, const Launch& launch) {
       if (++launches == failing) fail(ErrorCode::Device, "refused");
       driver_->launch(on, launch);
     });
-    EXPECT_THAT(once([&] { serve(manager, counting(0, 8)); }),
+    EXPECT_THAT(once([&] { serve(manager, counting(0, 12)); }),
                 fails_with(ErrorCode::Device, "ref"));
     EXPECT_EQ(manager.counts().device.held + manager.counts().host.held, 0);
-    for (const int first : {100, 0}) serve(manager, counting(first, 8));
+    for (const int first : {100, 0}) serve(manager, counting(first, 12));
   }
 }
 
