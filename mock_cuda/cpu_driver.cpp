@@ -134,7 +134,8 @@ class ModelDriver final : public CpuDriver {
 
   void* allocate(int device, MemoryKind kind, std::size_t bytes) override {
     void* address = nullptr;
-    call("allocate", concat("allocating ", bytes, " bytes"), device, [&](Call& current) {
+    const char* where = kind == MemoryKind::Device ? "" : " of pinned host memory";
+    call("allocate", concat("allocating ", bytes, " bytes", where), device, [&](Call& current) {
       address = model_.allocator.allocate(
           current,
           kind == MemoryKind::Device ? mock::AllocationKind::Device : mock::AllocationKind::Pinned,

@@ -87,11 +87,15 @@ class CudaDriver final : public Driver {
 
   void* allocate(int device, MemoryKind kind, std::size_t bytes) override {
     void* address = nullptr;
-    checked(device, concat("allocating ", bytes, " bytes"), [&] {
-      return kind == MemoryKind::Device
-                 ? cudaMalloc(&address, bytes)
-                 : cudaHostAlloc(&address, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
-    });
+    checked(device,
+            concat("allocating ", bytes, " bytes",
+                   kind == MemoryKind::Device ? "" : " of pinned host memory"),
+            [&] {
+              return kind == MemoryKind::Device
+                         ? cudaMalloc(&address, bytes)
+                         : cudaHostAlloc(&address, bytes,
+                                         cudaHostAllocPortable | cudaHostAllocMapped);
+            });
     return address;
   }
 

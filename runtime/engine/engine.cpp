@@ -42,6 +42,9 @@ class Engine::State {
       if (offload.embedding_offload && !workers_.front()->embeds_from_host()) {
         offload_log_.emplace_back("the target's embedding stays, since it is also its LM head");
       }
+      if (offload.drafter_offload && drafter == nullptr) {
+        offload_log_.emplace_back("there is no drafter to offload");
+      }
     });
     if (options.use_graphs) capture();
     if (parks_) become(Wakefulness::Idle);
@@ -148,12 +151,11 @@ class Engine::State {
     wakefulness_ = wanted;
   }
 
-  // The step's results must reach the caller, so a failure here is the next step's.
+  // The step's results must reach the caller. A failure that matters is kept for the next step.
   void park() noexcept {
     try {
       become(Wakefulness::Idle);
-    } catch (...) {
-      failure_ = std::current_exception();
+    } catch (...) {  // NOLINT(bugprone-empty-catch)
     }
   }
 

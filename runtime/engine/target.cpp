@@ -9,7 +9,7 @@ namespace draftgraph {
 
 DecoderConfig read_target_config(const Checkpoint& target) {
   const JsonFile file = JsonFile::read(target, "config.json");
-  expect_architecture(file, "Qwen3ForCausalLM", "target");
+  expect_architecture(file, kTargetArchitecture, "target");
   DecoderConfig config = read_qwen3_config(file);
   config.tensor_prefix = "model.";
   return config;

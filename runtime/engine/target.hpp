@@ -6,6 +6,8 @@
 
 namespace draftgraph {
 
+inline constexpr const char* kTargetArchitecture = "Qwen3ForCausalLM";
+
 DecoderConfig read_target_config(const Checkpoint& target);
 
 // Throws, with the numbers that differ, if the drafter was made for another target.

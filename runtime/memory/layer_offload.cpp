@@ -74,7 +74,7 @@ class LayerOffload::State {
     refuse_during_capture("changing a layer");
     const Layer& layer = at(index);
     expect_no_adopted_graph(layer);
-    return {index, fetch(layer), layer.packed()};
+    return {index, upload(layer.with_resident(layer.arena.views())), layer.packed()};
   }
 
   void commit(const Mutation& mutation) {
@@ -86,17 +86,24 @@ class LayerOffload::State {
     }
     expect_no_adopted_graph(layer);
     rank_->driver()->synchronize_device(rank_->device());  // the change may be on any stream
-    Tensors changed = layer.arena.views();
-    for (auto& [name, tensor] : changed) tensor.buffer = mutation.tensors.at(name).buffer;
-    std::exchange(layer.arena, PinnedArena(*rank_, changed)).close();
+    const auto changed = [&](Tensors tensors) {
+      for (auto& [name, tensor] : tensors) tensor.buffer = mutation.tensors.at(name).buffer;
+      return tensors;
+    };
+    PinnedArena arena(*rank_, changed(layer.arena.views()));
+    copy_tensors(*rank_, layer.resident, changed(layer.resident));
+    std::exchange(layer.arena, std::move(arena)).close();
     if (slots_) slots_->forget(mutation.layer);
   }
 
   std::vector<Tensors> detach() {
     refuse_during_capture("detaching layers");
     std::vector<Tensors> all;
+    all.reserve(layers_.size());
     for (const Layer& layer : layers_) expect_no_adopted_graph(layer);
-    for (const Layer& layer : layers_) all.push_back(fetch(layer));
+    for (const Layer& layer : layers_) {
+      all.push_back(layer.with_resident(upload(layer.arena.views())));
+    }
     for (Layer& layer : layers_) layer.arena.close();
     layers_.clear();
     slots_.reset();
@@ -109,10 +116,6 @@ class LayerOffload::State {
         rank_->allocate(packed_bytes(tensors), MemoryKind::Device, Purpose::Weights), tensors);
     copy_tensors(*rank_, uploaded, tensors);
     return uploaded;
-  }
-
-  Tensors fetch(const Layer& layer) const {
-    return layer.with_resident(upload(layer.arena.views()));
   }
 
   // CUDA tells of a graph's end a moment after it.

@@ -205,6 +205,20 @@ TEST_P(EngineMemory, EachFlagTakesItsPartOffTheDevice) {
   EXPECT_LE(weights({.embedding_offload = true}, true), all - size_of(roomy().dtype) * 2048 * 192);
 }
 
+TEST_P(EngineMemory, UntiedTargetEmbedsFromTheHostAndATiedOneSaysWhyNot) {
+  const std::vector<Request> requests{{{1, 2, 47}, 20, {1}, true}};
+  const auto group = make_group(1);
+  EngineOptions options = roomy();
+  Engine plain(group, *toy_target(), nullptr, options);
+  const std::size_t weights = group->rank(0)->memory_use().current.weights;
+  options.memory.offload.embedding_offload = true;
+  Engine offloading(group, *toy_target(), nullptr, options);
+  EXPECT_EQ(group->rank(0)->memory_use().current.weights,
+            2 * weights - size_of(options.dtype) * kToyVocabulary * 16);
+  EXPECT_EQ(generate(offloading, requests), generate(plain, requests));
+  EXPECT_THAT(load(group, options)->offload_log().back(), HasSubstr("also its LM head"));
+}
+
 TEST_P(EngineMemory, WakeThatRunsOutOfMemoryAnywhereRollsBackAndCanBeTriedAgainOnTwoRanks) {
   const std::vector<Request> requests = mixed_requests(2);
   const auto expected = generate(*load(make_group(2), roomy()), requests);

@@ -126,6 +126,18 @@ TEST_P(CInterface, GraphDraftsWhatACallDoesOnTwoRanks) {
   EXPECT_THAT(drafts[0], testing::Contains(testing::Gt(0)));
 }
 
+TEST_P(CInterface, DrafterIsRefusedWhileAsleepAndDraftsTheSameAfterwards) {
+  dg_rank* rank = start();
+  const OneRequest request(rank);
+  EXPECT_THAT(request.draft(), succeeds());
+  const std::vector<int> before = read(rank, request.outputs.tokens);
+  EXPECT_THAT(dg_drafter_sleep(request.drafter), succeeds());
+  EXPECT_THAT(request.draft(), refuses(DG_MISUSE, "asleep"));
+  EXPECT_THAT(dg_drafter_wake(request.drafter), succeeds());
+  EXPECT_THAT(request.draft(), succeeds());
+  EXPECT_EQ(read(rank, request.outputs.tokens), before);
+}
+
 TEST_P(CInterface, DraftsInTheCallersPagesAreVerifiedAndTruncated) {
   dg_rank* rank = start();
   const OneRequest own(rank);

@@ -3,11 +3,13 @@
 import asyncio
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
 
+import draftgraph.torch
 from draftgraph import BlockManager, Error, ErrorCode, SwapSpace
 from embedding_support import Server
 
@@ -123,6 +125,7 @@ def test_refusals_are_typed_and_change_nothing(rank):
         code_of(manager.copy, held, []),
         code_of(manager.copy, held[0], held[0]),
         code_of(manager.lease, "text", 1, identity="pair"),
+        code_of(manager.lease, torch.tensor(9), 1, identity="pair"),
         code_of(BlockManager, 0, *SHAPE, "fp64"),
         code_of(BlockManager, 0, 0, 2, 4, 13),
         code_of(BlockManager, 0, *SHAPE, device_id=99),
@@ -130,6 +133,19 @@ def test_refusals_are_typed_and_change_nothing(rank):
     ]
     assert set(invalid) == {ErrorCode.INVALID_INPUT}
     assert manager.counts == before
+
+
+def test_a_copy_cannot_be_captured_even_if_its_refusal_is_caught(manager):
+    blocks = manager.allocate_host_blocks_blocking(1), manager.allocate_device_blocks_blocking(1)
+    view = torch.from_dlpack(blocks[1][0])
+
+    def fetch():
+        with suppress(Error):
+            manager.copy(*blocks)
+        return view + 0
+
+    with pytest.raises(Error, match="copy cannot be captured"):
+        draftgraph.torch.capture(manager.rank, fetch)
 
 
 def test_full_pool_waits_without_holding_up_threads_or_the_event_loop(manager):

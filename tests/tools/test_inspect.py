@@ -31,7 +31,9 @@ def test_it_shows_a_pair_its_shards_and_its_plan(cli):
     offloaded = inspect(cli, *pair, "--offload", "layers", "--offload", "kv")["plan"][0]
     assert offloaded["peak"]["weights"] < plain["peak"]["weights"]
     assert offloaded["pinned_host_bytes"] > plain["peak"]["kv"]
-    text = cli.run("inspect", *pair).stdout
+    flags = (word for name in ("target", "layers", "embeddings") for word in ("--offload", name))
+    text = cli.run("inspect", *pair, *flags).stdout
+    assert "offloading embeddings, layers; the target's embedding stays" in text
     assert f"{target['parameters']:,} parameters" in text
     assert "1024-2047" in text
 
@@ -41,6 +43,7 @@ def test_a_drafter_alone_is_planned_as_a_server_would_embed_it(cli):
         inspect(cli, _models.BUNDLED_DRAFTER, "--max-batch", batch)["plan"][0]["peak"]
         for batch in (1, 4)
     )
+    assert small["kv"] == pytest.approx(1024 * 1024, rel=0.01)  # its 1,024 positions, of 1 KiB
     assert large["kv"] == pytest.approx(4 * small["kv"], rel=0.01)
     assert large["weights"] == small["weights"]
 

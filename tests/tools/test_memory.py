@@ -58,6 +58,8 @@ def test_closed_arena_is_readable_and_no_longer_pinned(rank, device):
     [
         ({"w": torch.zeros(2, 3).T}, "tensor 'w' has strides .* make it contiguous"),
         ({"w": [1, 2]}, "tensor 'w' has type list"),
+        ({"w": torch.tensor([1j]).conj()}, "resolve_conj"),
+        ({"\udc80": torch.zeros(2)}, "not printable"),
         ([torch.zeros(2)], "mapping from names"),
     ],
 )
@@ -122,12 +124,17 @@ def test_mutation_that_raises_changes_nothing(rank, device):
 
     def fail_halfway():
         with stack.offload.mutate(0) as tensors:
-            torch.from_dlpack(tensors["weight"]).zero_()
-            raise KeyError
+            for view in views(tensors).values():
+                view.zero_()
+            tensors["weight"] = "which would be lost"
 
-    with pytest.raises(KeyError):
+    with pytest.raises(TypeError):
         fail_halfway()
     assert torch.equal(views(stack.offload.on_host(0))["weight"], stack.weights[0].cpu())
+    assert stack.slots[0]["bias"].eq(1).all()
+    with stack.offload.mutate(0) as tensors:
+        torch.from_dlpack(tensors["bias"]).add_(1)
+    assert stack.slots[0]["bias"].eq(2).all()
 
 
 def test_swap_space_keeps_addresses_and_changes(rank):

@@ -200,6 +200,7 @@ void bind_engine(nb::module_& module) {
 }  // namespace draftgraph
 
 NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // other libraries' views of our memory may last until the exit
   nb::register_exception_translator(draftgraph::translate_error);
   draftgraph::bind_devices(module);
   draftgraph::bind_groups(module);

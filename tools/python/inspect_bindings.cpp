@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "draft/dspark.hpp"
+#include "draftgraph/error.hpp"
 #include "engine/target.hpp"
 #include "model/safetensors.hpp"
 
@@ -26,8 +27,10 @@ bool is_drafter(const Checkpoint& checkpoint) {
 }
 
 DecoderConfig config_of(const Checkpoint& checkpoint) {
-  return is_drafter(checkpoint) ? read_dspark_config(checkpoint).decoder
-                                : read_target_config(checkpoint);
+  if (is_drafter(checkpoint)) return read_dspark_config(checkpoint).decoder;
+  expect_architecture(JsonFile::read(checkpoint, "config.json"), kTargetArchitecture,
+                      concat("drafter must be ", kDSparkArchitecture, ", and a target"));
+  return read_target_config(checkpoint);
 }
 
 std::map<std::string, int> sizes_of(const Checkpoint& checkpoint) {

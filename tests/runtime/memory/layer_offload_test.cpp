@@ -18,7 +18,7 @@ class LayerOffloadTest : public OneRankTest {
  protected:
   LayerOffload& offload() {
     if (offload_) return *offload_;
-    offload_.emplace(rank());
+    offload_ = std::make_unique<LayerOffload>(rank());
     for (int layer = 0; layer < kLayers; ++layer) {
       offload_->attach({{"weight", random_tensor(rank(), "u8", {kWeightBytes}, layer)}},
                        {{"counter", random_tensor(rank(), "i32", {}, 100 + layer)}});
@@ -52,7 +52,7 @@ class LayerOffloadTest : public OneRankTest {
 
   const void* arena_of(int layer) { return offload().on_host(layer).at("weight").buffer.data(); }
 
-  std::optional<LayerOffload> offload_;
+  std::unique_ptr<LayerOffload> offload_;
   std::vector<Buffer> seen_;
 };
 DRAFTGRAPH_TEST_ON(LayerOffloadTest, Backend::CpuModel, Backend::OneGpu);

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 from draftgraph import _native
@@ -10,12 +11,14 @@ from draftgraph._arguments import int32, integer, of_kind, one_of
 from draftgraph._error import BadIndexError, Error, ErrorCode
 from draftgraph._group import RankGroup
 from draftgraph._rank import Rank
+from draftgraph._refusals import not_captured
 from draftgraph._streams import StreamLike
 from draftgraph._swap import SwapSpace
 from draftgraph._tensors import Array, lend
 
 T = TypeVar("T")
-_WAIT_SLICE_MS = 50  # so that Ctrl-C and cancellation are heard
+_WAIT_SLICE_MS = 50  # so that Ctrl-C is heard
+_POLL_SECONDS = 0.02
 
 
 class _Listed(Sequence[T]):
@@ -88,9 +91,9 @@ class BlockCounts(NamedTuple):
 
 
 def _token_ids(tokens: Iterable[int]) -> list[int]:
-    if not isinstance(tokens, Iterable):
-        raise Error(f"tokens must be a sequence of token ids, not {tokens!r}")
-    return [int32("a token", token) for token in tokens]
+    with suppress(TypeError):
+        return [int32("a token", token) for token in tokens]
+    raise Error(f"tokens must be a sequence of token ids, not {tokens!r}")
 
 
 def _natives(name: str, blocks: Iterable[Block]) -> list[_native.Block]:
@@ -150,9 +153,11 @@ class BlockManager:
             space._native if space else None,
         )
 
+    @not_captured
     def allocate_host_blocks_blocking(self, count: int, *, timeout: float = 0) -> BlockList:
         return self._wait(self._attempts(_native.Tier.host, count, timeout))
 
+    @not_captured
     def allocate_device_blocks_blocking(
         self, count: int, *, timeout: float = 0, stream: StreamLike | None = None
     ) -> BlockList:
@@ -167,6 +172,7 @@ class BlockManager:
     ) -> BlockList:
         return await self._await(self._attempts(_native.Tier.device, count, timeout, stream))
 
+    @not_captured
     def lease(
         self,
         tokens: Iterable[int],
@@ -185,15 +191,18 @@ class BlockManager:
         prefix = self._prefix(identity, tokens, lookahead)
         return self._wait(self._attempts(_native.Tier.device, count, timeout, stream, prefix))
 
+    @not_captured
     def publish(
         self, tokens: Iterable[int], blocks: Iterable[Block], *, identity: str, lookahead: int = 0
     ) -> None:
         """Says that `blocks` hold these accepted tokens. lease() then finds the full ones."""
         self._native.publish(*self._prefix(identity, tokens, lookahead), _natives("blocks", blocks))
 
+    @not_captured
     def forget_prefixes(self) -> None:
         self._native.forget_prefixes()
 
+    @not_captured
     def copy(
         self, source: Iterable[Block], target: Iterable[Block], *, stream: StreamLike | None = None
     ) -> None:
@@ -224,23 +233,23 @@ class BlockManager:
         timeout: float,
         stream: StreamLike | None = None,
         prefix: tuple[str, list[int], int] | None = None,
-    ) -> Callable[[], BlockList | None]:
-        """Each waits briefly, and gives None if there is no room yet and time for another."""
+    ) -> Callable[[int], BlockList | None]:
+        """Each waits up to so many ms, and gives None if there is no room yet but time left."""
         count = int32("count", count)
         if not (isinstance(timeout, int | float) and 0 <= timeout <= math.inf):
             raise Error(f"timeout must be 0 or more seconds, not {timeout!r}")
         resolved, deadline = self.rank._resolve(stream), time.monotonic() + timeout
 
-        def attempt() -> BlockList | None:
+        def attempt(patience_ms: int) -> BlockList | None:
             left_ms = max(0, deadline - time.monotonic()) * 1000
-            place = resolved, math.ceil(min(left_ms, _WAIT_SLICE_MS))
+            place = resolved, math.ceil(min(left_ms, patience_ms))
             try:
                 if prefix is None:
                     blocks, cached = self._native.allocate(tier, count, *place), 0
                 else:
                     blocks, cached = self._native.lease(*prefix, count, *place)
             except Error as error:
-                may_come = left_ms > _WAIT_SLICE_MS and count <= self._sizes[tier]
+                may_come = left_ms > patience_ms and count <= self._sizes[tier]
                 if error.code is ErrorCode.OUT_OF_MEMORY and may_come:
                     return None
                 raise
@@ -249,15 +258,16 @@ class BlockManager:
         return attempt
 
     @staticmethod
-    def _wait(attempt: Callable[[], BlockList | None]) -> BlockList:
-        while (blocks := attempt()) is None:
+    def _wait(attempt: Callable[[int], BlockList | None]) -> BlockList:
+        while (blocks := attempt(_WAIT_SLICE_MS)) is None:
             pass
         return blocks
 
     @staticmethod
-    async def _await(attempt: Callable[[], BlockList | None]) -> BlockList:
+    async def _await(attempt: Callable[[int], BlockList | None]) -> BlockList:
         import asyncio  # slow to load, and the caller has it already
 
-        while (blocks := await asyncio.to_thread(attempt)) is None:
-            pass
+        # An attempt may copy, so it takes a thread. A wait must not, since the loop has few.
+        while (blocks := await asyncio.to_thread(attempt, 0)) is None:
+            await asyncio.sleep(_POLL_SECONDS)
         return blocks

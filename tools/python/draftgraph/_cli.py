@@ -251,13 +251,14 @@ def inspect(
     """Show a checkpoint, how it shards, and the memory that it would take. It needs no GPU, and fetches no weights."""  # noqa: E501
     precision = _native.DType["bf16" if dtype is Precision.AUTO else dtype.value]
     memory = MemorySettings([each.value for each in offload or []])
-    settings = _generate.EngineSettings(
-        precision, max_batch, max_context, kv_tokens, host_kv_tokens, memory
-    )
     names = [model] if drafter in (None, "none") else [model, str(drafter)]
     with _models.outlines(names) as folders:
         first, *others = folders
         models = [_inspect.describe(*each, tp) for each in zip(names, folders, strict=True)]
+        context = min(max_context, models[0].sizes["max_positions"])
+        settings = _generate.EngineSettings(
+            precision, max_batch, context, kv_tokens, host_kv_tokens, memory
+        )
         if models[0].role == "drafter" and not others:
             plans = _inspect.plan_drafter(first, settings, tp)
         else:

@@ -11,7 +11,7 @@ from draftgraph._arguments import int32, of_kind, one_of, shard
 from draftgraph._batch import Batch, Proposal
 from draftgraph._capture import on_stream
 from draftgraph._rank import Rank, submit
-from draftgraph._refusals import noting_refusals
+from draftgraph._refusals import not_captured, noting_refusals
 from draftgraph._streams import StreamLike
 from draftgraph._tensors import Array, Tensor
 
@@ -194,11 +194,13 @@ class Drafter:
         """Each slot must hold all positions before its anchor, and forgets any others."""
         submit(self, self._native.draft, stream, of_kind("batch", batch, Batch))
 
+    @not_captured
     def sleep(self) -> None:
         """Collective. Gives back the device memory of its weights and its own K and V. Slots and
         graphs are kept. Until wake(), insert(), draft() and replays are refused."""
         self.rank._native.collectively(self._native.sleep)
 
+    @not_captured
     def wake(self) -> None:
         """Collective. If any rank runs out of memory, all raise and stay asleep."""
         self.rank._native.collectively(self._native.wake)

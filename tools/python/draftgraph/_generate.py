@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -51,7 +52,7 @@ class EngineSettings:
         target: _native.Checkpoint,
         drafter: _native.Checkpoint | None,
     ) -> _native.Engine:
-        options = vars(self) | {"memory": self.memory._to_native()}
+        options: dict[str, Any] = vars(self) | {"memory": self.memory._to_native()}
         return _native.Engine(group, target, drafter, **options)
 
 

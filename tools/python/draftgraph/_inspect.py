@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Column, Table
 
-from draftgraph import Drafter, Error, MemoryBytes, MemoryPlan, _native, _plan
+from draftgraph import Drafter, Error, MemoryBytes, MemoryPlan, OffloadPolicy, _native, _plan
 from draftgraph._generate import EngineSettings
 
 _SHARDED = ("heads", "kv_heads", "mlp", "vocabulary")
@@ -50,18 +50,31 @@ def describe(name: str, folder: Path, world_size: int) -> Model:
     )
 
 
+@dataclass(frozen=True)
+class Plan:
+    ranks: list[MemoryPlan]
+    notes: list[str]  # on offload that has no effect
+
+
 def plan_engine(
     target: Path, drafter: Path | None, settings: EngineSettings, world_size: int
-) -> list[MemoryPlan]:
+) -> Plan:
     models = _native.open_checkpoint(target), _native.open_checkpoint(drafter) if drafter else None
-    return _plan.plan_group(lambda group: settings.start(group, *models), world_size)
+    notes: list[str] = []
+
+    def load(group: _native.RankGroup) -> _native.Engine:
+        engine = settings.start(group, *models)
+        notes.extend(engine.offload_log[world_size:])
+        return engine
+
+    return Plan(_plan.plan_group(load, world_size), notes)
 
 
-def plan_drafter(folder: Path, settings: EngineSettings, world_size: int) -> list[MemoryPlan]:
+def plan_drafter(folder: Path, settings: EngineSettings, world_size: int) -> Plan:
     """As a server would embed it."""
     if others := sorted(set(settings.memory.offload) - {"embeddings"}):
         raise Error(f"--offload {others[0]} is the engine's; inspect the target, with --drafter")
-    return _plan.plan_memory(
+    ranks = _plan.plan_memory(
         lambda rank: Drafter(
             rank,
             folder,
@@ -73,18 +86,22 @@ def plan_drafter(folder: Path, settings: EngineSettings, world_size: int) -> lis
         ),
         world_size,
     )
+    return Plan(ranks, [])
 
 
-def to_json(models: list[Model], plans: list[MemoryPlan]) -> str:
+def to_json(models: list[Model], planned: Plan) -> str:
     ranks = [
         {
             "current": plan.device.current._asdict(),
             "peak": plan.device.peak._asdict(),
             "pinned_host_bytes": plan.pinned_host_bytes,
         }
-        for plan in plans
+        for plan in planned.ranks
     ]
-    return json.dumps({"models": [asdict(model) for model in models], "plan": ranks}, indent=2)
+    return json.dumps(
+        {"models": [asdict(model) for model in models], "plan": ranks, "notes": planned.notes},
+        indent=2,
+    )
 
 
 def _mib(count: int) -> str:
@@ -115,19 +132,19 @@ def _print_model(console: Console, model: Model) -> None:
     console.print(table, "")
 
 
-def print_text(models: list[Model], plans: list[MemoryPlan], settings: EngineSettings) -> None:
+def print_text(models: list[Model], planned: Plan, settings: EngineSettings) -> None:
     console = Console(markup=False, highlight=False, emoji=False, width=120)
     for model in models:
         _print_model(console, model)
-    offload = ", ".join(sorted(settings.memory.offload)) or "nothing"
-    context = min(settings.max_context, models[0].sizes["max_positions"])
+    settled = OffloadPolicy(settings.memory, offline=True).settings
+    offload = "; ".join([", ".join(sorted(settled.offload)) or "nothing", *planned.notes])
     console.print(
         f"Planned MiB, in {settings.dtype.name}, for {settings.max_batch} requests of up to "
-        f"{context} tokens, offloading {offload}. CUDA's own context comes on top.",
+        f"{settings.max_context} tokens, offloading {offload}. CUDA's own context comes on top.",
         soft_wrap=True,
     )
     table = _table("rank", "when", *MemoryBytes._fields, "pinned on the host")
-    for rank, plan in enumerate(plans):
+    for rank, plan in enumerate(planned.ranks):
         table.add_row(str(rank), "idle", *map(_mib, (*plan.device.current, plan.pinned_host_bytes)))
         table.add_row("", "peak", *map(_mib, plan.device.peak))
     console.print(table)

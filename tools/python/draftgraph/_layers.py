@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 from draftgraph import _native
 from draftgraph._arguments import int32, of_kind
 from draftgraph._rank import Rank, submit
+from draftgraph._refusals import not_captured
 from draftgraph._streams import StreamLike
 from draftgraph._swap import SwapSpace
 from draftgraph._tensors import Array, Tensor, by_name, lend_all
@@ -24,6 +25,7 @@ class LayerOffload:
             of_kind("space", space, SwapSpace)._shared_with(rank)
         self._native = _native.LayerOffload.of(rank._native, space._native if space else None)
 
+    @not_captured
     def attach(
         self,
         weights: Mapping[str, Tensor],
@@ -59,14 +61,16 @@ class LayerOffload:
                 submit(self, self._native.step, stream, layer, True)
                 raise
 
+    @not_captured
     @contextmanager
-    def mutate(self, layer: int) -> Iterator[dict[str, Array]]:
+    def mutate(self, layer: int) -> Iterator[Mapping[str, Array]]:
         """Gives the layer on the device, to write in place. A new arena then takes it, and the old
         one is closed, so graphs must be captured again. After an exception the old one stays."""
         mutation = self._native.begin_mutation(int32("layer", layer))
-        yield lend_all(self.rank, mutation.tensors())
+        yield MappingProxyType(lend_all(self.rank, mutation.tensors()))
         self._native.commit(mutation)
 
+    @not_captured
     def detach(self) -> list[dict[str, Array]]:
         """Returns every layer on the device, and has none afterwards."""
         return [lend_all(self.rank, layer) for layer in self._native.detach()]

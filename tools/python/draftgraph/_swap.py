@@ -7,6 +7,7 @@ from draftgraph import _native
 from draftgraph._arguments import int32, of_kind, one_of
 from draftgraph._error import Error, ErrorCode
 from draftgraph._rank import Rank
+from draftgraph._refusals import not_captured
 from draftgraph._tensors import Array, lend
 
 
@@ -18,6 +19,7 @@ class SwapSpace:
         self.rank = of_kind("rank", rank, Rank)
         self._native = _native.SwapSpace.of(rank._native, bool(pin_host_memory))
 
+    @not_captured
     def zeros(
         self,
         shape: Sequence[int],
@@ -35,11 +37,13 @@ class SwapSpace:
         )
         return lend(self.rank, tensor)
 
+    @not_captured
     def sleep(self) -> None:
         """Collective. Waits for the device, copies the contents to the host and frees the memory.
         The library refuses to use it until wake(), but cannot stop a view that PyTorch holds."""
         self.rank._native.collectively(self._native.sleep)
 
+    @not_captured
     def wake(self) -> None:
         """Collective. If any rank runs out of memory, all raise and stay asleep."""
         self.rank._native.collectively(self._native.wake)

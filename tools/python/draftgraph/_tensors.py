@@ -51,4 +51,11 @@ def lend_all(rank: Rank, tensors: Mapping[str, _native.Tensor]) -> dict[str, Arr
 def by_name(name: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     if not isinstance(tensors, Mapping) or not all(isinstance(key, str) for key in tensors):
         raise Error(f"{name} must be a mapping from names to tensors")
+    for key, tensor in tensors.items():
+        if not key.isprintable():
+            raise Error(f"the tensor name {key!r} is not printable")
+        # PyTorch may keep these as flags, which DLPack drops.
+        for view in ("conj", "neg"):
+            if getattr(tensor, f"is_{view}", bool)():
+                raise Error(f"tensor '{key}' is a lazy view; call resolve_{view}() on it")
     return dict(tensors)

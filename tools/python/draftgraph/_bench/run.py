@@ -68,6 +68,7 @@ class Run:
             key=lambda row: (
                 row.workload is not Workload.CAPTURE,
                 row.group != "main",
+                row.group == "memory",
                 row.workload is Workload.PYTHON_CALL,
                 row.workload in (Workload.LAUNCH_GUARDS, Workload.REPLAY_GUARDS),
                 ours.loading_key(row),

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from draftgraph import CaptureContext, Rank
 from draftgraph._rank import Part, PartCall
-from draftgraph._refusals import raising_caught_refusals
+from draftgraph._refusals import raising_caught_refusals, taping
 from draftgraph.torch._guard import Guard, HostReadGuard, check_call
 from draftgraph.torch._ranks import device_of
 from draftgraph.torch._undo import Undo, Writes
@@ -177,7 +177,7 @@ def _record_tape(
     tape = _Tape(rank)
     saved = Undo(device_of(rank), "that is too much for a virtual device")
     try:
-        with raising_caught_refusals():
+        with raising_caught_refusals(), taping():
             result, outside = watch(body, guard, *watchers, saved, tape)
     finally:
         saved.restore()  # a capture runs nothing
