@@ -135,6 +135,21 @@ TEST_P(DrafterTest, SleepKeepsSlotsAndGraphsAndRefusesWorkOnTwoRanks) {
   });
 }
 
+TEST_P(DrafterTest, FullPoolOrUnknownSlotIsRefusedAndReleasedBlocksComeBack) {
+  const auto group = make_group(1);
+  const StreamView stream = group->rank(0)->stream();
+  Drafter drafter(group->rank(0), *bundled_drafter(),
+                  {.slots = 2, .max_context = 64, .kv_tokens = 64});
+  drafter.add(stream, 0, 16);
+  EXPECT_THAT([&] { drafter.add(stream, 1, 64); },
+              fails_with(ErrorCode::OutOfMemory, "3 of the 4"));
+  EXPECT_THAT([&] { drafter.add(stream, 2, 16); }, fails_with(ErrorCode::Misuse, "no slot 2"));
+  EXPECT_TRUE(drafter.has_room(48));
+  drafter.release(stream, 0);
+  drafter.add(stream, 1, 64);
+  EXPECT_FALSE(drafter.has_room(1));
+}
+
 TEST_P(DrafterTest, PaddingTouchesNoSlot) {
   const auto group = make_group(1);
   Server server(group->rank(0));

@@ -97,7 +97,7 @@ class Worker:
             self.step()
         return graph
 
-    def recording(self, part: Drafter | Verifier) -> AbstractContextManager[None]:
+    def recording(self, part: Drafter | Verifier) -> AbstractContextManager[object]:
         capturing = self.on_gpu and torch.cuda.is_current_stream_capturing()
         return CaptureContext(part.rank).adopt() if capturing else nullcontext()
 
