@@ -11,8 +11,10 @@ draftgraph_layer(runtime
     draft/block_method.cpp draft/chain_method.cpp draft/draft_runner.cpp draft/drafter.cpp
     draft/drafter_config.cpp draft/eagle_method.cpp draft/open_drafter.cpp draft/verifier.cpp
     compress/compression.cpp compress/low_rank.cpp
-    engine/engine.cpp engine/rank_agreement.cpp engine/residency.cpp engine/round_queue.cpp
-    engine/scheduler.cpp engine/target.cpp engine/worker.cpp
-  CUDA_SOURCES engine/ring_push.cu
+    engine/crew.cpp engine/draft_budget.cpp engine/engine.cpp engine/graph_sizes.cpp
+    engine/job_queue.cpp engine/rank_agreement.cpp engine/residency.cpp engine/round_profile.cpp
+    engine/scheduler.cpp engine/steps.cpp engine/tally.cpp engine/target.cpp engine/transcript.cpp
+    engine/worker.cpp
+  CUDA_SOURCES engine/phase_range.cu engine/ring_push.cu
   STANDS_ON draftgraph::kernels draftgraph::capture)
 draftgraph_sees_inside(runtime draftgraph_kernels_internal nlohmann_json::nlohmann_json)

@@ -32,11 +32,13 @@ draftgraph_tests(mock_cuda
   cpu_driver_test.cpp findings_test.cpp matchers_test.cpp schedule_test.cpp)
 draftgraph_tests(kernels
   attention_test.cpp bench_shapes_test.cpp exchange_test.cpp head_test.cpp parity.cpp
-  pipeline_test.cpp product_test.cpp sampling_test.cpp select_test.cpp verify_test.cpp)
+  pipeline_test.cpp product_test.cpp ragged_test.cpp sampling_test.cpp select_test.cpp
+  verify_test.cpp)
 draftgraph_tests(runtime
-  drafter_test.cpp embedded_round_test.cpp engine_memory_test.cpp engine_test.cpp failure_test.cpp
-  fuzz_test.cpp low_rank_test.cpp methods_test.cpp reference_test.cpp run_ahead_test.cpp
-  schedule_test.cpp sharding_test.cpp transport_test.cpp verifier_test.cpp
+  batching_test.cpp confidence_test.cpp drafter_test.cpp embedded_round_test.cpp
+  engine_memory_test.cpp engine_test.cpp failure_test.cpp fuzz_test.cpp low_rank_test.cpp
+  methods_test.cpp reference_test.cpp run_ahead_test.cpp schedule_test.cpp scheduler_test.cpp
+  sharding_test.cpp transport_test.cpp verifier_test.cpp
   memory/accounting_test.cpp memory/block_manager_test.cpp memory/block_property_test.cpp
   memory/layer_offload_test.cpp memory/offload_policy_test.cpp memory/pinned_arena_test.cpp
   memory/swap_space_test.cpp)

@@ -1,8 +1,8 @@
 add_library(draftgraph_bench STATIC
   bench/cache_flush.cpp bench/capture_cost.cpp bench/draft_step.cpp bench/engine_steps.cpp
   bench/exchanges.cpp bench/guard_cost.cpp bench/load.cpp bench/memory_moves.cpp
-  bench/random_checkpoint.cpp bench/select_chain.cpp bench/shapes.cpp bench/target_pass.cpp
-  bench/timing.cpp bench/whole_round.cpp)
+  bench/random_checkpoint.cpp bench/select_chain.cpp bench/shapes.cpp
+  bench/synthetic_schedule.cpp bench/target_pass.cpp bench/timing.cpp bench/whole_round.cpp)
 add_library(draftgraph_doctor STATIC doctor/checked_sums.cpp doctor/checks.cpp)
 if(DRAFTGRAPH_CUDA)
   target_sources(draftgraph_bench PRIVATE bench/cache_flush.cu)

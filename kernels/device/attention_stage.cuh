@@ -195,9 +195,9 @@ __device__ __forceinline__ void run_attention(const Attention& attention, const 
     const int splits = split.last_block(item) + 1 - first_block;
     const QueryTile tile = queries_of(attention, item);
     const int offset = quotient(tile.first + query, group);
-    if (splits == 1 || offset >= attention.rows_each) continue;
+    if (splits == 1 || offset >= attention.row_count(tile.sequence)) continue;
     const int head = tile.kv_head * group + modulo(tile.first + query, group);
-    T* to = attention.out.row<T>(tile.sequence * attention.rows_each + offset) +
+    T* to = attention.out.row<T>(attention.first_row(tile.sequence) + offset) +
             head * attention.kv.shape.head_size;
     const int place = handover_place(attention, query, first_block, first_block);
     if (splits <= 4) {

@@ -86,13 +86,14 @@ class WarpAttention {
         scale_(std::numbers::log2e_v<float> *
                rsqrtf(static_cast<float>(attention.kv.shape.head_size))) {
     const int group = attention.group();
+    const int first_row = attention.first_row(tile.sequence);
+    const int rows = attention.row_count(tile.sequence);
     int offsets[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int folded = tile.first + half * 8 + lane_ / 4;
       offsets[half] = quotient(folded, group);
-      queries_[half] = {offsets[half] < attention.rows_each,
-                        tile.sequence * attention.rows_each + offsets[half],
+      queries_[half] = {offsets[half] < rows, first_row + offsets[half],
                         tile.kv_head * group + modulo(folded, group)};
     }
     const std::uint32_t* top = pairs_of(queries_[0]);

@@ -17,14 +17,17 @@ struct Verdict {
 // q has this rank's columns alone. With no drafts it is empty.
 using draftgraph::Proposal;
 
+// With `first_rows`, as in RaggedRuns, a sequence has fewer rows, and its later drafts are ignored.
+// The logits then have a Sequence for every row.
+
 // Sets `accepted` in a Verdict for each sequence. A draft is kept with probability min(1, p / q).
 void judge_drafts(Recorder& recorder, const Workspace& workspace, const TargetDistribution& target,
-                  const Proposal& proposal, const Buffer& verdicts);
+                  const Proposal& proposal, const Buffer& verdicts, const Buffer& first_rows = {});
 
 // Completes the verdicts, drawing from max(p - q, 0) after a rejection and from p otherwise.
 void draw_next_token(Recorder& recorder, const Workspace& workspace,
                      const TargetDistribution& target, const Proposal& proposal,
-                     const Buffer& verdicts);
+                     const Buffer& verdicts, const Buffer& first_rows = {});
 
 // ---- Between accept.cpp and accept.cu.
 
@@ -38,6 +41,9 @@ struct Acceptance {
   Strided<const std::int32_t> top_ids;
   int top_count = 0;
   Verdict* verdicts = nullptr;
+  int batch = 0;
+  int drafts_each = 0;
+  const std::int32_t* first_rows = nullptr;
 
   // One position's q. The default is zero everywhere.
   struct DraftRow {
@@ -82,26 +88,38 @@ struct Acceptance {
     }
   };
 
-  DRAFTGRAPH_PORTABLE int drafts() const { return logits.rows_each - 1; }
-  DRAFTGRAPH_PORTABLE int rows() const { return logits.batch; }
+  DRAFTGRAPH_PORTABLE int rows() const { return batch; }
+  // Ragged padding may have no row. It borrows one, and its verdict is not used.
+  DRAFTGRAPH_PORTABLE int first_row(int index) const {
+    if (first_rows == nullptr) return logits.row(index, 0);
+    return std::min(first_rows[index], logits.rows() - 1);
+  }
+  DRAFTGRAPH_PORTABLE int drafts(int index) const {
+    if (first_rows == nullptr) return drafts_each;
+    return std::max(first_rows[index + 1] - first_rows[index] - 1, 0);
+  }
+  DRAFTGRAPH_PORTABLE const Sequence& sequence_of(int index) const {
+    return logits.sequences[first_rows == nullptr ? index : first_row(index)];
+  }
 
   DRAFTGRAPH_PORTABLE DraftRow draft_row(int index, int offset) const {
-    if (offset == drafts()) return {};
-    const int row = index * drafts() + offset;
+    if (offset == drafts(index)) return {};
+    const int row = index * drafts_each + offset;
     return {probabilities.row(row), top_count > 0 ? top_ids.row(row) : nullptr, top_count};
   }
 
-  DRAFTGRAPH_PORTABLE int votes() const { return drafts(); }
+  DRAFTGRAPH_PORTABLE int votes() const { return drafts_each; }
 
   // A rejection is twice its offset, plus one if the draft cannot have been drawn from its q. Only
   // the rank that holds a draft's logit can reject it. All reject an id that nobody holds.
   DRAFTGRAPH_PORTABLE Vote vote(int index, int offset) const {
     constexpr float kMostProbability = 1.01F;  // with room for rounding
+    if (offset >= drafts(index)) return kNoVote;
     const Vote rejection = 2 * offset;
     const int token = tokens.row(index)[offset];
     if (!logits.owns(token)) return logits.valid_token(token) != token ? rejection : kNoVote;
-    const Sequence sequence = logits.sequences[index];
-    const int row = logits.row(index, offset);
+    const Sequence sequence = sequence_of(index);
+    const int row = first_row(index) + offset;
     const int column = token - logits.first_token;
     const float p =
         distributions[row].probability(logits.values.row(row)[column], token, sequence.sampling);
@@ -112,22 +130,22 @@ struct Acceptance {
   }
 
   DRAFTGRAPH_PORTABLE void settle(int index, Vote first) const {
-    const bool keeps_all = first / 2 >= static_cast<Vote>(drafts());
-    verdicts[index] = {keeps_all ? drafts() : static_cast<int>(first / 2), 0,
+    const bool keeps_all = first / 2 >= static_cast<Vote>(drafts(index));
+    verdicts[index] = {keeps_all ? drafts(index) : static_cast<int>(first / 2), 0,
                        keeps_all || first % 2 == 0 ? DraftFault::None : DraftFault::Proposal};
   }
 
   DRAFTGRAPH_PORTABLE Row open(int index) const {
     const int offset = verdicts[index].accepted;
-    const int row = logits.row(index, offset);
-    return {logits.values.row(row),  logits.columns,     logits.first_token,      offset,
-            logits.sequences[index], distributions[row], draft_row(index, offset)};
+    const int row = first_row(index) + offset;
+    return {logits.values.row(row), logits.columns,     logits.first_token,      offset,
+            sequence_of(index),     distributions[row], draft_row(index, offset)};
   }
 
   // Greedy rows draw nothing, and rounding can leave a residual empty. Both take the argmax.
   DRAFTGRAPH_PORTABLE void finish(int index, const Summary& whole) const {
     Verdict& verdict = verdicts[index];
-    const RowDistribution* used = distributions + logits.row(index, 0);
+    const RowDistribution* used = distributions + first_row(index);
     const Candidate next = whole.best != 0 ? whole.best : used[verdict.accepted].summary.best;
     verdict.token = logits.valid_token(token_of(next));
     bool valid = true;

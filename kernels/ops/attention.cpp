@@ -13,9 +13,11 @@ namespace draftgraph::kernels {
 namespace {
 
 // Adds one query's softmax-weighted values to `values`, and returns their total weight.
-float attend_one(const Attention& attention, int row, int head, std::span<float> values) {
+float attend_one(const Attention& attention, int sequence, int offset, int head,
+                 std::span<float> values) {
   const int size = attention.kv.shape.head_size;
-  const Span span = attention.spans[row / attention.rows_each];
+  const Span span = attention.spans[sequence];
+  const int row = attention.first_row(sequence) + offset;
   const std::vector<float> query = load_floats(attention.dtype, attention.queries.data,
                                                attention.queries.index(row, head * size), size);
   const float scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(size));
@@ -31,7 +33,7 @@ float attend_one(const Attention& attention, int row, int head, std::span<float>
     }
   };
 
-  std::vector<float> scores(attention.visible(span, row % attention.rows_each));
+  std::vector<float> scores(attention.visible(span, offset));
   float max = -INFINITY;
   float sum = 0;
   for (int position = attention.first_visible(); position < std::ssize(scores); ++position) {
@@ -51,15 +53,17 @@ float attend_one(const Attention& attention, int row, int head, std::span<float>
 // The twin does not split the context, so its bits do not depend on the batch.
 void attend_on_cpu(const Attention& attention) {
   const int size = attention.kv.shape.head_size;
-  const int queries = attention.sequences * attention.rows_each * attention.heads;
-  for (int query = 0; query < queries; ++query) {
-    const int row = query / attention.heads;
-    const int head = query % attention.heads;
-    std::vector<float> values(size);
-    const float sum = attend_one(attention, row, head, values);
-    for (float& value : values) value = sum == 0 ? 0 : value / sum;
-    store_floats(attention.dtype, attention.out.data, attention.out.index(row, head * size),
-                 values);
+  for (int sequence = 0; sequence < attention.sequences; ++sequence) {
+    for (int query = 0; query < attention.row_count(sequence) * attention.heads; ++query) {
+      const int offset = query / attention.heads;
+      const int head = query % attention.heads;
+      std::vector<float> values(size);
+      const float sum = attend_one(attention, sequence, offset, head, values);
+      for (float& value : values) value = sum == 0 ? 0 : value / sum;
+      store_floats(attention.dtype, attention.out.data,
+                   attention.out.index(attention.first_row(sequence) + offset, head * size),
+                   values);
+    }
   }
 }
 
@@ -98,7 +102,8 @@ void spread_over_blocks(Attention& attention, int budget) {
 }  // namespace
 
 void attend(Pipeline& pipeline, const Matrix& queries, const PagedKv& kv, int layer,
-            const RowLayout& layout, Visibility visibility, const Matrix& out) {
+            const RowLayout& layout, Visibility visibility, const Matrix& out,
+            const Buffer& first_rows) {
   const int head_size = kv.shape.head_size;
   Launch launch{.name = "attention"};
   Attention attention{
@@ -112,7 +117,8 @@ void attend(Pipeline& pipeline, const Matrix& queries, const PagedKv& kv, int la
       layout.rows_each,
       queries.columns / head_size,
       visibility,
-      writes(launch, out)};
+      writes(launch, out),
+      launch.reads<std::int32_t>(first_rows)};
   launch.cpu = {Compute{[attention] { attend_on_cpu(attention); }}};
   if (layout.rows_each > kMostStageRows) {
     launch.variant = concat("prompt attention ", name_of(queries.dtype), " head ", head_size);

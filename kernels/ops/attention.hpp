@@ -15,9 +15,11 @@ enum class Visibility : std::uint8_t {
 class Pipeline;
 
 // `queries` and `out` are [rows, heads x head_size]. Padding rows come out as zeros. Positions
-// before a span's start are read ahead, so an earlier pipeline must have written them.
+// before a span's start are read ahead, so an earlier pipeline must have written them. With
+// `first_rows`, as in RaggedRuns, the layout's `rows_each` is only the most that a span has.
 void attend(Pipeline& pipeline, const Matrix& queries, const PagedKv& kv, int layer,
-            const RowLayout& layout, Visibility visibility, const Matrix& out);
+            const RowLayout& layout, Visibility visibility, const Matrix& out,
+            const Buffer& first_rows = {});
 
 // ---- Between attention.cpp and the kernels.
 
@@ -37,6 +39,7 @@ struct Attention {
   int heads = 0;
   Visibility visibility = Visibility::Causal;
   Strided<void> out;
+  const std::int32_t* first_rows = nullptr;  // null unless the rows are ragged
   // In a pipeline, each context is cut into slices, and these blocks take equal runs of them.
   int slices = 1;
   int blocks = 1;
@@ -45,6 +48,12 @@ struct Attention {
   std::uint32_t* split_values = nullptr;  // [kStageQueries][places][head_size], not normalised
   std::uint32_t* split_totals = nullptr;  // [kStageQueries][places][max, sum]
 
+  DRAFTGRAPH_PORTABLE int first_row(int sequence) const {
+    return first_rows != nullptr ? first_rows[sequence] : sequence * rows_each;
+  }
+  DRAFTGRAPH_PORTABLE int row_count(int sequence) const {
+    return first_rows != nullptr ? first_rows[sequence + 1] - first_rows[sequence] : rows_each;
+  }
   DRAFTGRAPH_PORTABLE int group() const { return quotient(heads, kv.shape.heads); }
   DRAFTGRAPH_PORTABLE int handover_places() const { return 2 * blocks; }
   DRAFTGRAPH_PORTABLE int query_tiles(int each) const {

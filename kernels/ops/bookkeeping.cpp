@@ -48,12 +48,13 @@ TokenRows lay_out_step(Recorder& recorder, const Buffer& sequences, const Matrix
   return rows;
 }
 
-Buffer gather_sequences(Recorder& recorder, const Buffer& states, const Buffer& slots, int batch) {
+Buffer gather_sequences(Recorder& recorder, const Buffer& states, const Buffer& slots, int batch,
+                        const Buffer& ends) {
   Buffer sequences = recorder.scratch(sizeof(Sequence) * batch);
   Launch launch{.name = "gather_sequences"};
   const SequenceGather gather{launch.reads<Sequence>(states),
                               launch.reads<std::int32_t>(first<std::int32_t>(slots, batch)),
-                              launch.writes<Sequence>(sequences)};
+                              launch.reads<std::int32_t>(ends), launch.writes<Sequence>(sequences)};
   launch_for_each(recorder, launch, gather, batch);
   return sequences;
 }

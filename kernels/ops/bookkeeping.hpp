@@ -19,8 +19,10 @@ TokenRows lay_out_block(Recorder& recorder, const Buffer& sequences, int batch, 
 TokenRows lay_out_step(Recorder& recorder, const Buffer& sequences, const Matrix& tokens,
                        int offset);
 
-// A batch of the Sequences in `states` that `slots` (int32, or kPaddingSlot) name. Scratch.
-Buffer gather_sequences(Recorder& recorder, const Buffer& states, const Buffer& slots, int batch);
+// A batch of the Sequences in `states` that `slots` (int32, or kPaddingSlot) name. One that has
+// reached its position in `ends` (int32, if given) becomes padding. Scratch.
+Buffer gather_sequences(Recorder& recorder, const Buffer& states, const Buffer& slots, int batch,
+                        const Buffer& ends = {});
 
 // What a round produced, by place in the batch. Without a drafter the matrices are empty.
 struct RoundRecord {
@@ -73,11 +75,13 @@ struct StepLayout {
 struct SequenceGather {
   const Sequence* states;
   const std::int32_t* slots;
+  const std::int32_t* ends;
   Sequence* batch;
 
   DRAFTGRAPH_PORTABLE void operator()(int index) const {
     const std::int32_t slot = slots[index];
-    batch[index] = slot < 0 ? Sequence{} : states[slot];
+    const Sequence sequence = slot < 0 ? Sequence{} : states[slot];
+    batch[index] = ends != nullptr && sequence.position >= ends[index] ? Sequence{} : sequence;
   }
 };
 

@@ -9,7 +9,7 @@ namespace {
 
 std::string describe(std::span<const Outcome> outcomes) {
   std::string text;
-  for (const auto& [round, token, failure, cached] : outcomes) {
+  for (const auto& [round, token, failure] : outcomes) {
     text += text.empty() ? "" : ", ";
     if (round) {
       text += concat(round->accepted, " accepted of");
@@ -30,25 +30,29 @@ void agree_on_options(Rank& rank, const EngineOptions& options, int drafts) {
   for (const auto& [name, member] : kOffloadFlags) {
     if (options.memory.offload.*member) offload += concat(name, " offload, ");
   }
-  rank.agree(concat("to start an engine in ", name_of(options.dtype), " with ", drafts,
-                    dense ? " dense" : " top-32", " drafts, max_batch ", options.max_batch,
-                    ", max_context ", options.max_context, ", kv_tokens ", options.kv_tokens,
-                    ", host_kv_tokens ", options.host_kv_tokens, ", ", offload, "reuse_prefixes",
-                    is(options.reuse_prefixes), ", use_graphs", is(options.use_graphs),
-                    ", run_ahead", is(options.run_ahead), " and check_ranks",
-                    is(options.check_ranks)));
+  rank.agree(
+      concat("to start an engine in ", name_of(options.dtype), " with ", drafts,
+             dense ? " dense" : " top-32", " drafts, max_batch ", options.max_batch,
+             ", max_context ", options.max_context, ", kv_tokens ", options.kv_tokens,
+             ", host_kv_tokens ", options.host_kv_tokens, ", max_waiting ", options.max_waiting,
+             ", prefill_tokens ", options.prefill_tokens, ", ", offload, "schedule_drafts",
+             is(options.schedule_drafts), options.round_ms ? " at given costs, " : ", ",
+             "reuse_prefixes", is(options.reuse_prefixes), ", use_graphs", is(options.use_graphs),
+             ", run_ahead", is(options.run_ahead), " and check_ranks", is(options.check_ranks)));
 }
 
 void agree_on_request(Rank& rank, const Request& request) {
   if (rank.world_size() == 1) return;
-  const auto& [prompt, max_tokens, sampling, ignore_eos] = request;
+  const auto& [prompt, max_tokens, sampling, ignore_eos, stop_tokens] = request;
+  std::string stops;
+  for (const std::int32_t token : stop_tokens) stops += concat(" or until ", token);
   const std::string_view bytes(reinterpret_cast<const char*>(prompt.data()),
                                prompt.size() * sizeof(prompt[0]));
   rank.agree(concat("to admit a prompt of ", prompt.size(), " tokens (hash ",
                     std::hash<std::string_view>()(bytes), ") for ", max_tokens, " more",
-                    ignore_eos ? " past any stop" : "", " at temperature ", sampling.temperature,
-                    ", top-k ", sampling.top_k, ", top-p ", sampling.top_p, " and seed ",
-                    sampling.seed));
+                    ignore_eos ? " past any stop" : "", stops, " at temperature ",
+                    sampling.temperature, ", top-k ", sampling.top_k, ", top-p ", sampling.top_p,
+                    " and seed ", sampling.seed));
 }
 
 void agree_on_outcomes(Rank& rank, std::span<const Outcome> outcomes, bool compare) {
@@ -66,12 +70,24 @@ void agree_on_outcomes(Rank& rank, std::span<const Outcome> outcomes, bool compa
   }
 }
 
-void agree_on_sequences(Rank& rank, std::span<const Sequence> sequences) {
-  std::string choice = "to go on with";
-  for (const Sequence& sequence : sequences) {
-    choice += concat(" slot ", sequence.slot, " at position ", sequence.position);
+void agree_on_job(Rank& rank, const Job& job) {
+  if (rank.world_size() == 1) return;
+  std::string choice = "to run a round";
+  if (job.chunk) {
+    const auto [slot, start, count] = job.chunk->span;
+    choice = concat("to prefill ", count, " positions of slot ", slot, " from ", start);
   }
-  rank.agree(sequences.empty() ? choice + " no request" : choice);
+  for (const auto [slot, end] : job.seats) choice += concat(", for slot ", slot, " up to ", end);
+  rank.agree(choice);
+}
+
+void agree_on_kept_slots(Rank& rank, std::span<const KeptSlot> kept) {
+  std::string choice = "to go on with";
+  for (const auto& [sequence, blocks] : kept) {
+    choice += concat(" slot ", sequence.slot, " at position ", sequence.position, " in ", blocks,
+                     " blocks");
+  }
+  rank.agree(kept.empty() ? choice + " no request" : choice);
 }
 
 }  // namespace draftgraph

@@ -16,6 +16,8 @@ void agree_on_request(Rank& rank, const Request& request);
 // `compare`, they must also be the same.
 void agree_on_outcomes(Rank& rank, std::span<const Outcome> outcomes, bool compare);
 
-void agree_on_sequences(Rank& rank, std::span<const Sequence> sequences);
+void agree_on_job(Rank& rank, const Job& job);
+
+void agree_on_kept_slots(Rank& rank, std::span<const KeptSlot> kept);
 
 }  // namespace draftgraph

@@ -1,4 +1,4 @@
-// Between round_queue.cpp and ring_push.cu.
+// Between job_queue.cpp and ring_push.cu.
 #pragma once
 
 #include <cstdint>

@@ -1,106 +1,221 @@
 #include "engine/scheduler.hpp"
 
 #include <algorithm>
+#include <ranges>
+
+#include "draftgraph/error.hpp"
 
 namespace draftgraph {
 
-Sequence before_prefill(int slot, const Request& request) {
-  const int length = static_cast<int>(request.prompt.size());
-  return {slot, length - 1, request.prompt.back(), 0, request.sampling};
-}
+Scheduler::Scheduler(SlotPool& pool, const EngineOptions& options, DrafterSpec drafter,
+                     std::vector<std::int32_t> stop_tokens)
+    : pool_(pool),
+      slots_(options.max_batch),
+      max_waiting_(options.max_waiting),
+      prefill_tokens_(options.prefill_tokens),
+      drafter_(std::move(drafter)),
+      stop_tokens_(std::move(stop_tokens)) {}
 
 std::int64_t Scheduler::submit(Request request) {
-  waiting_.push_back({submitted_, std::move(request)});
+  if (waiting() >= max_waiting_) {
+    fail(ErrorCode::QueueFull, "the queue is full: max_waiting is ", max_waiting_,
+         ", so try again once some requests have started");
+  }
+  waiting_.emplace(submitted_, Entry{{std::move(request), drafter_, stop_tokens_}});
   return submitted_++;
 }
 
-const Request* Scheduler::next_to_admit() const noexcept {
-  return waiting_.empty() || std::ssize(running_) == slots_ ? nullptr : &waiting_.front().request;
+bool Scheduler::cancel(std::int64_t request) {
+  if (const auto found = running_.find(request); found != running_.end()) {
+    vacate(found, true);
+  } else if (waiting_.erase(request) == 0) {
+    return false;
+  }
+  progress_.push_back({.request = request, .finish = Finish::Cancelled});
+  return true;
 }
 
-int Scheduler::positions_needed(const Request& request) const noexcept {
-  return static_cast<int>(request.prompt.size()) + request.max_tokens + spare_positions_;
+auto Scheduler::vacate(Entries::iterator running, bool is_sound) -> Entries::node_type {
+  const Tenancy tenancy = std::exchange(running->second.tenancy, {});
+  const std::vector<std::int32_t>& context = running->second.transcript.context();
+  vacancies_.push_back(
+      {tenancy.slot,
+       {context.begin(), is_sound ? context.end() - tenancy.unfilled : context.begin()}});
+  return running_.extract(running);
 }
 
-int Scheduler::admit() {
+void Scheduler::release_slots() {
+  for (; !vacancies_.empty(); vacancies_.pop_front()) {
+    pool_.release(vacancies_.front().slot, vacancies_.front().context);
+  }
+}
+
+std::optional<Job> Scheduler::plan() {
+  release_slots();
+  std::optional<Job> job = plan_chunk();
+  return job ? job : plan_round();
+}
+
+bool Scheduler::needs_round(const Entry& entry) {
+  const auto& [transcript, tenancy] = entry;
+  return tenancy.unfilled == 0 && transcript.position() + tenancy.fewest_unread < transcript.end();
+}
+
+int Scheduler::blocks_needed(const Entry& entry, int headroom) const {
+  const auto& [transcript, tenancy] = entry;
+  const int anchor = std::max(transcript.position() + tenancy.most_unread,
+                              static_cast<int>(transcript.context().size()));
+  const int last_anchor = transcript.end() - 1;
+  return pages_for(std::min(anchor + headroom * kernels::kPageTokens, last_anchor) + 1 +
+                   drafter_.spare_positions);
+}
+
+// Growing takes a launch between two graphs, so with blocks to spare it is done seldom.
+int Scheduler::headroom(int wanted) {
+  constexpr int kBlocks = 8;
+  return pool_.available_blocks() - wanted >= 2 * kBlocks * (running() + 1) ? kBlocks : 0;
+}
+
+int Scheduler::free_slot() const {
+  const auto slot_of = [](const Entries::value_type& running) {
+    return running.second.tenancy.slot;
+  };
   int slot = 0;
-  while (running_.contains(slot)) ++slot;
-  running_[slot] = std::move(waiting_.front());
-  running_[slot].next = before_prefill(slot, running_[slot].request);
-  waiting_.pop_front();
+  while (std::ranges::count(running_, slot, slot_of) > 0) ++slot;
   return slot;
 }
 
-std::vector<std::int32_t> Scheduler::running_slots() const {
-  std::vector<std::int32_t> slots;
-  slots.reserve(running_.size());
-  for (const auto& [slot, entry] : running_) slots.push_back(slot);
-  return slots;
+bool Scheduler::admit() {
+  if (waiting_.empty() || running() == slots_) return false;
+  auto& [transcript, tenancy] = waiting_.begin()->second;
+  const int needed = blocks_needed(waiting_.begin()->second);
+  // A block is left for each of the others, or the next round might preempt it again.
+  if (!pool_.has_room(transcript, needed + running())) return false;
+  const SlotSize size{free_slot(), blocks_needed(waiting_.begin()->second, headroom(needed))};
+  const int cached = pool_.add(transcript, size);
+  tenancy = {size.slot, size.blocks, cached,
+             static_cast<int>(transcript.context().size()) - cached};
+  running_.insert(waiting_.extract(waiting_.begin()));
+  return true;
 }
 
-// As in DSpark's reference loop, every output token that becomes an anchor gets its round, the last
-// one too, so that accepted lengths compare with published ones.
-int Scheduler::tokens_to_finish(const Request& request) const noexcept {
-  return request.max_tokens + (drafts_ > 0 ? 1 : 0);
+std::optional<Job> Scheduler::plan_chunk() {
+  if (filled_since_round_ >= prefill_tokens_ &&
+      std::ranges::any_of(running_, [](const auto& each) { return needs_round(each.second); })) {
+    return {};
+  }
+  const bool is_filling = !running_.empty() && running_.rbegin()->second.tenancy.unfilled > 0;
+  if (!is_filling && !admit()) return {};
+  auto& [transcript, tenancy] = running_.rbegin()->second;
+  const int start = static_cast<int>(transcript.context().size()) - tenancy.unfilled;
+  const int count = std::min(tenancy.unfilled, prefill_tokens_);
+  Job job{.chunk = Chunk{{tenancy.slot, start, count},
+                         std::span(transcript.context()).first(start + count)}};
+  tenancy.unfilled -= count;
+  ++tenancy.unread_chunks;
+  // After a preemption it has its anchor already, and goes on with the draws that it would have
+  // made.
+  if (tenancy.unfilled == 0 && !transcript.has_output()) {
+    job.seats.push_back({tenancy.slot, transcript.end()});
+    tenancy.fewest_unread = tenancy.most_unread = 1;
+  }
+  filled_since_round_ = std::min(filled_since_round_ + count, prefill_tokens_);
+  unread_.push_back({{running_.rbegin()->first}});
+  return job;
 }
 
-bool Scheduler::may_run_ahead() const noexcept {
-  return std::ranges::none_of(running_, [&](const auto& running) {
-    const Entry& entry = running.second;
-    const bool may_reach_length = entry.produced + drafts_ + 1 >= tokens_to_finish(entry.request);
-    const bool may_stop = !entry.request.ignore_eos && !stop_tokens_.empty();
-    return may_reach_length || (may_stop && !waiting_.empty());
-  });
+bool Scheduler::grow() {
+  std::vector<Entry*> growing;
+  int wanted = 0;
+  for (auto& [number, entry] : running_) {
+    const int missing = needs_round(entry) ? blocks_needed(entry) - entry.tenancy.blocks : 0;
+    if (missing <= 0) continue;
+    growing.push_back(&entry);
+    wanted += missing;
+  }
+  if (wanted == 0) return true;
+  if (wanted > pool_.available_blocks()) return false;
+  const int extra = headroom(wanted);
+  std::vector<SlotSize> sizes;
+  sizes.reserve(growing.size());
+  for (const Entry* entry : growing)
+    sizes.push_back({entry->tenancy.slot, blocks_needed(*entry, extra)});
+  pool_.resize(sizes);
+  for (std::size_t i = 0; i < sizes.size(); ++i) growing[i]->tenancy.blocks = sizes[i].blocks;
+  return true;
 }
 
-std::vector<Sequence> Scheduler::rewind() {
-  std::vector<Sequence> sequences;
-  for (const int slot : running_slots()) {
-    if (running_[slot].next.round > 0) {
-      sequences.push_back(running_[slot].next);
-    } else {
-      waiting_.push_front(std::move(running_.extract(slot).mapped()));
+std::optional<Job> Scheduler::plan_round() {
+  // A round is not queued if the unread ones may turn out to have finished all of its requests.
+  const auto surely_needs_round = [](const Entries::value_type& running) {
+    const auto& [transcript, tenancy] = running.second;
+    return tenancy.unfilled == 0 && transcript.position() + tenancy.most_unread < transcript.end();
+  };
+  if (std::ranges::none_of(running_, surely_needs_round)) return {};
+  while (!grow()) {
+    if (!unread_.empty()) return {};  // which may free blocks, or show that fewer will do
+    waiting_.insert(vacate(std::prev(running_.end()), true));
+    ++preemptions_;
+    release_slots();
+  }
+
+  Job job;
+  Unread& unread = unread_.emplace_back();
+  for (auto& [number, entry] : running_) {
+    if (!needs_round(entry)) continue;
+    job.seats.push_back({entry.tenancy.slot, entry.transcript.end()});
+    unread.requests.push_back(number);
+    entry.tenancy.fewest_unread += 1;
+    entry.tenancy.most_unread += drafter_.drafts + 1;
+  }
+  unread.round = rounds_;
+  if (budget_) job.rows = budget_->choose_rows(rounds_, unread.requests);
+  ++rounds_;
+  filled_since_round_ = 0;
+  return job;
+}
+
+void Scheduler::report(std::vector<Outcome> outcomes) {
+  const auto [requests, round] = std::move(unread_.front());
+  unread_.pop_front();
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    const auto running = running_.find(requests[i]);
+    if (running == running_.end()) continue;  // it has ended since the job was planned
+    Tenancy& tenancy = running->second.tenancy;
+    if (!round) --tenancy.unread_chunks;
+    if (outcomes.empty()) continue;
+    tenancy.fewest_unread -= 1;
+    tenancy.most_unread -= round ? drafter_.drafts + 1 : 1;
+    const std::optional<Round>& drafted = outcomes[i].round;
+    if (budget_ && round && drafted) budget_->note(*round, requests[i], drafted->confidences);
+    advance(running, std::move(outcomes[i]));
+  }
+}
+
+void Scheduler::advance(Entries::iterator running, Outcome outcome) {
+  auto& [transcript, tenancy] = running->second;
+  const bool is_sound = outcome.failure == Finish::NotYet;
+  Progress& progress = progress_.emplace_back(transcript.advance(std::move(outcome)));
+  progress.request = running->first;
+  if (!progress.round) progress.cached_tokens = tenancy.cached;
+  if (progress.finish != Finish::NotYet) vacate(running, is_sound);
+}
+
+std::vector<KeptSlot> Scheduler::rewind() {
+  std::vector<KeptSlot> kept;
+  for (auto running = running_.begin(); running != running_.end();) {
+    auto& [transcript, tenancy] = running->second;
+    if (tenancy.unfilled > 0 || tenancy.unread_chunks > 0) {
+      waiting_.insert(vacate(running++, false));
+      continue;
     }
+    tenancy.fewest_unread = tenancy.most_unread = 0;
+    kept.push_back({transcript.sequence(tenancy.slot), tenancy.blocks});
+    ++running;
   }
-  return sequences;
-}
-
-Progress Scheduler::advance(int slot, Outcome outcome) {
-  Entry& entry = running_.at(slot);
-  const Request& request = entry.request;
-  std::vector<std::int32_t> tokens;
-  if (outcome.round) {
-    const std::vector<std::int32_t>& drafts = outcome.round->draft_ids;
-    tokens.assign(drafts.begin(), drafts.begin() + outcome.round->accepted);
-  }
-  std::vector<std::int32_t>& context = contexts_[slot];
-  if (outcome.round) {
-    context.push_back(entry.next.anchor);
-    context.insert(context.end(), tokens.begin(), tokens.end());
-  } else {
-    context = request.prompt;
-  }
-  if (outcome.failure != Finish::NotYet) context.clear();
-  tokens.push_back(outcome.token);
-  entry.next.position += static_cast<int>(tokens.size());
-  entry.next.anchor = outcome.token;
-  ++entry.next.round;
-
-  Progress progress{.request = entry.number,
-                    .round = std::move(outcome.round),
-                    .finish = outcome.failure,
-                    .cached_tokens = outcome.cached_tokens};
-  for (const std::int32_t token : tokens) {
-    if (progress.finish != Finish::NotYet || ++entry.produced > request.max_tokens) break;
-    progress.tokens.push_back(token);
-    if (!request.ignore_eos && std::ranges::count(stop_tokens_, token) > 0) {
-      progress.finish = Finish::StopToken;
-    }
-  }
-  if (progress.finish == Finish::NotYet && entry.produced >= tokens_to_finish(request))
-    progress.finish = Finish::Length;
-  if (progress.finish != Finish::NotYet) running_.erase(slot);
-  return progress;
+  unread_.clear();
+  vacancies_.clear();  // a reset frees every slot that is not kept
+  return kept;
 }
 
 }  // namespace draftgraph

@@ -2,73 +2,127 @@
 
 #include <deque>
 #include <map>
+#include <utility>
 
-#include "draftgraph/engine.hpp"
-#include "support/sequence.hpp"
+#include "engine/draft_budget.hpp"
+#include "engine/transcript.hpp"
+#include "memory/kv_cache.hpp"
 
 namespace draftgraph {
 
-// What the device reports of one request after a prefill or a round.
-struct Outcome {
-  std::optional<Round> round;
-  std::int32_t token = 0;  // the one after the accepted drafts
-  Finish failure = Finish::NotYet;
-  int cached_tokens = 0;  // of a prompt
+// The slots and KV blocks of all ranks. Changes take effect after the jobs that have been started.
+class SlotPool {
+ public:
+  SlotPool() = default;
+  virtual ~SlotPool() = default;
+  SlotPool(const SlotPool&) = delete;
+  SlotPool& operator=(const SlotPool&) = delete;
+
+  // Those that no slot holds.
+  virtual int available_blocks() = 0;
+  // Counting the blocks that it could share with other slots.
+  virtual bool has_room(const Transcript& transcript, int blocks) = 0;
+  // Returns how many positions of its context are there already.
+  virtual int add(const Transcript& transcript, SlotSize size) = 0;
+  virtual void resize(std::span<const SlotSize> sizes) = 0;
+  // `context` is what the slot holds, for later prompts to start from.
+  virtual void release(int slot, std::span<const std::int32_t> context) = 0;
 };
 
-// The prompt's last token is the anchor of a round with no drafts.
-Sequence before_prefill(int slot, const Request& request);
+// A request that a reset leaves in its slot.
+struct KeptSlot {
+  Sequence sequence;
+  int blocks = 0;
+};
 
-// Which requests wait, which run in which slot, and when each is finished. Host only.
+// Which requests wait and which run, and what the next job is. Host only, and deterministic.
+//
+// Requests are admitted in order and take blocks as they grow. When those run out, the newest gives
+// its own back and waits again, so the oldest always finishes.
 class Scheduler {
  public:
-  Scheduler(int slots, const DrafterSpec& drafter, std::vector<std::int32_t> stop_tokens)
-      : slots_(slots),
-        drafts_(drafter.drafts),
-        spare_positions_(drafter.spare_positions),
-        stop_tokens_(std::move(stop_tokens)),
-        contexts_(slots) {}
+  Scheduler(SlotPool& pool, const EngineOptions& options, DrafterSpec drafter,
+            std::vector<std::int32_t> stop_tokens);
+  void schedule_drafts(DraftBudget budget) { budget_ = std::move(budget); }
 
   std::int64_t submit(Request request);
-  bool idle() const noexcept { return waiting_.empty() && running_.empty(); }
+  bool cancel(std::int64_t request);
+  bool idle() const noexcept { return waiting_.empty() && running_.empty() && progress_.empty(); }
 
-  // The oldest waiting request, if there is one and a slot is free.
-  const Request* next_to_admit() const noexcept;
-  // Every position that it can touch, so that it never runs out of K and V halfway.
-  int positions_needed(const Request& request) const noexcept;
-  // Starts that request, and returns its slot.
-  int admit();
+  // The next job, which must be started before the next call. Nothing if there is no work, or if it
+  // depends on a job that is unread.
+  std::optional<Job> plan();
+  int unread_jobs() const noexcept { return static_cast<int>(unread_.size()); }
+  // For the oldest unread job, by seat.
+  void report(std::vector<Outcome> outcomes);
+  // What has happened to requests since the last call.
+  std::vector<Progress> take_progress() { return std::exchange(progress_, {}); }
+  // Frees the slots of requests that have left.
+  void release_slots();
+  // Forgets the unread jobs. A request whose prompt was among them waits again.
+  std::vector<KeptSlot> rewind();
 
-  std::vector<std::int32_t> running_slots() const;
-  // Whether to queue another round of the same batch before the coming one is read. Not if a
-  // request may reach its length, past which it has no room, nor if a stop token may make way for a
-  // request that waits.
-  bool may_run_ahead() const noexcept;
-  // Puts back a request whose prefill was never reported. Returns where the others go on from.
-  std::vector<Sequence> rewind();
-  // Frees the slot if this finishes its request.
-  Progress advance(int slot, Outcome outcome);
-  // The tokens whose K and V the slot's newest request has left there. None after a failure.
-  const std::vector<std::int32_t>& context(int slot) const { return contexts_[slot]; }
+  int waiting() const noexcept { return static_cast<int>(waiting_.size()); }
+  int running() const noexcept { return static_cast<int>(running_.size()); }
+  std::uint64_t preemptions() const noexcept { return preemptions_; }
 
  private:
+  // What a request has while it runs.
+  struct Tenancy {
+    int slot = kPaddingSlot;
+    int blocks = 0;
+    int cached = 0;
+    int unfilled = 0;  // the last positions of its context, which are in no job yet
+    int unread_chunks = 0;
+    int fewest_unread = 0;  // of the tokens that unread jobs give it
+    int most_unread = 0;
+  };
   struct Entry {
-    std::int64_t number = 0;
-    Request request;
-    int produced = 0;  // by the device, which may overshoot max_tokens
-    Sequence next;     // what the device holds for it after the last reported step
+    Transcript transcript;
+    Tenancy tenancy;
+  };
+  using Entries = std::map<std::int64_t, Entry>;  // by number, and so oldest first
+  struct Unread {
+    std::vector<std::int64_t> requests;
+    std::optional<std::int64_t> round;  // none for a chunk
+  };
+  struct Vacancy {
+    int slot = 0;
+    std::vector<std::int32_t> context;
   };
 
-  int tokens_to_finish(const Request& request) const noexcept;
+  std::optional<Job> plan_chunk();
+  std::optional<Job> plan_round();
+  bool admit();
+  int free_slot() const;
+  static bool needs_round(const Entry& entry);
+  // For a round from as far as the unread jobs can take it, and `headroom` more, if it can use
+  // them.
+  int blocks_needed(const Entry& entry, int headroom = 0) const;
+  // None unless blocks are plentiful, after `wanted` are gone.
+  int headroom(int wanted);
+  bool grow();
+  // Its slot is released later. With `is_sound`, what that holds may be reused.
+  Entries::node_type vacate(Entries::iterator running, bool is_sound);
+  void advance(Entries::iterator running, Outcome outcome);
 
+  SlotPool& pool_;
   int slots_;
-  int drafts_;
-  int spare_positions_;
+  int max_waiting_;
+  int prefill_tokens_;
+  DrafterSpec drafter_;
   std::vector<std::int32_t> stop_tokens_;
-  std::vector<std::vector<std::int32_t>> contexts_;  // by slot
+  std::optional<DraftBudget> budget_;
+
+  Entries waiting_;  // all newer than those that run
+  Entries running_;
+  std::deque<Unread> unread_;
+  std::deque<Vacancy> vacancies_;
+  std::vector<Progress> progress_;
   std::int64_t submitted_ = 0;
-  std::deque<Entry> waiting_;
-  std::map<int, Entry> running_;  // by slot
+  std::int64_t rounds_ = 0;
+  int filled_since_round_ = 0;
+  std::uint64_t preemptions_ = 0;
 };
 
 }  // namespace draftgraph

@@ -7,6 +7,8 @@
 
 namespace draftgraph {
 
+constexpr std::size_t kMaxStopTokens = 256;
+
 DecoderConfig read_target_config(const Checkpoint& target) {
   DecoderConfig config = read_language_model(target);
   config.factoring.ranks.erase(kHeadKey);
@@ -43,11 +45,17 @@ void TargetSpec::check(const Request& request) const {
     fail(ErrorCode::InvalidInput, "the prompt is too long: it has ", length,
          " tokens, and the context holds ", max_context, " with the output");
   }
-  for (const std::int32_t token : request.prompt) {
-    if (token >= 0 && token < vocabulary) continue;
-    fail(ErrorCode::InvalidInput, "token id ", token, " is out of range: the vocabulary has ",
-         vocabulary, " tokens, with ids 0 to ", vocabulary - 1);
-  }
+  const auto check_ids = [&](const char* kind, const std::vector<std::int32_t>& tokens) {
+    for (const std::int32_t token : tokens) {
+      if (token >= 0 && token < vocabulary) continue;
+      fail(ErrorCode::InvalidInput, kind, " id ", token, " is out of range: the vocabulary has ",
+           vocabulary, " tokens, with ids 0 to ", vocabulary - 1);
+    }
+  };
+  check_ids("token", request.prompt);
+  expect_within<std::size_t>("the count of stop tokens", request.stop_tokens.size(), 0,
+                             kMaxStopTokens);
+  check_ids("stop token", request.stop_tokens);
   if (request.max_tokens < 1) {
     fail(ErrorCode::InvalidInput, "max_tokens must be at least 1, not ", request.max_tokens);
   }

@@ -2,14 +2,14 @@
 
 #include <span>
 
+#include "engine/graph_sizes.hpp"
 #include "engine/residency.hpp"
-#include "engine/round_queue.hpp"
-#include "model/decoder.hpp"
+#include "engine/scheduler.hpp"
+#include "engine/steps.hpp"
 
 namespace draftgraph {
 
-// One rank's part of the engine: its shards of both models, and the round as it runs on its device.
-// It reaches the drafter only through Drafter's public calls, as any server would.
+// One rank's part of the engine: its shards of both models, its slots and its graphs.
 class Worker {
  public:
   // Collective. `drafter` may be null. `options.max_context` already has its spare positions,
@@ -17,64 +17,66 @@ class Worker {
   Worker(const std::shared_ptr<Rank>& rank, const Checkpoint& target, const Checkpoint* drafter,
          const EngineOptions& options);
 
-  const GraphStats& graph_stats() const noexcept { return rounds_.stats(); }
-  const Buckets& batches() const noexcept { return batches_; }
-  // Collective. prime() covers every batch and every chunk of a prompt.
+  Rank& rank() const noexcept { return *rank_; }
+  const EngineOptions& options() const noexcept { return options_; }
+  const DrafterSpec& drafter() const noexcept { return drafted_; }
+  const GraphStats& graph_stats() const noexcept { return graphs_.stats(); }
+  const GraphSizes& sizes() const noexcept { return sizes_; }
+  // Collective. Rounds come at every batch and count of rows, and chunks at every size.
+  void prime_rounds(int batch);
   void prime();
-  void prime_round(int batch);
   // Collective over NCCL. Otherwise one thread may capture every rank in turn.
   void capture_rounds();
+  void capture();
   const std::string& transport() const noexcept { return target_.workspace().transport(); }
 
   bool embeds_from_host() const noexcept { return target_.embeds_from_host(); }
-  // Collective. Every round must have been finished.
-  void become(Wakefulness wanted) const { residency_.become(wanted); }
+  // Collective. Waits for the unread jobs, whose results are kept.
+  void become(Wakefulness wanted) const;
 
-  bool has_room(const Request& request, int positions);
-  // `context` is what the slot holds, for later prompts to start from.
-  void release(int slot, std::span<const std::int32_t> context = {});
   BlockCounts kv_blocks() { return target_.kv().blocks().counts(); }
+  bool has_room(const Transcript& transcript, int blocks);
 
-  // All ranks make the calls below at once, and get the same outcomes. A prefill needs every round
-  // to have been finished.
-  Outcome prefill(int slot, const Request& request, int positions);
-  // Only enqueues. Up to RoundQueue::kDepth rounds may be unfinished.
-  void start_round(std::span<const std::int32_t> slots);
-  // Waits for the oldest unfinished round.
-  std::vector<Outcome> finish_round();
-  // Drops unfinished rounds, and every request but these, which go on from where they say.
-  void reset(const std::vector<Sequence>& running);
+  // All ranks make the calls below at once, and get the same results. The first three are
+  // SlotPool's.
+  int add(const Transcript& transcript, SlotSize size);
+  void resize(std::span<const SlotSize> sizes) { target_.kv().resize(rank_->stream(), sizes); }
+  void release(int slot, std::span<const std::int32_t> context = {});
+  // Has a slot's next round start from here.
+  void place(const Sequence& sequence) { steps_.place(sequence); }
+  // Only enqueues. Up to kMostUnreadJobs may be unfinished.
+  void start(const Job& job);
+  // Waits for the oldest unfinished job.
+  JobResult finish();
+  // Drops unfinished jobs, and every request but these, which go on from where they say.
+  void reset(std::span<const KeptSlot> kept);
   std::optional<double> last_round_ms() const noexcept { return queue_.last_round_ms(); }
 
  private:
-  void record_round(Recorder& recorder, int batch);
-  // Runs `rows` rows of the staged chunk. After a prompt's last, samples from its `last_row`.
-  void record_prefill(Recorder& recorder, int rows, std::optional<int> last_row);
-  // Verifies the drafts in `round`, if any, and returns the spans that this commits.
-  Buffer record_verdicts(Recorder& recorder, const kernels::ShardedLogits& logits,
-                         const kernels::Proposal& proposal, kernels::RoundRecord round);
-  Taps scratch_taps(Recorder& recorder, int rows) const;
-  GraphKey round_key(int batch) const { return {"round", {batch, drafts_ + 1}}; }
-  void place(const Sequence& sequence);
+  struct Graphed {
+    GraphKey key;
+    Step step;
+  };
+
+  Graphed round(int batch, int rows) const;
+  Graphed chunk(int rows) const;
+  void capture(const Graphed& graph);
   Prefix prefix_of(std::span<const std::int32_t> tokens) const;
-  // A prompt's last token always runs, since its logits are needed.
-  Prefix reusable(const Request& request) const;
+  // A context's last token always runs, since a prompt's logits are needed.
+  Prefix reusable(const Transcript& transcript) const;
 
   std::shared_ptr<Rank> rank_;
   EngineOptions options_;
-  int drafts_;
-  Buckets batches_;
-  Buckets chunks_;
+  DrafterSpec drafted_;
+  GraphSizes sizes_;
   std::string identity_;  // of the two models
   SwapSpace kv_space_;
   std::unique_ptr<Drafter> drafter_;  // first, since the target's blocks make room for its pages
   Decoder target_;
   Residency residency_;
-  Buffer states_;  // a Sequence for each slot
-  Buffer chunk_tokens_;
-  Buffer chunk_span_;
-  RoundQueue queue_;
-  GraphCache rounds_;  // not the rank's cache, which other engines and the caller may share
+  JobQueue queue_;
+  Steps steps_;
+  GraphCache graphs_;  // not the rank's cache, which other engines and the caller may share
 };
 
 }  // namespace draftgraph

@@ -7,6 +7,7 @@
 #include "draftgraph/error.hpp"
 #include "memory/packing.hpp"
 #include "model/limits.hpp"
+#include "ops/words.hpp"
 
 namespace draftgraph {
 namespace {
@@ -14,8 +15,6 @@ namespace {
 using kernels::kPageTokens;
 
 constexpr int kMaxBlockTokens = 1024;
-
-int pages_for(int positions) { return (positions - 1) / kPageTokens + 1; }
 
 // The guest's rows start on a 16-byte boundary, in any type.
 std::size_t guest_offset(int own_elements) { return round_up(own_elements, 8); }
@@ -145,16 +144,52 @@ int KvCache::add(StreamView stream, int slot, int positions, const Prefix& prefi
   return lease.cached_tokens;
 }
 
+std::vector<Block>& KvCache::blocks_of(int slot) {
+  words_of(slot);
+  std::optional<std::vector<Block>>& blocks = held_[slot];
+  if (!blocks) fail(ErrorCode::Misuse, "slot ", slot, " is free; add it first");
+  return *blocks;
+}
+
+void KvCache::resize(StreamView stream, std::span<const SlotSize> sizes) {
+  const Matrix& tables = pages().block_tables;
+  int wanted = 0;
+  for (const auto [slot, count] : sizes) {
+    expect_within("a slot's block count", count, 1, tables.columns);
+    wanted += std::max(0, count - static_cast<int>(blocks_of(slot).size()));
+  }
+  std::vector<Block> fresh = blocks_.allocate(Tier::Device, wanted, stream);
+  std::vector<kernels::WordChange> changes;
+  for (const auto [slot, count] : sizes) {
+    std::vector<Block>& blocks = blocks_of(slot);
+    const auto end_of_table = [&] {
+      return slot * tables.stride + static_cast<int>(blocks.size());
+    };
+    while (std::ssize(blocks) < count) {
+      changes.push_back({end_of_table(), fresh.back().index()});
+      blocks.push_back(std::move(fresh.back()));
+      fresh.pop_back();
+    }
+    while (std::ssize(blocks) > count) {
+      blocks.pop_back();
+      changes.push_back({end_of_table(), kernels::kNoBlock});
+    }
+  }
+  Recorder recorder(rank_, stream);
+  kernels::change_words(recorder, tables.buffer, changes);
+}
+
+void KvCache::restate(StreamView stream, int slot) { occupy(stream, slot, 0, blocks_of(slot)); }
+
 void KvCache::publish(int slot, const Prefix& prefix) {
   if (const auto& blocks = held_.at(slot)) blocks_.publish(prefix, *blocks);
 }
 
 void KvCache::truncate(StreamView stream, int slot, int length) {
-  const kernels::SlotWords words = words_of(slot);
-  if (!held_[slot]) fail(ErrorCode::Misuse, "slot ", slot, " is free; add it first");
+  blocks_of(slot);
   expect_within("the length", length, 0, max_context_);
   Recorder recorder(rank_, stream);
-  kernels::shorten_slot(recorder, words, length);
+  kernels::shorten_slot(recorder, words_of(slot), length);
 }
 
 void KvCache::release(StreamView stream, int slot) {

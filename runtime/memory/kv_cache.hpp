@@ -26,6 +26,13 @@ struct KvCapacity {
   KvGuest guest;
 };
 
+constexpr int pages_for(int positions) { return (positions - 1) / kernels::kPageTokens + 1; }
+
+struct SlotSize {
+  int slot = 0;
+  int blocks = 0;
+};
+
 // A rank's paged K and V and its slots. The block tables follow its BlockManager, or are lent.
 class KvCache {
  public:
@@ -53,6 +60,10 @@ class KvCache {
   void add(StreamView stream, int slot, int positions, int cached = 0);
   // The same, starting with what is cached of `prefix`. Returns how many positions that is.
   int add(StreamView stream, int slot, int positions, const Prefix& prefix);
+  // Adds blocks to slots of its own pool, or takes their last away.
+  void resize(StreamView stream, std::span<const SlotSize> sizes);
+  // Writes a slot's whole table again, in case a failure has cut a change short.
+  void restate(StreamView stream, int slot);
   void publish(int slot, const Prefix& prefix);
   void truncate(StreamView stream, int slot, int length);
   void release(StreamView stream, int slot);
@@ -63,6 +74,8 @@ class KvCache {
   // Returns the positions to make room for.
   int check_addition(int slot, int positions) const;
   kernels::SlotWords words_of(int slot) const;
+  // Throws for a free slot.
+  std::vector<Block>& blocks_of(int slot);
   void occupy(StreamView stream, int slot, int length, std::vector<Block> blocks);
 
   Rank& rank_;

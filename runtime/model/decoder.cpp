@@ -121,6 +121,7 @@ kernels::Activations Decoder::run_layers(kernels::Pipeline& pipeline, const Deco
                                          kernels::ResidualStream& stream) const {
   Recorder& recorder = pipeline.recorder();
   const RowLayout& layout = pass.rows.layout;
+  const kernels::RaggedRuns runs = pass.runs.value_or(kernels::RaggedRuns{layout});
   const ScratchScope scope(recorder.rank());
   const auto scratch = [&](int columns) {
     return Matrix::scratch(recorder, input.values.dtype, layout.rows(), columns);
@@ -138,7 +139,8 @@ kernels::Activations Decoder::run_layers(kernels::Pipeline& pipeline, const Deco
     heads.key_gains = layer.key_gain;
     kernels::project_qkv(pipeline, layer.qkv.on(pipeline, "qkv", input), heads);
     if (pass.spans_share_slots) pipeline.flush();
-    kernels::attend(pipeline, queries, kv_.pages(), index, layout, pass.visibility, attended);
+    kernels::attend(pipeline, queries, kv_.pages(), index, runs.layout, pass.visibility, attended,
+                    runs.first_rows);
     kernels::project_residual(pipeline,
                               layer.attention_out.on(pipeline, "attention_out", {attended}, layout),
                               {.next_norm = layer.mlp_norm}, stream);

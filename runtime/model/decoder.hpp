@@ -6,7 +6,7 @@
 #include "memory/kv_cache.hpp"
 #include "model/layer_weights.hpp"
 #include "model/token_tables.hpp"
-#include "ops/bookkeeping.hpp"
+#include "ops/ragged.hpp"
 
 namespace draftgraph {
 
@@ -20,7 +20,8 @@ struct DecoderPass {
   kernels::TokenRows rows;
   kernels::Visibility visibility = kernels::Visibility::Causal;
   Taps taps;
-  bool spans_share_slots = false;  // so that one may see what another writes
+  bool spans_share_slots = false;           // so that one may see what another writes
+  std::optional<kernels::RaggedRuns> runs;  // which rows attend together, if not those of a span
 };
 
 struct DecoderMemory {

@@ -56,6 +56,27 @@ TEST_P(Attention, UnevenLengthsAndPadding) {
   expect_spans_match({{3, 0, 8}, {0, 60, 8}, {kPaddingSlot, 5, 8}, {1, 300, 3}, {2, 0, 1}}, 8);
 }
 
+TEST_P(Attention, RaggedRuns) {
+  const std::vector<Span> spans{
+      {3, 0, 8},   {kPaddingSlot, 0, 0}, {0, 600, 1},         {kPaddingSlot, 5, 0},
+      {1, 300, 3}, {2, 31, 5},           {kPaddingSlot, 0, 0}};
+  const std::vector<std::int32_t> firsts{0, 8, 8, 9, 11, 14, 19, 19};
+  for (const Shape& shape : shapes()) {
+    expect_matches_twin(shape, 1, [&](Rig& rig) -> Step {
+      const int columns = shape.heads * shape.head_size;
+      const RowLayout layout{rig.rank.allocate_copy(spans), 7, 8};
+      const Buffer first_rows = rig.rank.allocate_copy(firsts);
+      const Matrix queries = rig.random(shape.dtype, firsts.back(), columns, 3);
+      const kernels::PagedKv kv = rig.paged_kv(2, 4, 601);
+      const Matrix out = rig.output("out", shape.dtype, firsts.back(), columns);
+      return rig.in_pipeline([=](kernels::Pipeline& pipeline) {
+        kernels::attend(pipeline, queries, kv, 1, layout, kernels::Visibility::Causal, out,
+                        first_rows);
+      });
+    });
+  }
+}
+
 TEST_P(Attention, FirstPositionUnseen) {
   expect_spans_match({{0, 0, 1}, {1, 1, 1}, {2, 3, 1}, {3, 300, 1}}, 1, shapes(),
                      {kernels::Visibility::CausalFromSecond});

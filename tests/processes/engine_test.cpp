@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr EngineOptions kToyOptions{.max_batch = 1, .max_context = 32};
+const EngineOptions kToyOptions{.max_batch = 1, .max_context = 32};
 
 class ProcessEngine : public TwoProcesses {
  protected:

@@ -53,11 +53,8 @@ TEST_P(EngineTest, ReplayEqualsEagerBitForBitOnTwoRanks) { expect_replay_equals_
 TEST_P(EngineTest, WarmRoundIsOneGraphLaunchARankAndNothingElse) {
   const auto group = make_group(2);
   Engine engine(group, *bundled_target(), bundled_drafter().get(), {});
-  for (int i = 0; i < 3; ++i) {
-    engine.submit({{5, 6, 7}, 100, {1}, true});
-    engine.step();
-  }
-  engine.step();  // which sends the new batch, and starts two rounds
+  for (int i = 0; i < 3; ++i) engine.submit({{5, 6, 7}, 100, {1}, true});
+  for (int i = 0; i < 3; ++i) engine.step();  // the last of which sends the new batch
   for (int round = 0; round < 3; ++round) {
     driver_->clear();
     EXPECT_EQ(engine.step().size(), 3);
@@ -157,6 +154,7 @@ TEST(EngineFailure, RankThatDropsItsRoundIsNamedAndTheEngineStaysFailed) {
   EXPECT_THAT(engine.step(), ElementsAre(Field(&Progress::tokens, testing::Not(IsEmpty()))));
   ON_CALL(*driver, launch_graph(Field(&StreamView::device, 1), testing::_))
       .WillByDefault(testing::Return());
+  engine.step();  // whose round was queued already
   for (int attempt = 0; attempt < 2; ++attempt) {
     EXPECT_THAT([&] { engine.step(); }, fails_with(ErrorCode::Timeout, "on the device for rank 1"));
   }

@@ -17,7 +17,7 @@ using testing::FieldsAre;
 constexpr Deadlines kShort{.device = 1s};
 // In a RankGroup the model keeps its own time. Outside one, as in teardown, a deadline is real.
 constexpr Deadlines kInstant{.device = 1ms, .nccl_grace = 1ms};
-constexpr EngineOptions kToyOptions{.max_batch = 2, .max_context = 32};
+const EngineOptions kToyOptions{.max_batch = 2, .max_context = 32};
 
 class Failure : public BackendTest {
  protected:
@@ -69,11 +69,6 @@ TEST_P(Failure, EngineGoesOnAfterAStallAsIfThereHadBeenNone) {
       count_down();
       driver_->launch_graph(stream, graph);
     });
-    ON_CALL(*driver, launch(rank_one, testing::Field(&Launch::name, "gather_sequences")))
-        .WillByDefault([&](auto stream, const Launch& launch) {
-          count_down();
-          driver_->launch(stream, launch);
-        });
     driver_->clear();
     for (int step = 1; step <= 8; step += on_gpu() ? 3 : 1) {
       steps_to_go = step;

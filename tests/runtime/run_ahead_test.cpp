@@ -37,7 +37,7 @@ class RunAhead : public BackendTest {
   }
 
   // On all ranks, since the last time.
-  std::size_t rounds_started() {
+  std::size_t jobs_started() {
     const std::size_t count = driver_->calls(CallKind::LaunchGraph).size();
     driver_->clear();
     return count;
@@ -84,19 +84,23 @@ TEST_P(RunAhead, KeepsOneRoundQueuedAndWastesNoneOnARequestOfKnownLength) {
   const auto engine = load(make_group(1));
   engine->submit(sampled(40, 0, true));
   engine->step();
-  engine->step();
-  EXPECT_EQ(rounds_started(), 2);
+  EXPECT_EQ(jobs_started(), 2) << "the prompt, and its first round";
   std::size_t reported = 1;
   for (; !engine->idle(); ++reported) engine->step();
-  EXPECT_EQ(2 + rounds_started(), reported);
+  EXPECT_EQ(2 + jobs_started(), reported);
 }
 
-TEST_P(RunAhead, IsOffWhileAStopTokenCouldAdmitAWaitingRequest) {
-  const auto engine = load(make_group(1), {.max_batch = 1});
-  for (int seed = 0; seed < 6; ++seed) engine->submit(sampled(40, seed, false));
-  for (Progress last; last.request < 5;) {
-    last = engine->step().at(0);
-    EXPECT_EQ(rounds_started(), last.round ? 1 : 0);
+TEST_P(RunAhead, GoesOnWhileRequestsComeAndGo) {
+  const auto engine = load(make_group(1), {.max_batch = 4});
+  engine->submit(sampled(60, 0, true));
+  for (int seed = 1; seed < 9; ++seed) engine->submit(sampled(seed % 4 + 1, seed, seed % 2 == 0));
+  engine->step();
+  EXPECT_EQ(jobs_started(), 2);
+  driver_->clear();
+  while (engine->stats().finished < 8) {
+    engine->step();
+    EXPECT_THAT(driver_->calls(CallKind::Copy), IsEmpty());
+    EXPECT_EQ(jobs_started(), 1);
   }
 }
 
@@ -106,10 +110,10 @@ TEST_P(RunAhead, LateRequestJoinsAfterTheQueuedRoundOnTwoRanks) {
   engine->step();
   engine->step();
   const std::int64_t late = engine->submit(sampled(40, 1, true));
-  EXPECT_THAT(engine->step(), testing::ElementsAre(testing::Field(&Progress::request, late)));
-  rounds_started();
   EXPECT_THAT(engine->step(), testing::ElementsAre(testing::Field(&Progress::request, late - 1)));
-  EXPECT_EQ(rounds_started(), 2) << "one on each rank, and none for the late request alone";
+  jobs_started();
+  EXPECT_THAT(engine->step(), testing::ElementsAre(testing::Field(&Progress::request, late)));
+  EXPECT_EQ(jobs_started(), 2) << "one on each rank, and none for the late request alone";
   EXPECT_THAT(engine->step(), SizeIs(2));
 }
 

@@ -86,7 +86,9 @@ TEST_P(EngineSchedule, RemovingAnyOnePeerWaitIsCaught) {
     ON_CALL(*driver, launch).WillByDefault(testing::Invoke(&remover, &WaitRemover::launch));
     EXPECT_CALL(*driver, wait_event).Times(0);
     try {
-      Engine engine(group_on(driver), *target, drafter.get(), {.max_batch = 1, .max_context = 8});
+      // With one graph of each kind, so that every wait is run.
+      Engine engine(group_on(driver), *target, drafter.get(),
+                    {.max_batch = 1, .max_context = 8, .prefill_tokens = 8});
       generate(engine, {{{1, 2}, 2, {1}, true}});
     } catch (const Error&) {
       if (wait < 0) throw;  // otherwise the engine may notice too

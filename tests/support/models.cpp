@@ -36,6 +36,12 @@ class Remembering final : public Checkpoint {
     if (!known.data) known = inner_->tensor(tensor, shape);
     return known;
   }
+  void replace(const std::string& tensor, const std::vector<std::int64_t>& shape,
+               std::vector<float> values) {
+    const auto kept = std::make_shared<std::vector<float>>(std::move(values));
+    tensors_[{tensor, shape}] = {DType::F32,
+                                 {kept, reinterpret_cast<const std::byte*>(kept->data())}};
+  }
 
  private:
   std::shared_ptr<Checkpoint> inner_;
@@ -43,7 +49,7 @@ class Remembering final : public Checkpoint {
   mutable std::map<std::pair<std::string, std::vector<std::int64_t>>, HostTensor> tensors_;
 };
 
-std::shared_ptr<Checkpoint> toy(const char* architecture, int heads) {
+std::shared_ptr<Remembering> toy(const char* architecture, int heads) {
   const json config{{"architectures", {architecture}},
                     {"hidden_size", 8 * heads},
                     {"intermediate_size", 16},
@@ -74,6 +80,14 @@ std::shared_ptr<Checkpoint> bundled_target() { return bundled("tiny-qwen3"); }
 std::shared_ptr<Checkpoint> bundled_drafter() { return bundled("tiny-dspark"); }
 std::shared_ptr<Checkpoint> toy_target(int heads) { return toy("Qwen3ForCausalLM", heads); }
 std::shared_ptr<Checkpoint> toy_drafter(int heads) { return toy("Qwen3DSparkModel", heads); }
+
+std::shared_ptr<Checkpoint> opinionated_toy_drafter() {
+  std::vector<float> weight(16, 0);  // for the hidden state
+  weight.resize(24, 8);              // and for the token's Markov embedding
+  const auto drafter = toy("Qwen3DSparkModel", 2);
+  drafter->replace("confidence_head.proj.weight", {1, 24}, std::move(weight));
+  return drafter;
+}
 
 std::shared_ptr<Checkpoint> reference_drafter(const std::string& name) {
   return name == "tiny-dspark" ? bundled_drafter() : open_checkpoint(kData + name);

@@ -16,6 +16,8 @@ std::shared_ptr<Checkpoint> bundled_drafter();
 inline constexpr int kToyVocabulary = 48;
 std::shared_ptr<Checkpoint> toy_target(int heads = 2);
 std::shared_ptr<Checkpoint> toy_drafter(int heads = 2);
+// Each of its confidences is near 0 or 1, according to the token before.
+std::shared_ptr<Checkpoint> opinionated_toy_drafter();
 
 // See data/README.md.
 struct ReferenceRound {

@@ -18,13 +18,13 @@ CaptureCost measure_capture(const std::shared_ptr<Rank>& rank, const ModelShape&
   const auto available = [&] {
     return static_cast<std::int64_t>(rank->driver()->available_memory(rank->device()));
   };
-  const std::vector<int>& batches = worker.batches().sizes();
+  const std::vector<int>& batches = worker.sizes().batches().sizes();
   CaptureCost cost{.buckets = static_cast<int>(batches.size())};
   const std::int64_t before = available();
 
   Stopwatch stopwatch;
   for (const int batch : std::views::reverse(batches)) {
-    worker.prime_round(batch);
+    worker.prime_rounds(batch);
     if (batch == batches.back())
       cost.scratch_bytes = static_cast<std::int64_t>(rank->scratch_bytes());
   }

@@ -44,8 +44,9 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
                        const Load& load, int rounds, bool streams_layers) {
   expect_within("the round count", rounds, 1, kMaxRepeats);
   expect_within("the context", load.context, 1, kMaxContext);
-  // Nobody comes near the end, even if every draft is accepted.
-  const int max_tokens = (kWarmups + rounds + 2) * (shape.drafts + 1);
+  // Nobody comes near the end, even if every draft is accepted, also between the prompts' chunks.
+  const int between_chunks = load.batch * (load.context / EngineOptions().prefill_tokens + 1) - 1;
+  const int max_tokens = (between_chunks + kWarmups + rounds + 2) * (shape.drafts + 1);
   Engine engine(group, *random_target(shape), random_drafter(shape).get(),
                 {.max_batch = load.batch,
                  .max_context = load.context + max_tokens,
@@ -54,7 +55,11 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
                  .memory = {.offload = {.layerwise_offload = streams_layers}}});
   for (int i = 0; i < load.batch; ++i)
     engine.submit(sampled_request(shape, load.context, max_tokens, i));
-  for (int i = 0; i < load.batch + kWarmups; ++i) expect_finish(engine.step(), Finish::NotYet);
+  for (int warm = 0; warm < kWarmups;) {
+    const std::vector<Progress> step = engine.step();
+    expect_finish(step, Finish::NotYet);
+    if (std::ssize(step) == load.batch && step.front().round) ++warm;
+  }
 
   RoundTimes times;
   Stopwatch stopwatch;
@@ -76,7 +81,7 @@ Times time_prefill(const std::shared_ptr<RankGroup>& group, const ModelShape& sh
   for (int i = -kWarmups; i < repeats; ++i) {
     engine.submit(request);
     Stopwatch stopwatch;
-    expect_finish(engine.step(), Finish::Length);
+    while (!engine.idle()) expect_finish(engine.step(), Finish::Length);
     if (i >= 0) times.push_back(stopwatch.lap_ms());
   }
   return times;

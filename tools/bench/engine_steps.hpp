@@ -17,7 +17,7 @@ struct RoundTimes {
 RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape& shape,
                        const Load& load, int rounds, bool streams_layers = false);
 
-// The step that takes a prompt through a target with no drafter, and returns its first token.
+// The steps that take a prompt through a target with no drafter, and return its first token.
 Times time_prefill(const std::shared_ptr<RankGroup>& group, const ModelShape& shape, int tokens,
                    int repeats);
 

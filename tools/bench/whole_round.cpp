@@ -1,9 +1,7 @@
 #include "bench/whole_round.hpp"
 
-#include <numeric>
-
 #include "bench/engine_steps.hpp"
-#include "engine/worker.hpp"
+#include "engine/round_profile.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph::bench {
@@ -12,11 +10,15 @@ namespace {
 constexpr int kWarmups = 3;
 constexpr int kMaxRounds = 1000;
 
+void expect_no_failure(const std::vector<Outcome>& outcomes) {
+  for (const Outcome& outcome : outcomes) expect_finish(outcome.failure, Finish::NotYet);
+}
+
 }  // namespace
 
-// It drives the worker behind an Engine, which cannot drop a batch once it has been timed.
+// It drives the worker behind an Engine, which would run rounds between a batch's prompts.
 WholeRound::WholeRound(std::shared_ptr<Rank> rank, ModelShape shape, const std::vector<Load>& loads,
-                       int rounds)
+                       int rounds, bool schedules)
     : rank_(std::move(rank)), shape_(std::move(shape)), rounds_(rounds) {
   expect_within("the rank count", rank_->world_size(), 1, 1);
   expect_within("the round count", rounds, 1, kMaxRounds);
@@ -26,9 +28,11 @@ WholeRound::WholeRound(std::shared_ptr<Rank> rank, ModelShape shape, const std::
                                                    .max_context = room_.max_context,
                                                    .kv_tokens = room_.kv_tokens,
                                                    .time_rounds = true,
-                                                   .reuse_prefixes = false});
+                                                   .reuse_prefixes = false,
+                                                   .schedule_drafts = schedules});
   worker_->prime();
-  worker_->capture_rounds();
+  worker_->capture();
+  if (schedules) costs_ = profile_rounds(*worker_);
 }
 
 WholeRound::~WholeRound() = default;
@@ -36,26 +40,46 @@ WholeRound::~WholeRound() = default;
 // If every draft is accepted.
 int WholeRound::growth() const { return (kWarmups + rounds_) * (shape_.drafts + 1); }
 
-Times WholeRound::time(const Load& load) {
+std::vector<Seat> WholeRound::prefill(const Load& load) {
   room_.expect_fits(load, growth());
   for (int slot = 0; slot < room_.slots; ++slot) worker_->release(slot);
-  std::vector<std::int32_t> slots(load.batch);
-  std::iota(slots.begin(), slots.end(), 0);
-  for (const int slot : slots) {
-    const Request request = sampled_request(shape_, load.context, growth(), slot);
-    expect_finish(worker_->prefill(slot, request, load.context + growth()).failure, Finish::NotYet);
+  std::vector<Seat> seats;
+  for (int slot = 0; slot < load.batch; ++slot) {
+    const Transcript transcript(sampled_request(shape_, load.context, growth(), slot),
+                                worker_->drafter(), {});
+    worker_->add(transcript, {slot, pages_for(load.context + growth())});
+    seats.push_back({slot, transcript.end()});
+    for (int start = 0; start < load.context; start += kLargestChunk) {
+      const int end = std::min(start + kLargestChunk, load.context);
+      Job job{.chunk =
+                  Chunk{{slot, start, end - start}, std::span(transcript.context()).first(end)}};
+      if (end == load.context) job.seats = {seats.back()};
+      worker_->start(job);
+      expect_no_failure(worker_->finish().outcomes);
+    }
   }
+  return seats;
+}
+
+Times WholeRound::time(const Load& load, const std::vector<int>& rows) {
+  if (!rows.empty())
+    expect_within<std::ptrdiff_t>("the count of rounds", std::ssize(rows), rounds_, rounds_);
+  Job job{.seats = prefill(load)};
+  const auto start = [&](int round) {
+    if (!rows.empty()) job.rows = rows[std::max(round, 0)];
+    worker_->start(job);
+  };
 
   // The next round is always queued, so that no launch's cost falls between the events.
   Times times;
   std::vector<Outcome> outcomes;
-  worker_->start_round(slots);
+  start(-kWarmups);
   for (int round = -kWarmups; round < rounds_; ++round) {
-    if (round + 1 < rounds_) worker_->start_round(slots);
-    std::ranges::move(worker_->finish_round(), std::back_inserter(outcomes));
+    if (round + 1 < rounds_) start(round + 1);
+    std::ranges::move(worker_->finish().outcomes, std::back_inserter(outcomes));
     if (round >= 0) times.push_back(expect_timed(worker_->last_round_ms()));
   }
-  for (const Outcome& outcome : outcomes) expect_finish(outcome.failure, Finish::NotYet);
+  expect_no_failure(outcomes);
   return times;
 }
 

@@ -8,7 +8,7 @@
 namespace draftgraph::c {
 namespace {
 
-static_assert(DG_UNAVAILABLE == static_cast<int>(ErrorCode::Unavailable) + 1);
+static_assert(DG_QUEUE_FULL == static_cast<int>(ErrorCode::QueueFull) + 1);
 
 struct LastFailure {
   Error error{ErrorCode::Misuse, ""};
@@ -51,7 +51,7 @@ void expect_ok(const std::function<dg_status()>& callback) {
   if (last_failure.count != before && status == status_for(last_failure.error)) {
     throw Error(last_failure.error);
   }
-  const bool is_known = status > DG_OK && status <= DG_UNAVAILABLE;
+  const bool is_known = status > DG_OK && status <= DG_QUEUE_FULL;
   fail(is_known ? static_cast<ErrorCode>(status - 1) : ErrorCode::Misuse,
        "a callback returned status ", status);
 }

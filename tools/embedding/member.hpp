@@ -14,6 +14,7 @@ class Member {
   Member(std::shared_ptr<RankGroup> group, int index)
       : group_(std::move(group)), rank_(group_->rank(index)) {}
 
+  const std::shared_ptr<RankGroup>& group() const noexcept { return group_; }
   const std::shared_ptr<Rank>& rank() const noexcept { return rank_; }
 
   // Makes a collective call. Peers in other processes hear of its failure at once, and not only at

@@ -12,6 +12,7 @@
 #include "bench/guard_cost.hpp"
 #include "bench/memory_moves.hpp"
 #include "bench/select_chain.hpp"
+#include "bench/synthetic_schedule.hpp"
 #include "bench/target_pass.hpp"
 #include "bench/whole_round.hpp"
 
@@ -90,7 +91,25 @@ void bind_loaded_models(nb::module_& module) {
              const std::vector<Load>& loads,
              int rounds) { new (self) WholeRound(group.rank(0), shape, loads, rounds); },
           "group"_a, "shape"_a, "loads"_a, "rounds"_a)
-      .def("time", &WholeRound::time, "load"_a);
+      .def("time", [](WholeRound& self, const Load& load) { return self.time(load); }, "load"_a);
+}
+
+void bind_schedule(nb::module_& module) {
+  nb::class_<ScheduledRounds>(module, "ScheduledRounds")
+      .def_ro("rows", &ScheduledRounds::rows)
+      .def_ro("tokens", &ScheduledRounds::tokens)
+      .def_ro("ms", &ScheduledRounds::ms);
+  nb::class_<ScheduleEffect>(module, "ScheduleEffect")
+      .def_ro("batch", &ScheduleEffect::batch)
+      .def_ro("off", &ScheduleEffect::off)
+      .def_ro("on", &ScheduleEffect::on);
+  module.def(
+      "measure_schedule",
+      [](const RankGroup& group, const ModelShape& shape, const std::vector<Load>& loads,
+         double accepted_length, int rounds) {
+        return measure_schedule(group.rank(0), shape, loads, accepted_length, rounds);
+      },
+      "group"_a, "shape"_a, "loads"_a, "accepted_length"_a, "rounds"_a);
 }
 
 void bind_measurements(nb::module_& module) {
@@ -141,6 +160,7 @@ void bind(nb::module_& module) {
   bind_records(module);
   bind_guard_costs(module);
   bind_loaded_models(module);
+  bind_schedule(module);
   bind_measurements(module);
   bind_memory_moves(module);
 }

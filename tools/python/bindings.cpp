@@ -8,15 +8,18 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "draftgraph/checkpoint.hpp"
 #include "draftgraph/cpu_driver.hpp"
 #include "draftgraph/cuda_driver.hpp"
-#include "draftgraph/engine.hpp"
 #include "draftgraph/error.hpp"
+#include "draftgraph/matrix.hpp"
+#include "draftgraph/rank_group.hpp"
 #include "python/bench_bindings.hpp"
 #include "python/block_bindings.hpp"
 #include "python/compress_bindings.hpp"
 #include "python/doctor_bindings.hpp"
 #include "python/drafter_bindings.hpp"
+#include "python/engine_bindings.hpp"
 #include "python/gil.hpp"
 #include "python/inspect_bindings.hpp"
 #include "python/memory_bindings.hpp"
@@ -116,6 +119,7 @@ void bind_groups(nb::module_& module) {
           },
           WithoutGil())
       .def_prop_ro("world_size", &RankGroup::world_size)
+      .def_prop_ro("local_size", [](const RankGroup& group) { return group.local_ranks().size(); })
       .def_prop_ro("card_count", &RankGroup::card_count)
       .def_prop_ro("evidence", &RankGroup::evidence)
       .def_prop_ro("device_name", [](const RankGroup& group) {
@@ -133,73 +137,6 @@ void bind_models(nb::module_& module) {
   module.def("open_checkpoint", &open_checkpoint, "folder"_a);
 }
 
-void bind_requests(nb::module_& module) {
-  nb::class_<Request>(module, "Request")
-      .def(
-          "__init__",
-          [](Request* self, std::vector<std::int32_t> prompt, int max_tokens, float temperature,
-             int top_k, float top_p, std::uint64_t seed, bool ignore_eos) {
-            new (self) Request{
-                std::move(prompt), max_tokens, {temperature, top_k, top_p, seed}, ignore_eos};
-          },
-          "prompt"_a, "max_tokens"_a, "temperature"_a, "top_k"_a, "top_p"_a, "seed"_a,
-          "ignore_eos"_a)
-      .def_prop_ro("positions", [](const Request& request) {
-        return std::ssize(request.prompt) + request.max_tokens;
-      });
-  nb::class_<TargetSpec>(module, "TargetSpec")
-      .def_ro("vocabulary", &TargetSpec::vocabulary)
-      .def_ro("max_context", &TargetSpec::max_context)
-      .def("check", &TargetSpec::check, "request"_a);
-  nb::class_<Round>(module, "Round")
-      .def_ro("draft_ids", &Round::draft_ids)
-      .def_ro("confidences", &Round::confidences)
-      .def_ro("accepted", &Round::accepted);
-  nb::enum_<Finish>(module, "Finish")
-      .value("NOT_YET", Finish::NotYet)
-      .value("LENGTH", Finish::Length)
-      .value("STOP_TOKEN", Finish::StopToken)
-      .value("INVALID_TARGET", Finish::InvalidTarget)
-      .value("INVALID_DRAFT", Finish::InvalidDraft);
-  nb::class_<Progress>(module, "Progress")
-      .def_ro("request", &Progress::request)
-      .def_ro("tokens", &Progress::tokens)
-      .def_ro("round", &Progress::round)
-      .def_ro("finish", &Progress::finish)
-      .def_ro("cached_tokens", &Progress::cached_tokens);
-}
-
-void bind_engine(nb::module_& module) {
-  nb::class_<Engine>(module, "Engine")
-      .def(
-          "__init__",
-          [](Engine* self, std::shared_ptr<RankGroup> group, const Checkpoint& target,
-             const Checkpoint* drafter, DType dtype, int max_batch, int max_context, int kv_tokens,
-             bool check_ranks, bool reuse_prefixes, const MemorySettings& memory,
-             int host_kv_tokens, int draft_tokens) {
-            new (self) Engine(std::move(group), target, drafter,
-                              {.dtype = dtype,
-                               .max_batch = max_batch,
-                               .max_context = max_context,
-                               .kv_tokens = kv_tokens,
-                               .check_ranks = check_ranks,
-                               .reuse_prefixes = reuse_prefixes,
-                               .memory = memory,
-                               .host_kv_tokens = host_kv_tokens,
-                               .draft_tokens = draft_tokens});
-          },
-          "group"_a, "target"_a, "drafter"_a.none(), "dtype"_a, "max_batch"_a, "max_context"_a,
-          "kv_tokens"_a, "check_ranks"_a, "reuse_prefixes"_a, "memory"_a, "host_kv_tokens"_a,
-          "draft_tokens"_a, WithoutGil())
-      .def_static("describe", &Engine::describe, "target"_a)
-      .def("submit", &Engine::submit, "request"_a)
-      .def_prop_ro("transport", &Engine::transport)
-      .def_prop_ro("offload_log", &Engine::offload_log)
-      .def("kv_blocks", &Engine::kv_blocks)
-      .def("idle", &Engine::idle)
-      .def("step", &Engine::step, WithoutGil());
-}
-
 }  // namespace
 }  // namespace draftgraph
 
@@ -209,13 +146,12 @@ NB_MODULE(_native, module) {
   draftgraph::bind_devices(module);
   draftgraph::bind_groups(module);
   draftgraph::bind_models(module);
-  draftgraph::bind_requests(module);
-  draftgraph::bind_engine(module);
   draftgraph::python::bind_ranks(module);
   draftgraph::python::bind_exports(module);
   draftgraph::python::bind_drafting(module);
   draftgraph::python::bind_memory(module);
   draftgraph::python::bind_blocks(module);
+  draftgraph::python::bind_engine(module);
   draftgraph::python::bind_inspection(module);
   draftgraph::python::bind_compression(module);
   draftgraph::bench::bind(module);

@@ -19,6 +19,10 @@ OrderedRank::~OrderedRank() {
 }
 
 std::unique_lock<std::recursive_mutex> OrderedRank::claim() {
+  if (has_engine_) {
+    fail(ErrorCode::Misuse, "rank ", rank()->index(),
+         " belongs to an Engine; close that first, or make another group");
+  }
   std::unique_lock lock(in_use_, std::try_to_lock);
   if (lock) return lock;
   fail(ErrorCode::Misuse, "rank ", rank()->index(),
@@ -72,6 +76,10 @@ void OrderedRank::alone(const std::function<void()>& call) {
   const auto claimed = claim();
   if (!CaptureContext::active()) lend_results(rank()->stream());
   call();
+}
+
+void OrderedRank::lend_to_engine() {
+  alone([&] { has_engine_ = true; });
 }
 
 void OrderedRank::collectively(const std::function<void()>& call) {

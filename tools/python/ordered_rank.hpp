@@ -18,6 +18,7 @@ class OrderedRank {
   OrderedRank(const OrderedRank&) = delete;
   OrderedRank& operator=(const OrderedRank&) = delete;
 
+  std::shared_ptr<RankGroup> group() const noexcept { return member_.group(); }
   const std::shared_ptr<Rank>& rank() const noexcept { return member_.rank(); }
 
   // Runs `call`, which puts work on the tensors' stream: after whatever makes them, and after the
@@ -30,6 +31,11 @@ class OrderedRank {
   void alone(const std::function<void()>& call);
   void collectively(const std::function<void()>& call);
 
+  // An engine's work is in flight between its calls, and shares the rank's scratch. So while one
+  // has the rank, the calls above are refused.
+  void lend_to_engine();
+  void take_back_from_engine() noexcept { has_engine_ = false; }
+
  private:
   struct Held {
     Event until;
@@ -41,6 +47,7 @@ class OrderedRank {
 
   Member member_;
   std::recursive_mutex in_use_;
+  std::atomic<bool> has_engine_ = false;
   Event last_call_;
   std::atomic<void*> last_stream_;
   Event produced_;

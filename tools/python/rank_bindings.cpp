@@ -50,6 +50,9 @@ void bind_rank(nb::class_<OrderedRank>& rank) {
                      const auto [device, handle] = self.rank()->stream();
                      return StreamPair(device, reinterpret_cast<std::uintptr_t>(handle));
                    })
+      .def_prop_ro("group", &OrderedRank::group)
+      .def("lend_to_engine", &OrderedRank::lend_to_engine, WithoutGil())
+      .def("take_back_from_engine", &OrderedRank::take_back_from_engine)
       .def("enqueue", &enqueue, "stream"_a, "call"_a, WithoutGil())
       .def("collectively", &OrderedRank::collectively, "call"_a, WithoutGil())
       .def(
@@ -204,6 +207,9 @@ void bind_logged_model(nb::module_& module) {
       .def_prop_ro("driver", [](LoggedModel& self) -> std::shared_ptr<Driver> { return self.log; })
       .def("calls", [](LoggedModel& self) { return self.log->calls(); })
       .def("clear", [](LoggedModel& self) { self.log->clear(); })
+      .def(
+          "kill", [](LoggedModel& self, int device) { self.model->kill(device); }, "device"_a,
+          WithoutGil())
       .def(
           "take_findings",
           [](LoggedModel& self) {

@@ -16,6 +16,7 @@ enum class ErrorCode : std::uint8_t {
   OutOfMemory,
   Device,       // the driver or a kernel failed
   Unavailable,  // these ranks cannot use peer memory, or NCCL; all of them throw it
+  QueueFull,    // an engine has as many waiting requests as it takes
 };
 
 // The one exception type that the library throws.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "draftgraph/block_manager.hpp"
 #include "draftgraph/drafter.hpp"
+#include "draftgraph/engine_stats.hpp"
 #include "draftgraph/offload_policy.hpp"
 #include "draftgraph/rank_group.hpp"
 
@@ -17,7 +19,8 @@ struct Request {
   std::vector<std::int32_t> prompt;
   int max_tokens = 128;
   Sampling sampling;
-  bool ignore_eos = false;
+  bool ignore_eos = false;                // goes on past the target's own stop tokens
+  std::vector<std::int32_t> stop_tokens;  // more that end it; at most 256
 };
 
 // What a target's checkpoint allows.
@@ -36,9 +39,9 @@ struct EngineOptions {
   int max_context = 4096;  // of one request; lowered to the target's own limit
   int kv_tokens = 65536;   // of all running requests; kept within what one and max_batch can use
   DraftDistribution distribution = DraftDistribution::Dense;
-  bool use_graphs = true;  // false launches each round eagerly, with the same results
-  // Queues the next round's graph before reading this one's results, so that the device never waits
-  // for the host. A request submitted meanwhile joins the round after that one.
+  bool use_graphs = true;  // false launches each step eagerly, with the same results
+  // Queues the next graph before reading this one's results, so that the device never waits for the
+  // host. A request submitted meanwhile is admitted after that one.
   bool run_ahead = true;
   bool time_rounds = false;  // for last_round_ms()
   bool check_ranks = false;  // compares every rank's drafts and tokens after each round
@@ -47,12 +50,21 @@ struct EngineOptions {
   MemorySettings memory;   // each rank's OffloadPolicy has the last word
   int host_kv_tokens = 0;  // with kv_offload; 0 is as many as the device holds
   int draft_tokens = 0;    // as in DrafterOptions
+  int max_waiting = 4096;  // requests that have not started; submit() refuses more
+  // Of a prompt at a time, up to 2048. Running requests get a round whenever that many have run.
+  int prefill_tokens = 2048;
+  // Verifies only the drafts that are worth their rows, by the drafter's confidences. The output
+  // keeps its distribution, but what a seed gives then depends on the other requests.
+  bool schedule_drafts = false;
+  // For that, a round's cost in place of the one measured at start-up. It makes runs repeatable.
+  std::function<double(int batch, int rows)> round_ms;
 };
 
 struct Round {
   std::vector<std::int32_t> draft_ids;
   std::vector<float> confidences;
   int accepted = 0;  // drafts kept
+  int verified = 0;  // drafts that the target ran on
 };
 
 enum class Finish : std::uint8_t {
@@ -61,6 +73,13 @@ enum class Finish : std::uint8_t {
   StopToken,      // which is the last of its tokens
   InvalidTarget,  // the target's logits were NaN or had no finite maximum
   InvalidDraft,   // the drafter's were, or a confidence was NaN
+  Cancelled,
+};
+
+struct RoundCost {
+  int batch = 0;
+  int rows = 0;  // that the target runs on, anchors included
+  double ms = 0;
 };
 
 // What one step did for one request.
@@ -86,13 +105,18 @@ class Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  // Returns the request's number, counted from zero.
+  // Returns the request's number, counted from zero. Throws QueueFull past `max_waiting`. Otherwise
+  // exactly one later Progress says how the request ended.
   std::int64_t submit(Request request);
+  // The next step reports it as Cancelled, with no more tokens. False if it has ended already.
+  bool cancel(std::int64_t request);
   bool idle() const noexcept;
-  // Prefills the next waiting request if it has room, and otherwise runs one round of the batch.
+  // Reports one chunk of a prompt or one round of the batch, which may be no progress at all.
   // Once a step has thrown, the ranks may disagree, so every later one throws too, until reset().
-  // It may return with the next round running on the ranks' streams.
+  // It may return with the next of them running on the ranks' streams.
   std::vector<Progress> step();
+  // Throws what a step would, if a rank has failed or is silent. For an engine that is idle.
+  void check();
   // After a stall has passed, takes every request back to its last reported token. They go on as if
   // nothing had happened, and nothing is captured again. Throws as Rank::reset() does.
   void reset();
@@ -105,8 +129,11 @@ class Engine {
   bool is_asleep() const noexcept;
   // A line for every rank: what it offloads, and why.
   const std::vector<std::string>& offload_log() const noexcept;
-  // The same on every rank. Finished requests hold their blocks until the next is admitted.
+  // The same on every rank.
   BlockCounts kv_blocks() const;
+  EngineStats stats() const;
+  // With `schedule_drafts`, one for each graph of a round.
+  const std::vector<RoundCost>& round_costs() const noexcept;
   // In words: how its ranks exchange data, and why not otherwise.
   const std::string& transport() const noexcept;
   // With `time_rounds`, the first rank's device time for the newest round whose results were read.

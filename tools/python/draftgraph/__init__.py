@@ -5,6 +5,8 @@ from draftgraph._batch import PADDING_SLOT, Batch, DraftFault, Proposal
 from draftgraph._blocks import Block, BlockCounts, BlockList, BlockManager, TierCounts
 from draftgraph._capture import CaptureContext, Graph
 from draftgraph._drafter import Drafter, DrafterSpec, DraftOutputs
+from draftgraph._engine import Engine, Finish, Progress
+from draftgraph._engine_stats import EngineStats
 from draftgraph._error import Error, ErrorCode
 from draftgraph._group import Deadlines, RankGroup, join
 from draftgraph._layers import LayerOffload
@@ -32,9 +34,12 @@ __all__ = [
     "DraftOutputs",
     "Drafter",
     "DrafterSpec",
+    "Engine",
+    "EngineStats",
     "Error",
     "ErrorCode",
     "Factors",
+    "Finish",
     "Graph",
     "LayerOffload",
     "MemoryBytes",
@@ -43,6 +48,7 @@ __all__ = [
     "MemoryUse",
     "OffloadPolicy",
     "PinnedArena",
+    "Progress",
     "Proposal",
     "Rank",
     "RankGroup",

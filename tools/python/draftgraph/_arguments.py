@@ -1,8 +1,10 @@
 """Refuses by name the plain values that C++ could not even be given."""
 
 import operator
-from collections.abc import Mapping
+import reprlib
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from numbers import Real
 from typing import SupportsIndex, TypeVar
 
 from draftgraph._error import Error
@@ -21,6 +23,20 @@ def integer(name: str, value: SupportsIndex) -> int:
     with suppress(TypeError):
         return operator.index(value)
     raise Error(f"{name} must be an integer, not {value!r}")
+
+
+def real(name: str, value: float) -> float:
+    with suppress(OverflowError):
+        if isinstance(value, Real):
+            return float(value)
+    raise Error(f"{name} must be a number, not {value!r}")
+
+
+def token_ids(name: str, tokens: Iterable[int]) -> list[int]:
+    with suppress(TypeError):
+        if not isinstance(tokens, str | bytes):
+            return [int32("a token", token) for token in tokens]
+    raise Error(f"{name} must be a sequence of token ids, not {reprlib.repr(tokens)}")
 
 
 def one_of(name: str, value: str, choices: Mapping[str, T]) -> T:

@@ -3,11 +3,10 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 from draftgraph import _native
-from draftgraph._arguments import int32, integer, of_kind, one_of
+from draftgraph._arguments import int32, integer, of_kind, one_of, token_ids
 from draftgraph._error import BadIndexError, Error, ErrorCode
 from draftgraph._group import RankGroup
 from draftgraph._rank import Rank
@@ -90,10 +89,9 @@ class BlockCounts(NamedTuple):
     restored: int
 
 
-def _token_ids(tokens: Iterable[int]) -> list[int]:
-    with suppress(TypeError):
-        return [int32("a token", token) for token in tokens]
-    raise Error(f"tokens must be a sequence of token ids, not {tokens!r}")
+def read_counts(now: _native.BlockCounts) -> BlockCounts:
+    host, device = (TierCounts(t.free, t.cached, t.held) for t in (now.host, now.device))
+    return BlockCounts(host, device, now.evicted, now.restored)
 
 
 def _natives(name: str, blocks: Iterable[Block]) -> list[_native.Block]:
@@ -212,9 +210,7 @@ class BlockManager:
 
     @property
     def counts(self) -> BlockCounts:
-        now = self._native.counts()
-        host, device = (TierCounts(t.free, t.cached, t.held) for t in (now.host, now.device))
-        return BlockCounts(host, device, now.evicted, now.restored)
+        return read_counts(self._native.counts())
 
     def pool(self, tier: Literal["host", "device"]) -> Array:
         """[blocks, a block's elements], with each row padded to a multiple of 16 bytes."""
@@ -224,7 +220,7 @@ class BlockManager:
     def _prefix(identity: str, tokens: Iterable[int], lookahead: int) -> tuple[str, list[int], int]:
         # As ASCII, since the name of a folder need not be UTF-8.
         name = ascii(of_kind("identity", identity, str))
-        return name, _token_ids(tokens), int32("lookahead", lookahead)
+        return name, token_ids("tokens", tokens), int32("lookahead", lookahead)
 
     def _attempts(
         self,

@@ -25,6 +25,10 @@ _DTYPES = {
 }
 
 
+def dtype_named(dtype: object) -> _native.DType:
+    return one_of("dtype", str(dtype).removeprefix("torch."), _DTYPES)
+
+
 @dataclass(frozen=True)
 class DrafterSpec:
     """What a checkpoint needs of its target, and what it gives back."""
@@ -133,7 +137,7 @@ class Drafter:
         def load() -> None:
             own, its_target = _open(checkpoint, target)
             options = _native.DrafterOptions(
-                one_of("dtype", str(dtype).removeprefix("torch."), _DTYPES),
+                dtype_named(dtype),
                 int32("slots", slots),
                 int32("max_context", max_context),
                 int32("kv_tokens", kv_tokens),

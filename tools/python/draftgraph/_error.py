@@ -13,6 +13,7 @@ class ErrorCode(IntEnum):
     OUT_OF_MEMORY = 5
     DEVICE = 6  # the driver or a kernel failed
     UNAVAILABLE = 7  # these ranks cannot use peer memory, or NCCL
+    QUEUE_FULL = 8  # an engine has as many waiting requests as it takes
 
 
 class Error(Exception):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -40,6 +39,8 @@ class EngineSettings:
     reuse_prefixes: bool = True
     check_ranks: bool = False
     draft_tokens: int = 0
+    max_waiting: int = 1
+    schedule_drafts: bool = False
 
     def __post_init__(self) -> None:
         if self.host_kv_tokens and "kv" not in self.memory.offload:
@@ -53,8 +54,10 @@ class EngineSettings:
         target: _native.Checkpoint,
         drafter: _native.Checkpoint | None,
     ) -> _native.Engine:
-        options: dict[str, Any] = vars(self) | {"memory": self.memory._to_native()}
-        return _native.Engine(group, target, drafter, **options)
+        options = _native.EngineOptions()
+        for name, value in (vars(self) | {"memory": self.memory._to_native()}).items():
+            setattr(options, name, value)
+        return _native.Engine.start(group, target, drafter, options)
 
 
 @dataclass
@@ -110,6 +113,14 @@ def make_requests(
     return requests
 
 
+def expect_valid(prompt: Prompt, finish: _native.Finish) -> None:
+    if finish in _FAILED_MODEL:
+        raise Error(
+            f"{prompt.source}: the {_FAILED_MODEL[finish]}'s outputs are NaN or infinite; its "
+            "weights are damaged, or overflow this --dtype"
+        )
+
+
 def run(
     engine: _native.Engine, prompts: list[Prompt], requests: list[_native.Request]
 ) -> Iterator[Completion]:
@@ -128,9 +139,5 @@ def run(
                 completion.cached_tokens += progress.cached_tokens
                 if progress.round is not None:
                     completion.rounds.append(progress.round)
-        if current.finish in _FAILED_MODEL:
-            raise Error(
-                f"{current.prompt.source}: the {_FAILED_MODEL[current.finish]}'s outputs are NaN "
-                "or infinite; its weights are damaged, or overflow this --dtype"
-            )
+        expect_valid(current.prompt, current.finish)
         yield current

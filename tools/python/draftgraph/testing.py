@@ -57,6 +57,10 @@ class VirtualDevices:
     def clear(self) -> None:
         self._model.clear()
 
+    def kill(self, device: int) -> None:
+        """Makes a device fail for good, as when a card falls off its bus."""
+        self._model.kill(device)
+
     def take_findings(self) -> list[str]:
         """The races, stale pointers and other faults that the model has seen since last time."""
         return self._model.take_findings()

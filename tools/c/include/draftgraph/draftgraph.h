@@ -23,8 +23,9 @@ typedef enum dg_status {
   DG_TIMEOUT,       /* a peer missed a deadline */
   DG_PEER_FAILURE,  /* another rank failed first */
   DG_OUT_OF_MEMORY,
-  DG_DEVICE,     /* the driver or a kernel failed */
-  DG_UNAVAILABLE /* these ranks cannot use peer memory, or NCCL */
+  DG_DEVICE,      /* the driver or a kernel failed */
+  DG_UNAVAILABLE, /* these ranks cannot use peer memory, or NCCL */
+  DG_QUEUE_FULL   /* an engine has as many waiting requests as it takes */
 } dg_status;
 
 /* Of this thread's last failed call. The text lasts until its next. The culprit is a rank, or -1.

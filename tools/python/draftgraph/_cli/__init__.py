@@ -2,15 +2,36 @@
 
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from draftgraph import Error
-from draftgraph._cli import bench, compress, convert, doctor, generate, inspect, sim
+from draftgraph._cli import (
+    bench,
+    bench_load,
+    bench_schedule,
+    compress,
+    convert,
+    doctor,
+    generate,
+    inspect,
+    sim,
+)
 from draftgraph._cli.options import say
 
+
+class _Commands(TyperGroup):
+    """`bench` takes the names of rows, so its subcommands are commands of two words."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        both = " ".join(args[:2])
+        return super().resolve_command(ctx, [both, *args[2:]] if both in self.commands else args)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Speculative decoding in tensor-parallel CUDA graphs.",
     no_args_is_help=True,
     add_completion=False,
@@ -22,6 +43,8 @@ app.command()(compress.compress)
 app.command()(convert.convert)
 app.command(context_settings={"allow_interspersed_args": False})(sim.sim)
 app.command()(bench.bench)
+app.command("bench load")(bench_load.load)
+app.command("bench schedule")(bench_schedule.schedule)
 app.command()(doctor.doctor)
 
 

@@ -11,6 +11,7 @@ from draftgraph import Error
 from draftgraph._bench import chart, floors, report, rows, run, table
 from draftgraph._cli.options import (
     BackendOption,
+    DevicesOption,
     parse_devices,
     say,
 )
@@ -40,9 +41,7 @@ def bench(
     tp: Annotated[
         int | None, Option(min=1, max=MAX_RANKS, help="Time the draft step over this many ranks.")
     ] = None,
-    devices: Annotated[
-        str | None, Option(metavar="0,1", help="Each rank's device; 0,0 shares a card.")
-    ] = None,
+    devices: DevicesOption = None,
     backend: BackendOption = Backend.AUTO,
     tflops: Annotated[
         float, Option(help="The card's bf16 peak, for floors. The default is an H100's.")

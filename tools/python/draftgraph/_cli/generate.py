@@ -10,17 +10,26 @@ from typer import Option
 from draftgraph import Error, MemorySettings, _caveats, _generate, _models, _native
 from draftgraph._cli.options import (
     BackendOption,
+    DevicesOption,
+    DrafterOption,
     DraftTokensOption,
     DtypeOption,
     HostKvTokensOption,
+    IgnoreEosOption,
     KvTokensOption,
+    MaxTokensOption,
     OffloadOption,
+    TargetOption,
+    TemperatureOption,
+    TopKOption,
+    TopPOption,
+    TpOption,
     parse_devices,
     say,
 )
-from draftgraph._placement import MAX_RANKS, Backend, Links, Placement, Precision, Transport, place
+from draftgraph._placement import Backend, Links, Placement, Precision, Transport, place
 from draftgraph._printing import JsonPrinter, TextPrinter
-from draftgraph._prompts import INT32_MAX, Prompt, parse_integers, read_prompts
+from draftgraph._prompts import Prompt, parse_integers, read_prompts
 
 DEFAULT_PROMPT = "def __eq__(self, other):"
 
@@ -68,20 +77,8 @@ def _summarise(
 
 
 def generate(
-    target: Annotated[
-        str | None,
-        Option(
-            metavar="DIR|HUB_ID", help="A Llama, Qwen2, Qwen3 or GPT-2. Default: the bundled one."
-        ),
-    ] = None,
-    drafter: Annotated[
-        str | None,
-        Option(
-            metavar="DIR|HUB_ID|ngram|none",
-            help="DSpark, DFlash, EAGLE-3, a smaller model, or prompt lookup. Default: the bundled "
-            "one for the bundled target, else none.",
-        ),
-    ] = None,
+    target: TargetOption = None,
+    drafter: DrafterOption = None,
     draft_tokens: DraftTokensOption = None,
     prompt: Annotated[str | None, Option(help="The text to continue.")] = None,
     prompt_ids: Annotated[
@@ -91,10 +88,8 @@ def generate(
         Path | None,
         Option(metavar="FILE", help='JSON Lines with "text" or "prompt_ids", run as a batch.'),
     ] = None,
-    tp: Annotated[int | None, Option(min=1, max=MAX_RANKS, help="Ranks to shard over.")] = None,
-    devices: Annotated[
-        str | None, Option(metavar="0,1", help="Each rank's device; 0,0 shares a card.")
-    ] = None,
+    tp: TpOption = None,
+    devices: DevicesOption = None,
     transport: Annotated[
         Transport, Option(help="How ranks exchange data; auto pushes what is small.")
     ] = Transport.AUTO,
@@ -107,17 +102,12 @@ def generate(
     ] = False,
     backend: BackendOption = Backend.AUTO,
     dtype: DtypeOption = Precision.AUTO,
-    max_tokens: Annotated[
-        int | None,
-        Option(
-            min=1, max=INT32_MAX, help=f"Default: {_generate.DEFAULT_MAX_TOKENS}, or what fits."
-        ),
-    ] = None,
-    temperature: Annotated[float, Option(help="0 is greedy.")] = 0.0,
-    top_k: Annotated[int, Option(min=0, max=INT32_MAX, help="0 is off.")] = 0,
-    top_p: Annotated[float, Option(help="1 is off.")] = 1.0,
+    max_tokens: MaxTokensOption = None,
+    temperature: TemperatureOption = 0.0,
+    top_k: TopKOption = 0,
+    top_p: TopPOption = 1.0,
     seed: Annotated[int | None, Option(help="Default: a random one, which is shown.")] = None,
-    ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past end-of-text.")] = False,
+    ignore_eos: IgnoreEosOption = False,
     offload: OffloadOption = None,
     unified_memory: Annotated[
         bool | None,
@@ -162,6 +152,7 @@ def generate(
         prefix_reuse,
         check_ranks,
         draft_tokens or 0,
+        max_waiting=len(requests),
     ).start(placement.group, pair.target, pair.drafter)
     if placement.first_rank > 0:
         for _ in _generate.run(engine, inputs, requests):

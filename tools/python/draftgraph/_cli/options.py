@@ -7,8 +7,9 @@ from typing import Annotated
 from typer import Option
 
 from draftgraph import Error
+from draftgraph._generate import DEFAULT_MAX_TOKENS
 from draftgraph._placement import MAX_RANKS, Backend, Precision
-from draftgraph._prompts import parse_integers
+from draftgraph._prompts import INT32_MAX, parse_integers
 
 BackendOption = Annotated[Backend, Option(help="auto is CUDA if there is a GPU.")]
 DtypeOption = Annotated[
@@ -18,6 +19,30 @@ DraftTokensOption = Annotated[
     int | None,
     Option(min=1, max=64, metavar="K", help="Drafts a round. Default: a whole block, or else 4."),
 ]
+TargetOption = Annotated[
+    str | None,
+    Option(metavar="DIR|HUB_ID", help="A Llama, Qwen2, Qwen3 or GPT-2. Default: the bundled one."),
+]
+DrafterOption = Annotated[
+    str | None,
+    Option(
+        metavar="DIR|HUB_ID|ngram|none",
+        help="DSpark, DFlash, EAGLE-3, a smaller model, or prompt lookup. Default: the bundled "
+        "one for the bundled target, else none.",
+    ),
+]
+TpOption = Annotated[int | None, Option(min=1, max=MAX_RANKS, help="Ranks to shard over.")]
+DevicesOption = Annotated[
+    str | None, Option(metavar="0,1", help="Each rank's device; 0,0 shares a card.")
+]
+MaxTokensOption = Annotated[
+    int | None,
+    Option(min=1, max=INT32_MAX, help=f"Default: {DEFAULT_MAX_TOKENS}, or what fits."),
+]
+TemperatureOption = Annotated[float, Option(help="0 is greedy.")]
+TopKOption = Annotated[int, Option(min=0, max=INT32_MAX, help="0 is off.")]
+TopPOption = Annotated[float, Option(help="1 is off.")]
+IgnoreEosOption = Annotated[bool, Option("--ignore-eos", help="Go on past end-of-text.")]
 
 
 class Offload(StrEnum):

@@ -1,0 +1,54 @@
+#include "engine/graph_sizes.hpp"
+
+#include <algorithm>
+
+#include "memory/packing.hpp"
+
+namespace draftgraph {
+namespace {
+
+// Spaced so that on an H100 each one's round takes about a tenth longer than the last. They fill
+// the kernels' groups of rows.
+Buckets batch_sizes(int max_batch) {
+  std::vector<int> sizes{1, 2, 4, 6, 8, 10, 12, 16, 18, 24, 32, 36, 42, 48, 54, 64};
+  std::erase_if(sizes, [&](int size) { return size > max_batch; });
+  sizes.push_back(max_batch);
+  return Buckets(sizes);
+}
+
+// Large chunks are bound by arithmetic, so their padding costs time, and their sizes lie closer
+// than doubling.
+Buckets chunk_sizes(int longest) {
+  constexpr int kWidestStep = 256;
+  std::vector<int> sizes{8};
+  while (sizes.back() < longest)
+    sizes.push_back(sizes.back() + std::min(sizes.back(), kWidestStep));
+  return Buckets(sizes);
+}
+
+}  // namespace
+
+GraphSizes::GraphSizes(const EngineOptions& options, int drafts)
+    : batches_(batch_sizes(options.max_batch)),
+      chunks_(chunk_sizes(std::min(options.max_context, options.prefill_tokens))),
+      rows_each_(drafts + 1),
+      is_ragged_(options.schedule_drafts) {}
+
+std::vector<int> GraphSizes::round_rows(int batch) const {
+  constexpr int kSteps = 8;
+  constexpr int kRowGroup = 8;
+  constexpr int kFewestRows = 16;  // fewer take as long
+  std::vector<int> sizes;
+  for (int step = is_ragged_ ? 1 : kSteps; step <= kSteps; ++step) {
+    const int share = std::max({batch, kFewestRows, all_rows(batch) * step / kSteps});
+    const int rows = std::min(static_cast<int>(round_up(share, kRowGroup)), all_rows(batch));
+    if (sizes.empty() || rows > sizes.back()) sizes.push_back(rows);
+  }
+  return sizes;
+}
+
+int GraphSizes::max_rows() const noexcept {
+  return std::max(chunks_.sizes().back(), all_rows(batches_.sizes().back()));
+}
+
+}  // namespace draftgraph

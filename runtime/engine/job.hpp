@@ -1,0 +1,49 @@
+// What the host gives the ranks to run, and what comes back.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "draftgraph/engine.hpp"
+#include "support/sequence.hpp"
+
+namespace draftgraph {
+
+// The host plans one job while the one before it runs.
+inline constexpr int kMostUnreadJobs = 2;
+
+// A request's place in a job.
+struct Seat {
+  std::int32_t slot = kPaddingSlot;
+  std::int32_t end = 0;  // the position at which it is done, which the device may see first
+
+  bool operator==(const Seat&) const = default;
+};
+
+struct Chunk {
+  Span span;
+  std::span<const std::int32_t> context;  // up to the span's end; valid until the next plan
+};
+
+// One graph's work: a round, or a chunk of a prompt. A chunk has a seat only if it draws a token.
+struct Job {
+  std::vector<Seat> seats;
+  std::optional<Chunk> chunk;
+  int rows = 0;  // that a round verifies, padding included; 0 is every draft
+};
+
+// What the device reports for one seat.
+struct Outcome {
+  std::optional<Round> round;
+  std::int32_t token = 0;  // the one after the accepted drafts
+  Finish failure = Finish::NotYet;
+};
+
+struct JobResult {
+  std::vector<Outcome> outcomes;
+  DeviceTimes ms;
+  int rows = 0;  // that the target ran on, padding included
+  int prompt_rows = 0;
+};
+
+}  // namespace draftgraph

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "engine/job.hpp"
+#include "ops/bookkeeping.hpp"
+
+namespace draftgraph {
+
+// The moments of a job that the device times. A chunk has only the first and the last.
+enum class Mark : std::uint8_t { Began, Drafted, Verified, Accepted, Ended };
+
+// What a job leaves for the host.
+struct JobReport {
+  Buffer marks;       // a uint64 for each Mark
+  Buffer first_rows;  // of a ragged round
+  kernels::RoundRecord round;
+};
+
+// Carries seats to a rank's device and results back, for jobs that overlap on the host. A graph's
+// addresses are fixed, so the device counts the jobs and picks each one's place in a pinned ring.
+class JobQueue {
+ public:
+  // `drafts` gives the shapes of a drafter's outputs, and is empty without one.
+  JobQueue(Rank& rank, int max_batch, const DraftOutputs& drafts, bool timed);
+
+  // A job's launches begin with open(), which gives a Sequence for each seat, leave their results
+  // in report(), and end with publish().
+  Buffer open(Recorder& recorder, const Buffer& states, int batch) const;
+  void mark(Recorder& recorder, Mark moment) const;
+  const JobReport& report() const noexcept { return report_; }
+  void publish(Recorder& recorder) const;
+
+  bool has_seats(const Job& job) const { return job.seats == seats_; }
+  // Enqueue exactly one job between these two. `rows` counts its padding. Neither waits.
+  void begin(const Job& job, int rows, bool is_ragged);
+  void end();
+
+  // Waits for the oldest job that has not been taken.
+  JobResult take();
+  std::optional<double> last_round_ms() const noexcept { return last_round_ms_; }
+  // Forgets the jobs that have not been taken. The stream must be idle.
+  void clear();
+
+ private:
+  struct Place {
+    JobReport report;  // in the ring
+    Event began;
+    Event ended;
+    int seats = 0;
+    int rows = 0;
+    int prompt_rows = 0;  // zero for a round
+    bool is_ragged = false;
+  };
+
+  Rank& rank_;
+  int max_batch_;
+  bool timed_;
+  Buffer seating_;                          // int32: every seat's slot, and then every seat's end
+  std::optional<std::vector<Seat>> seats_;  // what that holds once the stream has caught up
+  Buffer report_memory_;
+  JobReport report_;
+  Buffer ring_;
+  Buffer next_place_;  // a uint32 on the device
+  std::vector<Place> places_;
+  std::uint64_t begun_ = 0;
+  std::uint64_t taken_ = 0;
+  std::optional<double> last_round_ms_;
+};
+
+}  // namespace draftgraph

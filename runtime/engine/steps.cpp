@@ -1,0 +1,118 @@
+#include "engine/steps.hpp"
+
+#include "engine/phase_range.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/words.hpp"
+
+namespace draftgraph {
+namespace {
+
+template <typename T>
+std::span<const std::byte> bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+}  // namespace
+
+Steps::Steps(Rank& rank, const Decoder& target, Drafter* drafter, const JobQueue& queue,
+             const EngineOptions& options, int largest_chunk)
+    : rank_(rank),
+      target_(target),
+      drafter_(drafter),
+      queue_(queue),
+      dtype_(options.dtype),
+      states_(rank.allocate(options.max_batch * sizeof(Sequence))),
+      chunk_tokens_(rank.allocate(largest_chunk * sizeof(std::int32_t))),
+      chunk_span_(rank.allocate(sizeof(Span))) {}
+
+void Steps::place(const Sequence& sequence) const {
+  Recorder recorder(rank_);
+  kernels::write_words(recorder, states_.slice(sequence.slot * sizeof(Sequence), sizeof(Sequence)),
+                       bytes_of(sequence));
+}
+
+void Steps::stage(const Chunk& chunk) const {
+  Recorder recorder(rank_);
+  kernels::write_words(recorder, chunk_tokens_,
+                       std::as_bytes(chunk.context.subspan(chunk.span.start)));
+  kernels::write_words(recorder, chunk_span_, bytes_of(chunk.span));
+}
+
+// The drafter's insert closes a round rather than opening the next, so the taps are only scratch,
+// and the draft K and V are complete whenever the host looks.
+void Steps::record_round(Recorder& recorder, int batch, int rows) const {
+  const Buffer sequences = queue_.open(recorder, states_, batch);
+  DraftOutputs drafted;
+  if (drafter_ != nullptr) {
+    const PhaseRange range("draft");
+    drafter_->draft(recorder, as_batch(sequences, batch));
+    drafted = drafter_->outputs();
+  }
+  queue_.mark(recorder, Mark::Drafted);
+  const Verification verified = verify(recorder, sequences, batch, rows, drafted);
+  queue_.mark(recorder, Mark::Verified);
+  const Buffer committed = accept(recorder, sequences, batch, verified, drafted);
+  queue_.mark(recorder, Mark::Accepted);
+  if (drafter_ != nullptr) {
+    const PhaseRange range("insert");
+    TapRows kept = as_tap_rows(committed, batch, verified.rows.tokens, rows);
+    if (!verified.first_rows.empty())
+      kept.offsets = {verified.first_rows, DType::I32, batch + 1, 1, 1};
+    drafter_->insert(recorder, verified.taps.values, kept);
+  }
+  queue_.publish(recorder);
+}
+
+auto Steps::verify(Recorder& recorder, const Buffer& sequences, int batch, int rows,
+                   const DraftOutputs& drafted) const -> Verification {
+  const PhaseRange range("verify");
+  const int rows_each = drafted.tokens.columns + 1;
+  const Taps taps = scratch_taps(recorder, rows);
+  if (rows == batch * rows_each) {
+    const kernels::TokenRows block =
+        kernels::lay_out_block(recorder, sequences, batch, rows_each, drafted.tokens, 0);
+    return {block, {}, taps, target_.score(recorder, {.rows = block, .taps = taps}, sequences)};
+  }
+  const auto [block, runs, row_sequences] =
+      kernels::allot_rows(recorder, sequences, batch, rows, drafted.tokens, drafted.confidences,
+                          queue_.report().first_rows);
+  return {block, runs.first_rows, taps,
+          target_.score(recorder, {.rows = block, .taps = taps, .runs = runs}, row_sequences)};
+}
+
+Buffer Steps::accept(Recorder& recorder, const Buffer& sequences, int batch,
+                     const Verification& verified, const DraftOutputs& drafted) const {
+  const PhaseRange range("accept");
+  const kernels::Workspace& workspace = target_.workspace();
+  const Buffer verdicts = recorder.scratch(batch * sizeof(kernels::Verdict));
+  const kernels::TargetDistribution distribution =
+      kernels::find_distribution(recorder, workspace, verified.logits);
+  kernels::judge_drafts(recorder, workspace, distribution, drafted.proposal(), verdicts,
+                        verified.first_rows);
+  kernels::draw_next_token(recorder, workspace, distribution, drafted.proposal(), verdicts,
+                           verified.first_rows);
+  return kernels::commit_round(recorder, sequences, batch,
+                               {verdicts, drafted.tokens, drafted.confidences, drafted.faults},
+                               states_, queue_.report().round);
+}
+
+void Steps::record_chunk(Recorder& recorder, int rows) const {
+  const Buffer sequence = queue_.open(recorder, states_, 1);
+  const kernels::TokenRows chunk{chunk_tokens_, {chunk_span_, 1, rows}};
+  const Taps taps = scratch_taps(recorder, rows);
+  const kernels::Activations hidden = target_.forward(recorder, {.rows = chunk, .taps = taps});
+  if (drafter_ != nullptr)
+    drafter_->insert(recorder, taps.values, as_tap_rows(chunk_span_, 1, chunk_tokens_, rows));
+  const kernels::Activations last = kernels::pick_last_row(recorder, hidden, chunk_span_);
+  accept(recorder, sequence, 1, {.logits = target_.logits(recorder, last, sequence, 1)}, {});
+  queue_.publish(recorder);
+}
+
+Taps Steps::scratch_taps(Recorder& recorder, int rows) const {
+  if (drafter_ == nullptr || drafter_->spec().taps.empty()) return {};
+  const DrafterSpec& spec = drafter_->spec();
+  const int width = static_cast<int>(spec.taps.size()) * spec.hidden_size;
+  return {spec.taps, Matrix::scratch(recorder, dtype_, rows, width)};
+}
+
+}  // namespace draftgraph

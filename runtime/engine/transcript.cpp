@@ -1,0 +1,51 @@
+#include "engine/transcript.hpp"
+
+#include <algorithm>
+
+namespace draftgraph {
+
+// As in DSpark's reference loop, every output token that becomes an anchor gets its round, the last
+// one too, so that accepted lengths compare with published ones.
+Transcript::Transcript(Request request, const DrafterSpec& drafter,
+                       std::span<const std::int32_t> stop_tokens)
+    : request_(std::move(request)),
+      stop_tokens_(request_.stop_tokens),
+      context_(request_.prompt),
+      next_{kPaddingSlot, static_cast<int>(context_.size()) - 1, context_.back(), 0,
+            request_.sampling},
+      end_(next_.position + request_.max_tokens + (drafter.drafts > 0 ? 1 : 0)) {
+  if (!request_.ignore_eos)
+    stop_tokens_.insert(stop_tokens_.end(), stop_tokens.begin(), stop_tokens.end());
+}
+
+Sequence Transcript::sequence(int slot) const {
+  Sequence placed = next_;
+  placed.slot = slot;
+  return placed;
+}
+
+Progress Transcript::advance(Outcome outcome) {
+  std::vector<std::int32_t> tokens;
+  if (outcome.round) {
+    const std::vector<std::int32_t>& drafts = outcome.round->draft_ids;
+    tokens.assign(drafts.begin(), drafts.begin() + outcome.round->accepted);
+    context_.push_back(next_.anchor);
+    context_.insert(context_.end(), tokens.begin(), tokens.end());
+  }
+  tokens.push_back(outcome.token);
+  next_.position += static_cast<int>(tokens.size());
+  next_.anchor = outcome.token;
+  ++next_.round;
+
+  Progress progress{.round = std::move(outcome.round), .finish = outcome.failure};
+  for (const std::int32_t token : tokens) {
+    if (progress.finish != Finish::NotYet || reported_ == request_.max_tokens) break;
+    ++reported_;
+    progress.tokens.push_back(token);
+    if (std::ranges::count(stop_tokens_, token) > 0) progress.finish = Finish::StopToken;
+  }
+  if (progress.finish == Finish::NotYet && next_.position >= end_) progress.finish = Finish::Length;
+  return progress;
+}
+
+}  // namespace draftgraph
