@@ -27,8 +27,7 @@ class Crew final : public SlotPool {
     return answer;
   }
   void run(const std::function<void(Worker&)>& task);
-  // A rank's kernels write to its peers' memory, so with work in flight this comes before any
-  // frees.
+  // Kernels write to their peers' memory, so with work in flight this comes before any free.
   void drain() noexcept;
 
   int available_blocks() override;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <limits>
 #include <utility>
 
 #include "draftgraph/capture_context.hpp"
@@ -14,8 +15,6 @@
 
 namespace draftgraph {
 namespace {
-
-constexpr int kMaxWaiting = 1 << 24;
 
 TargetSpec within(TargetSpec spec, int max_context) {
   spec.max_context = std::min(spec.max_context, max_context);
@@ -43,7 +42,7 @@ class Engine::State {
         const EngineOptions& options, const DrafterSpec& drafted)
       : spec_(within(describe(target), options.max_context)),
         use_graphs_(options.use_graphs),
-        most_unread_(options.run_ahead && options.use_graphs ? kMostUnreadJobs : 1),
+        most_unread_(options.run_ahead ? kMostUnreadJobs : 1),
         crew_(std::move(group), target, drafter,
               with_context(options, spec_.max_context + drafted.spare_positions), drafted.drafts),
         scheduler_(crew_, options, drafted, spec_.stop_tokens) {
@@ -204,7 +203,7 @@ Engine::Engine(std::shared_ptr<RankGroup> group, const Checkpoint& target,
   expect_within("max_context", options.max_context, 2, kMaxContext);
   expect_within("kv_tokens", options.kv_tokens, 1, kMaxContext * kMaxBatch);
   expect_within("host_kv_tokens", options.host_kv_tokens, 0, kMaxContext * kMaxBatch);
-  expect_within("max_waiting", options.max_waiting, 1, kMaxWaiting);
+  expect_within("max_waiting", options.max_waiting, 1, std::numeric_limits<int>::max());
   expect_within("prefill_tokens", options.prefill_tokens, 1, kLargestChunk);
   if (options.round_ms && !options.schedule_drafts)
     fail(ErrorCode::InvalidInput, "round_ms is for schedule_drafts");

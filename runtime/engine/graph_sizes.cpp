@@ -19,10 +19,11 @@ Buckets batch_sizes(int max_batch) {
 // Large chunks are bound by arithmetic, so their padding costs time, and their sizes lie closer
 // than doubling.
 Buckets chunk_sizes(int longest) {
-  constexpr int kWidestStep = 256;
   std::vector<int> sizes{8};
-  while (sizes.back() < longest)
-    sizes.push_back(sizes.back() + std::min(sizes.back(), kWidestStep));
+  while (sizes.back() < longest) {
+    const int widest_step = sizes.back() < 1024 ? 128 : 256;
+    sizes.push_back(sizes.back() + std::min(sizes.back(), widest_step));
+  }
   return Buckets(sizes);
 }
 

@@ -35,10 +35,11 @@ void agree_on_options(Rank& rank, const EngineOptions& options, int drafts) {
              dense ? " dense" : " top-32", " drafts, max_batch ", options.max_batch,
              ", max_context ", options.max_context, ", kv_tokens ", options.kv_tokens,
              ", host_kv_tokens ", options.host_kv_tokens, ", max_waiting ", options.max_waiting,
-             ", prefill_tokens ", options.prefill_tokens, ", ", offload, "schedule_drafts",
-             is(options.schedule_drafts), options.round_ms ? " at given costs, " : ", ",
-             "reuse_prefixes", is(options.reuse_prefixes), ", use_graphs", is(options.use_graphs),
-             ", run_ahead", is(options.run_ahead), " and check_ranks", is(options.check_ranks)));
+             ", round_after_last_token", is(options.round_after_last_token), ", prefill_tokens ",
+             options.prefill_tokens, ", ", offload, "schedule_drafts", is(options.schedule_drafts),
+             options.round_ms ? " at given costs, " : ", ", "reuse_prefixes",
+             is(options.reuse_prefixes), ", use_graphs", is(options.use_graphs), ", run_ahead",
+             is(options.run_ahead), " and check_ranks", is(options.check_ranks)));
 }
 
 void agree_on_request(Rank& rank, const Request& request) {

@@ -22,7 +22,7 @@ std::vector<Sequence> fill_slots(Worker& worker) {
       std::min(pool / slots, pages_for(std::min(kContext, worker.options().max_context)));
   const int anchor = std::max(
       0, blocks * kernels::kPageTokens - 1 - kReplays * (worker.drafter().spare_positions + 1));
-  const Transcript nothing({{0}}, worker.drafter(), {});
+  const Transcript nothing(Request{{0}});
   std::vector<Sequence> sequences(worker.options().max_batch);
   for (int slot = 0; slot < slots; ++slot) {
     worker.add(nothing, {slot, blocks});

@@ -13,6 +13,7 @@ Scheduler::Scheduler(SlotPool& pool, const EngineOptions& options, DrafterSpec d
       slots_(options.max_batch),
       max_waiting_(options.max_waiting),
       prefill_tokens_(options.prefill_tokens),
+      round_after_last_token_(options.round_after_last_token && drafter.drafts > 0),
       drafter_(std::move(drafter)),
       stop_tokens_(std::move(stop_tokens)) {}
 
@@ -21,7 +22,8 @@ std::int64_t Scheduler::submit(Request request) {
     fail(ErrorCode::QueueFull, "the queue is full: max_waiting is ", max_waiting_,
          ", so try again once some requests have started");
   }
-  waiting_.emplace(submitted_, Entry{{std::move(request), drafter_, stop_tokens_}});
+  waiting_.emplace(submitted_,
+                   Entry{Transcript(std::move(request), stop_tokens_, round_after_last_token_)});
   return submitted_++;
 }
 
@@ -113,13 +115,14 @@ std::optional<Job> Scheduler::plan_chunk() {
                          std::span(transcript.context()).first(start + count)}};
   tenancy.unfilled -= count;
   ++tenancy.unread_chunks;
-  // After a preemption it has its anchor already, and goes on with the draws that it would have
-  // made.
+  // After a preemption it has its anchor already, and nothing is drawn again.
   if (tenancy.unfilled == 0 && !transcript.has_output()) {
     job.seats.push_back({tenancy.slot, transcript.end()});
     tenancy.fewest_unread = tenancy.most_unread = 1;
   }
-  filled_since_round_ = std::min(filled_since_round_ + count, prefill_tokens_);
+  constexpr int kLeastCost = 128;  // a shorter chunk takes as long, since it reads all the weights
+  filled_since_round_ =
+      std::min(filled_since_round_ + std::max(count, kLeastCost), prefill_tokens_);
   unread_.push_back({{running_.rbegin()->first}});
   return job;
 }

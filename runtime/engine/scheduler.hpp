@@ -96,8 +96,7 @@ class Scheduler {
   bool admit();
   int free_slot() const;
   static bool needs_round(const Entry& entry);
-  // For a round from as far as the unread jobs can take it, and `headroom` more, if it can use
-  // them.
+  // For a round from as far as the unread jobs can take it, and up to `headroom` more.
   int blocks_needed(const Entry& entry, int headroom = 0) const;
   // None unless blocks are plentiful, after `wanted` are gone.
   int headroom(int wanted);
@@ -110,6 +109,7 @@ class Scheduler {
   int slots_;
   int max_waiting_;
   int prefill_tokens_;
+  bool round_after_last_token_;
   DrafterSpec drafter_;
   std::vector<std::int32_t> stop_tokens_;
   std::optional<DraftBudget> budget_;

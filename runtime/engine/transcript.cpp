@@ -4,16 +4,14 @@
 
 namespace draftgraph {
 
-// As in DSpark's reference loop, every output token that becomes an anchor gets its round, the last
-// one too, so that accepted lengths compare with published ones.
-Transcript::Transcript(Request request, const DrafterSpec& drafter,
-                       std::span<const std::int32_t> stop_tokens)
+Transcript::Transcript(Request request, std::span<const std::int32_t> stop_tokens,
+                       bool round_after_last_token)
     : request_(std::move(request)),
       stop_tokens_(request_.stop_tokens),
       context_(request_.prompt),
       next_{kPaddingSlot, static_cast<int>(context_.size()) - 1, context_.back(), 0,
             request_.sampling},
-      end_(next_.position + request_.max_tokens + (drafter.drafts > 0 ? 1 : 0)) {
+      end_(next_.position + request_.max_tokens + (round_after_last_token ? 1 : 0)) {
   if (!request_.ignore_eos)
     stop_tokens_.insert(stop_tokens_.end(), stop_tokens.begin(), stop_tokens.end());
 }

@@ -8,8 +8,8 @@ namespace draftgraph {
 class Transcript {
  public:
   // `stop_tokens` are the target's own.
-  Transcript(Request request, const DrafterSpec& drafter,
-             std::span<const std::int32_t> stop_tokens);
+  explicit Transcript(Request request, std::span<const std::int32_t> stop_tokens = {},
+                      bool round_after_last_token = false);
 
   const Request& request() const noexcept { return request_; }
   // What must have K and V for it to go on: the prompt, and the output before the anchor.

@@ -159,8 +159,7 @@ void Worker::start(const Job& job) {
   queue_.begin(job, rows, rows < sizes_.all_rows(batch));
   options_.use_graphs ? graphs_.replay(key) : rank_->run(key, step);
   queue_.end();
-  // Whoever shares these pages runs later in the stream. Should this job fail, a reset forgets
-  // them.
+  // Whoever shares these pages runs later in the stream. If this job fails, a reset forgets them.
   if (job.chunk) target_.kv().publish(job.chunk->span.slot, prefix_of(job.chunk->context));
 }
 

@@ -158,7 +158,8 @@ void KvCache::resize(StreamView stream, std::span<const SlotSize> sizes) {
     expect_within("a slot's block count", count, 1, tables.columns);
     wanted += std::max(0, count - static_cast<int>(blocks_of(slot).size()));
   }
-  std::vector<Block> fresh = blocks_.allocate(Tier::Device, wanted, stream);
+  std::vector<Block> fresh;  // a pool that is asleep refuses even none
+  if (wanted > 0) fresh = blocks_.allocate(Tier::Device, wanted, stream);
   std::vector<kernels::WordChange> changes;
   for (const auto [slot, count] : sizes) {
     std::vector<Block>& blocks = blocks_of(slot);

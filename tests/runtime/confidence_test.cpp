@@ -57,7 +57,7 @@ class Confidence : public BackendTest {
   }
 
  private:
-  static constexpr int kRequests = 6000;
+  static constexpr int kRequests = 24'000;  // looking ahead biases a token only slightly
   static constexpr int kTokens = 4;
 
   static std::vector<std::vector<int>> count_tokens(Engine& engine, int first_seed) {

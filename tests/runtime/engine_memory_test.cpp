@@ -94,6 +94,7 @@ class EngineMemory : public BackendTest {
   // nothing.
   void expect_clear_choices_match(int world_size, EngineOptions options) {
     options.dtype = DType::BF16;
+    options.round_after_last_token = true;
     const auto engine = load(make_group(world_size), options);
     const std::vector<ReferencePrompt> references = reference_prompts();
     int compared = 0;
@@ -132,6 +133,18 @@ TEST_P(EngineMemory, OffloadChangesNoBit) { expect_offload_changes_no_bit(1); }
 TEST_P(EngineMemory, OffloadChangesNoBitOnTwoRanks) { expect_offload_changes_no_bit(2); }
 TEST_P(EngineMemory, SleepBetweenStepsChangesNoBit) { expect_sleep_changes_no_bit(1); }
 TEST_P(EngineMemory, SleepBetweenStepsChangesNoBitOnTwoRanks) { expect_sleep_changes_no_bit(2); }
+
+TEST_P(ExactMemory, ResetWhileAsleepKeepsTheRequests) {
+  const std::vector<Request> requests = mixed_requests(3);
+  const auto expected = generate(*load(make_group(2), evicting()), requests);
+  const auto engine = load(make_group(2), evicting());
+  const auto nap = [&] {
+    engine->sleep();
+    engine->reset();
+    engine->wake();
+  };
+  EXPECT_EQ(generate(*engine, requests, {}, nap), expected);
+}
 
 TEST_P(EngineMemory, ClearChoicesMatchWithReusedPrefixes) {
   expect_clear_choices_match(1, roomy());

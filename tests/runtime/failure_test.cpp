@@ -158,7 +158,7 @@ TEST_P(EveryCall, OfAStartUpAndARoundCanFailWithNoHangOrLeak) {
     Engine engine(std::make_shared<RankGroup>(driver, std::vector{0, 1}, kInstant,
                                               TransportOptions{GetParam()}),
                   *target, drafter.get(), {.max_batch = 1, .max_context = 4});
-    return generate(engine, {{{1, 2}, 1, {1}, true}});
+    return generate(engine, {{{1, 2}, 2, {1}, true}});
   };
   const std::vector<Generation> expected = run(make_cpu_driver(2));
   ASSERT_EQ(expected.front().rounds.size(), 1);

@@ -25,7 +25,7 @@ void FullPrecision::expect_every_round_matches(const std::string& drafter) {
     requests.push_back({one.prompt, kReferenceTokens, {}, true});
   for (const int world_size : {1, 2, 4}) {
     Engine engine(make_group(world_size), *bundled_target(), reference_drafter(drafter).get(),
-                  {.dtype = DType::F32});
+                  {.dtype = DType::F32, .round_after_last_token = true});
     const std::vector<Generation> generations = generate(engine, requests);
     for (std::size_t i = 0; i < references.size(); ++i) {
       SCOPED_TRACE(concat("prompt ", i, " on ", world_size, " ranks"));

@@ -122,15 +122,24 @@ TEST(Scheduler, LongPromptTakesTurnsWithTheRunningRequests) {
   EXPECT_THAT(rig.run(1), ElementsAre("round 0 1"));
 }
 
-TEST(Scheduler, ShortPromptsShareOneTurn) {
-  Rig rig(100, {.prefill_tokens = 16});
+TEST(Scheduler, OnlyAFewShortPromptsShareOneTurn) {
+  Rig rig(100, {.prefill_tokens = 256});
   for (int i = 0; i < 3; ++i) rig.submit(8, 50);
   EXPECT_THAT(rig.run(5), ElementsAre("0+8!", "0+8!", "round 0 1", "0+8!", "round 0 1 2"));
 }
 
+TEST(Scheduler, RequestEndsWithItsLastTokenUnlessARoundIsAskedFor) {
+  for (const bool asked : {false, true}) {
+    Rig rig(100, {.round_after_last_token = asked});
+    rig.submit(4, 1);
+    EXPECT_THAT(rig.run(3), ElementsAre("0+4!", asked ? "round 0" : "none", "none"));
+    EXPECT_THAT(rig.tokens[0], ElementsAre(4));
+  }
+}
+
 TEST(Scheduler, PlansAheadUnlessEveryRequestMayHaveFinished) {
   Rig rig(100, {});
-  rig.submit(4, 2);
+  rig.submit(4, 3);
   EXPECT_EQ(rig.start(), "0+4!");
   EXPECT_EQ(rig.start(), "round 0");
   rig.finish();
@@ -142,8 +151,8 @@ TEST(Scheduler, PlansAheadUnlessEveryRequestMayHaveFinished) {
 
 TEST(Scheduler, NewestRequestIsPreemptedAndGoesOnWithoutDrawingAgain) {
   Rig rig(3, {});
-  rig.submit(10, 12);
-  rig.submit(10, 12);
+  rig.submit(10, 13);
+  rig.submit(10, 13);
   EXPECT_THAT(rig.run(5), ElementsAre("0+10!", "0+10!", "round 0 1", "round 0 1", "round 0 1"));
   EXPECT_THAT(rig.run(9), testing::Each("round 0"));
   EXPECT_EQ(rig.scheduler.preemptions(), 1);

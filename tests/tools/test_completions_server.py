@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import shutil
 import socket
 import subprocess
 import sys
@@ -28,11 +29,16 @@ pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # what the client 
 
 
 @pytest.fixture(scope="module")
-def client():
+def client(tmp_path_factory):
+    target = shutil.copytree(TINY_TARGET, tmp_path_factory.mktemp("server") / "target")
+    as_saved_by_training = Tokenizer.from_str(TOKENIZER.to_str())
+    as_saved_by_training.enable_truncation(2)
+    as_saved_by_training.enable_padding(length=64)
+    as_saved_by_training.save(str(target / "tokenizer.json"))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     flags = ["--virtual", "--devices", "0", "1", "--port", str(port)]
-    command = [sys.executable, "-u", SCRIPT, TINY_TARGET, TINY_DRAFTER, *flags]
+    command = [sys.executable, "-u", SCRIPT, target, TINY_DRAFTER, *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert f"http://127.0.0.1:{port}" in server.stdout.readline()
@@ -86,6 +92,7 @@ def test_streams_side_by_side_add_up_to_the_whole_answers(client):
         ask = ASK | {"max_tokens": 24, "temperature": 3, "seed": seed}  # hot, for stray bytes
         chunks = list(client.completions.create(**ask, stream=True))
         assert len(chunks) > 1
+        assert chunks[-1].usage.prompt_tokens == len(TOKENIZER.encode(ASK["prompt"]))
         assert [c.choices[0].finish_reason for c in chunks[:-1]] == [None] * (len(chunks) - 1)
         text = "".join(chunk.choices[0].text for chunk in chunks)
         assert text == client.completions.create(**ask).choices[0].text
@@ -101,7 +108,7 @@ def test_streams_side_by_side_add_up_to_the_whole_answers(client):
     [
         ({"n": 2}, "does not implement n"),
         ({"stop": ["\n"], "logprobs": 0}, "does not implement logprobs, stop"),
-        ({"prompt": ["a", "b"]}, "must be a 32-bit integer"),
+        ({"prompt": ["a", "b"]}, "does not implement a list of prompts"),
         ({"prompt": ""}, "the prompt is empty"),
         ({"prompt": None}, "prompt is missing"),
         ({"max_tokens": 10**6}, "max_tokens can be at most"),

@@ -89,8 +89,8 @@ std::vector<ScheduleEffect> measure_schedule(const std::shared_ptr<Rank>& rank,
     std::vector<std::int64_t> requests(load.batch);
     std::iota(requests.begin(), requests.end(), 0);
     DraftBudget budget(graphs.costs());
-    const std::vector<int> all_rows(rounds,
-                                    budget.choose_rows(0, requests));  // since it knows nothing yet
+    // While it knows no confidences, it verifies every draft.
+    const std::vector<int> all_rows(rounds, budget.choose_rows(0, requests));
     std::vector<int> rows;
     for (int round = 0; round < rounds; ++round) {
       rows.push_back(budget.choose_rows(round, requests));

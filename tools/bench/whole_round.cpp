@@ -45,8 +45,7 @@ std::vector<Seat> WholeRound::prefill(const Load& load) {
   for (int slot = 0; slot < room_.slots; ++slot) worker_->release(slot);
   std::vector<Seat> seats;
   for (int slot = 0; slot < load.batch; ++slot) {
-    const Transcript transcript(sampled_request(shape_, load.context, growth(), slot),
-                                worker_->drafter(), {});
+    const Transcript transcript(sampled_request(shape_, load.context, growth(), slot));
     worker_->add(transcript, {slot, pages_for(load.context + growth())});
     seats.push_back({slot, transcript.end()});
     for (int start = 0; start < load.context; start += kLargestChunk) {

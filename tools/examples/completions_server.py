@@ -130,6 +130,8 @@ async def read_body(request: web.Request) -> dict[str, Any]:
     body = DEFAULTS | {"seed": secrets.randbits(64)} | body
     if wrong := [key for key, kind in kinds.items() if not isinstance(body.get(key), kind)]:
         raise Error(f"{wrong[0]} is missing, or has the wrong type")
+    if isinstance(prompts := body["prompt"], list) and any(isinstance(p, str) for p in prompts):
+        raise Error("this server does not implement a list of prompts")
     return body
 
 
@@ -143,6 +145,8 @@ if __name__ == "__main__":
     flags = parser.parse_args()
     try:
         words = Tokenizer.from_str((flags.target / "tokenizer.json").read_text("utf-8-sig"))
+        words.no_truncation()
+        words.no_padding()
         ranks = RankGroup(flags.devices, virtual=flags.virtual)
         with Engine(ranks, flags.target, flags.drafter, max_batch=64, max_waiting=256) as loaded:
             app = Server(loaded, words).start()

@@ -109,6 +109,7 @@ void bind_options(nb::module_& module) {
       .def_rw("memory", &EngineOptions::memory)
       .def_rw("host_kv_tokens", &EngineOptions::host_kv_tokens)
       .def_rw("draft_tokens", &EngineOptions::draft_tokens)
+      .def_rw("round_after_last_token", &EngineOptions::round_after_last_token)
       .def_rw("max_waiting", &EngineOptions::max_waiting)
       .def_rw("prefill_tokens", &EngineOptions::prefill_tokens)
       .def_rw("schedule_drafts", &EngineOptions::schedule_drafts)

@@ -50,14 +50,17 @@ struct EngineOptions {
   MemorySettings memory;   // each rank's OffloadPolicy has the last word
   int host_kv_tokens = 0;  // with kv_offload; 0 is as many as the device holds
   int draft_tokens = 0;    // as in DrafterOptions
-  int max_waiting = 4096;  // requests that have not started; submit() refuses more
-  // Of a prompt at a time, up to 2048. Running requests get a round whenever that many have run.
+  int max_waiting = 4096;  // preempted requests included; submit() refuses more
+  // Of a prompt at a time, up to 2048. Running requests get a round whenever that many have run,
+  // with each chunk counting as at least 128.
   int prefill_tokens = 2048;
   // Verifies only the drafts that are worth their rows, by the drafter's confidences. The output
   // keeps its distribution, but what a seed gives then depends on the other requests.
   bool schedule_drafts = false;
   // For that, a round's cost in place of the one measured at start-up. It makes runs repeatable.
   std::function<double(int batch, int rows)> round_ms;
+  // As DSpark's reference loop does. It gives no token, but the same accepted lengths.
+  bool round_after_last_token = false;
 };
 
 struct Round {

@@ -75,7 +75,7 @@ class Engine:
         max_batch: requests that run at once; at most 64.
         max_context: a request's prompt and output together; lowered to the target's own limit.
         kv_tokens: of all running requests. When they need more, the newest is preempted.
-        max_waiting: requests that have not started.
+        max_waiting: requests that wait, preempted ones included.
         prefill_tokens: of a prompt at a time, up to 2048, with a round in between.
         schedule_drafts: verify only the drafts that are worth their rows, by their confidences.
         round_ms: for that, the cost of (batch, rows), in place of the one measured at start-up.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tokenizers import Tokenizer
 
 from draftgraph import Error, MemorySettings, _native
-from draftgraph._prompts import Prompt
+from draftgraph._prompts import INT32_MAX, Prompt
 
 DEFAULT_MAX_TOKENS = 128
 DEFAULT_KV_TOKENS = 65536
@@ -39,7 +39,8 @@ class EngineSettings:
     reuse_prefixes: bool = True
     check_ranks: bool = False
     draft_tokens: int = 0
-    max_waiting: int = 1
+    max_waiting: int = INT32_MAX  # a command has all its requests in memory anyway
+    round_after_last_token: bool = True
     schedule_drafts: bool = False
 
     def __post_init__(self) -> None:

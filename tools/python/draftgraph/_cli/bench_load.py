@@ -111,12 +111,13 @@ def load(
         max(request.positions for request in made),
         kv_tokens,
         reuse_prefixes=prefix_reuse,
-        max_waiting=concurrency,
+        round_after_last_token=False,
     )
     drafted = replace(plain, draft_tokens=draft_tokens or 0)
-    runs = [("no drafter", plain, None), ("drafter", drafted, draft_model)][
-        : 2 if draft_model else 1
-    ]
+    runs: list[tuple[str, _generate.EngineSettings, _native.Checkpoint | None]]
+    runs = [("no drafter", plain, None)]
+    if draft_model is not None:
+        runs.append(("drafter", drafted, draft_model))
     if schedule:
         runs.append(("drafter, scheduled", replace(drafted, schedule_drafts=True), draft_model))
 

@@ -152,7 +152,6 @@ def generate(
         prefix_reuse,
         check_ranks,
         draft_tokens or 0,
-        max_waiting=len(requests),
     ).start(placement.group, pair.target, pair.drafter)
     if placement.first_rank > 0:
         for _ in _generate.run(engine, inputs, requests):
