@@ -6,8 +6,8 @@ namespace draftgraph {
 namespace {
 
 nvtxDomainHandle_t domain() {
-  static auto* const handle = nvtxDomainCreateA("draftgraph");
-  return handle;
+  static auto* const kHandle = nvtxDomainCreateA("draftgraph");
+  return kHandle;
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ class Confidence : public BackendTest {
     const auto drafted =
         3 * (static_cast<double>(stats.graphs.rows - stats.prefill_tokens) - verified);
     EXPECT_THAT(verified / drafted, testing::AllOf(testing::Gt(0.1), testing::Lt(0.7)));
-    double worst = -INFINITY;
+    double worst = -HUGE_VAL;
     for (int i = 1; i < kTokens; ++i) worst = std::max(worst, misfit(found[i], expected[i]));
     return worst;
   }
