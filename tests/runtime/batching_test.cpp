@@ -177,9 +177,9 @@ void Batching::soak(int world_size, bool schedule_drafts) {
                         .max_context = 2 * longest,
                         .check_ranks = true,
                         .max_waiting = 48,
-                        .prefill_tokens = longest / 2,
+                        .prefill_tokens = longest * 4 / 5,
                         .schedule_drafts = schedule_drafts};
-  options.kv_tokens = on_gpu() ? 8192 : 192;  // which is too few for a full batch
+  options.kv_tokens = on_gpu() ? 6144 : 192;  // which is too few for a full batch
   // Without reuse, blocks must end up free rather than cached.
   options.reuse_prefixes = schedule_drafts;
   if (schedule_drafts) options.round_ms = [](int, int rows) { return 100.0 + rows; };
