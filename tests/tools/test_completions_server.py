@@ -125,6 +125,10 @@ def test_large_body_is_refused(client):
     with pytest.raises(openai.APIStatusError) as refused:
         client.completions.create(**ASK | {"prompt": "a" * (1 << 20)})
     assert refused.value.status_code == 413
+    assert refused.value.body == {
+        "message": "the body is over 1048576 bytes",
+        "type": "invalid_input",
+    }
 
 
 def test_malformed_bodies_are_refused():

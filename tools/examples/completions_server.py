@@ -103,6 +103,8 @@ class Server:
                         await stream.prepare(request)  # only now, so that a refusal has its status
                         await stream.write(f"data: {json.dumps(chunk)}\n\n".encode())
                 await stream.write(b"data: [DONE]\n\n")
+        except web.HTTPRequestEntityTooLarge:
+            return refusal(Error(f"the body is over {request.client_max_size} bytes"), 413)
         except Error as error:
             if not stream.prepared:
                 return refusal(error)
@@ -110,9 +112,9 @@ class Server:
         return stream
 
 
-def refusal(error: Error) -> web.Response:
+def refusal(error: Error, status: int | None = None) -> web.Response:
     details = {"message": str(error), "type": error.code.name.lower()}
-    return web.json_response({"error": details}, status=STATUSES.get(error.code, 503))
+    return web.json_response({"error": details}, status=status or STATUSES.get(error.code, 503))
 
 
 async def read_body(request: web.Request) -> dict[str, Any]:
