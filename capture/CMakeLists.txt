@@ -9,7 +9,8 @@ draftgraph_layer(capture
     ranks/agreement.cpp ranks/launcher.cpp ranks/priming.cpp ranks/recovery.cpp
     ranks/rendezvous.cpp ranks/sharing.cpp ranks/socket.cpp ranks/socket_post.cpp
     ranks/thread_post.cpp
-    rules/boundary.cpp rules/observed.cpp rules/rules.cpp
+    rules/boundary.cpp rules/observed.cpp rules/replayed.cpp rules/reporter.cpp rules/rules.cpp
+    rules/wording.cpp
   CUDA_SOURCES cuda/cuda_driver.cpp cuda/ipc.cpp cuda/mapping.cpp
   STANDS_ON Threads::Threads)
 

@@ -3,7 +3,7 @@ draftgraph_layer(mock_cuda
     cpu_driver.cpp model_collectives.cpp
     collectives/channel.cpp collectives/collective.cpp collectives/communicators.cpp
     collectives/group_launch.cpp
-    core/call.cpp core/reporter.cpp
+    core/call.cpp
     execution/executor.cpp execution/host_functions.cpp execution/scheduler.cpp
     execution/turn_order.cpp execution/waiting.cpp
     memory/access_checker.cpp memory/access_history.cpp memory/address_space.cpp

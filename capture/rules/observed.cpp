@@ -20,6 +20,8 @@ Verdict ObservedRules::eager_work(const CallRecord& call, std::string_view op,
   const Capture* meant = nullptr;
   for (const auto& [id, capture] : open_) {
     if (capture.begun.thread != call.thread) continue;
+    // This is how a library, such as NCCL, steps out of its caller's capture to set itself up.
+    if (call.relaxed && !capture.begun.relaxed) continue;
     if (meant == nullptr || capture.stream.device == stream.device) meant = &capture;
   }
   if (meant == nullptr) return {};
@@ -56,6 +58,12 @@ Finding ObservedRules::refused(const CallRecord& call, Breach breach, CaptureId 
                                       : "make the call before or after the capture");
   }
   return finding;
+}
+
+Finding misplaced_work(const CallSite* site, std::string_view what, std::string_view stream) {
+  return {"wrong-device",
+          concat(what, " cannot go to ", stream, "; use a stream of its own device"),
+          {{"called", site}}};
 }
 
 }  // namespace draftgraph::rules

@@ -12,6 +12,7 @@ namespace draftgraph::rules {
 struct CallRecord {
   const CallSite* site = nullptr;
   int thread = 0;
+  bool relaxed = false;  // the thread has exchanged its capture mode for the relaxed one
 };
 
 struct StreamRecord {
@@ -48,5 +49,8 @@ class ObservedRules {
 
   std::map<CaptureId, Capture> open_;
 };
+
+// Work that CUDA refused because the stream is another device's.
+Finding misplaced_work(const CallSite* site, std::string_view what, std::string_view stream);
 
 }  // namespace draftgraph::rules

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "collectives/collective.hpp"
-#include "core/reporter.hpp"
+#include "core/call.hpp"
 
 namespace draftgraph::mock {
 

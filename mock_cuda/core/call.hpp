@@ -9,10 +9,16 @@
 
 #include "core/status.hpp"
 #include "rules/observed.hpp"
+#include "rules/reporter.hpp"
+#include "rules/wording.hpp"
 
 namespace draftgraph::mock {
 
 using rules::CallSite;
+using rules::Finding;
+using rules::Report;
+using rules::Reporter;
+namespace wording = rules::wording;
 struct Stream;
 
 // The values are cudaStreamCaptureMode's.
@@ -49,7 +55,9 @@ class Call {
   std::unique_lock<std::mutex>& lock() const { return lock_; }
   // Walks the stack on first use, so only the calling thread may be the first.
   const CallSite* site() { return site_ != nullptr ? site_ : site_ = sites_.here(name_); }
-  rules::CallRecord record() { return {site(), thread_.number}; }
+  rules::CallRecord record() {
+    return {site(), thread_.number, thread_.mode == CaptureMode::Relaxed};
+  }
 
  private:
   std::string_view name_;

@@ -88,7 +88,7 @@ inline WorkPtr share(Work work) { return std::make_shared<const Work>(std::move(
 
 // How findings refer to a stream.
 struct StreamName {
-  static constexpr int kLegacy = 0;
+  static constexpr int kLegacy = wording::kLegacyStream;
 
   int number = kLegacy;  // in order of creation
   int device = 0;
@@ -96,8 +96,7 @@ struct StreamName {
 
   std::string text() const {
     return concat(branch == 0 ? "" : concat("graph branch ", branch, " of "),
-                  number == kLegacy ? "the legacy stream" : concat("stream ", number),
-                  " on device ", device);
+                  wording::stream(number, device));
   }
 };
 

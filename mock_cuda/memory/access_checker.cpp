@@ -1,5 +1,7 @@
 #include "memory/access_checker.hpp"
 
+#include "rules/replayed.hpp"
+
 namespace draftgraph::mock {
 namespace {
 
@@ -72,17 +74,9 @@ void AccessChecker::check_free(const AllocationPtr& allocation, const VectorCloc
 void AccessChecker::report_stale(const Label& label, const CallSite* replayed_at,
                                  const Allocation& allocation, std::string_view problem) {
   const bool registered = allocation.kind == AllocationKind::Registered;
-  const std::string_view released = registered ? "after it was unregistered" : "after it was freed";
-  reporter_.report(Finding{
-      "stale-pointer",
-      concat("'", label.op, replayed_at != nullptr ? "' in a replayed graph" : "'", " uses ",
-             allocation.text(), " ", problem.empty() ? released : problem, "; ",
-             replayed_at != nullptr ? "keep it as long as the graph is replayed, or capture again"
-                                    : "order the work within the memory's lifetime"),
-      {{"issued by", label.site},
-       {"replayed by", replayed_at},
-       {"allocated by", allocation.made_at},
-       {"released by", allocation.freed_at}}});
+  reporter_.report(rules::stale_pointer(
+      label.op, label.site, replayed_at,
+      {allocation.text(), registered, allocation.made_at, allocation.freed_at}, problem));
 }
 
 void AccessChecker::report_race(const Accessor& accessor, const Use& use,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/reporter.hpp"
+#include "core/call.hpp"
 #include "memory/address_space.hpp"
 
 namespace draftgraph::mock {

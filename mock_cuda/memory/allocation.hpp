@@ -41,8 +41,7 @@ struct Allocation {
 
   std::string text() const {
     if (kind == AllocationKind::Foreign) return "memory from outside CUDA";
-    return concat("allocation ", number, " (", size, " bytes ",
-                  is_on_host() ? "on the host" : concat("on device ", device), ")");
+    return wording::allocation(number, size, is_on_host() ? std::nullopt : std::optional(device));
   }
 };
 

@@ -3,6 +3,7 @@
 namespace draftgraph::mock {
 
 using rules::Breach;
+using wording::Recorded;
 
 template <typename Predicate>
 std::vector<Capture*> Captures::open_where(const Predicate& matches) const {
@@ -22,7 +23,7 @@ std::vector<Capture*> Captures::blocking_on(int device) const {
 }
 
 void Captures::breach(Call& call, Status status, Breach breach,
-                      const std::vector<Capture*>& captures, const std::string& what,
+                      const std::vector<Capture*>& captures, std::string_view what,
                       rules::Place also) {
   const auto own = std::ranges::find(captures, call.thread().number, &Capture::thread);
   const Capture* blamed = own != captures.end() ? *own : captures.empty() ? nullptr : captures[0];
@@ -33,46 +34,44 @@ void Captures::breach(Call& call, Status status, Breach breach,
   refuse(status, finding.message);
 }
 
-void Captures::admit(const std::shared_ptr<Capture>& capture, Stream& stream, std::string how,
+void Captures::admit(const std::shared_ptr<Capture>& capture, Stream& stream, std::string history,
                      const CallSite* site) {
   stream.position = {capture};
   capture->member_of[&stream] = capture->members.size();
-  capture->members.push_back({&stream, stream.name() + std::move(how), site});
+  capture->members.push_back({&stream, std::move(history), site});
 }
 
 void Captures::begin(Call& call, Stream& stream, CaptureMode mode) {
   if (stream.is_legacy()) {
-    breach(call, Status::CaptureUnsupported, Breach::Boundary, {},
-           "cannot capture the legacy stream; capture a stream that the program created");
+    breach(call, Status::CaptureUnsupported, Breach::Boundary, {}, wording::kCapturedLegacy);
   }
   if (stream.position.capture) {
-    breach(call, Status::IllegalState, Breach::Boundary, {},
-           concat("found ", stream.name(), " in a capture already"));
+    breach(call, Status::IllegalState, Breach::Boundary, {}, wording::began_again(stream.name()));
   }
   open_.push_back(std::make_shared<Capture>(
       Capture{++count_, call.thread().number, mode,
-              std::make_shared<Graph>(
-                  Graph{.device = stream.device(), .captured = true, .in_capture = true})}));
-  admit(open_.back(), stream, "", call.site());
+              std::make_shared<Graph>(Graph{
+                  .device = stream.device(), .captured_at = call.site(), .in_capture = true})}));
+  admit(open_.back(), stream, stream.name(), call.site());
   rules_.capture_began(count_, call.record(), {stream.name(), stream.device()});
 }
 
 GraphPtr Captures::end(Call& call, Stream& stream) {
   const std::shared_ptr<Capture> capture = stream.position.capture;
   if (!capture) {
-    breach(call, Status::IllegalState, Breach::Boundary, {},
-           concat("found ", stream.name(), " in no capture"));
+    breach(call, Status::IllegalState, Breach::Boundary, {}, wording::ended_nothing(stream.name()));
   }
   if (capture->members.front().stream != &stream) {
     breach(call, Status::CaptureUnmatched, Breach::Boundary, {capture.get()},
-           concat("was given ", stream.name(), ", which is only a fork"));
+           wording::ended_fork(stream.name()));
   }
   GraphPtr graph = capture->graph;
   try {
     require_active(stream);
     check_joined(call, *capture, stream);
     if (capture->mode != CaptureMode::Relaxed && capture->thread != call.thread().number) {
-      breach(call, Status::CaptureWrongThread, Breach::UnsafeCall, {capture.get()}, "was called");
+      breach(call, Status::CaptureWrongThread, Breach::UnsafeCall, {capture.get()},
+             wording::kCalled);
     }
   } catch (const Outcome&) {
     discard(*capture);
@@ -92,8 +91,8 @@ void Captures::check_joined(Call& call, Capture& capture, const Stream& origin) 
   for (const Capture::Member& member : capture.members) {
     if (!member.last_node || followed[*member.last_node]) continue;
     breach(call, Status::CaptureUnjoined, Breach::Boundary, {&capture},
-           concat("found that ", member.history, " was never joined after '",
-                  capture.graph->nodes[*member.last_node].work->label->op, "'"),
+           wording::left_unjoined(member.history,
+                                  capture.graph->nodes[*member.last_node].work->label->op),
            {"forked by", member.joined_at});
   }
 }
@@ -119,8 +118,8 @@ void Captures::stream_destroyed(Call& call, Stream& stream) {
   const std::size_t member = capture->member_of.extract(&stream).mapped();
   capture->members[member].stream = nullptr;
   if (member != 0) return;
-  reporter_.report(rules_.refused(call.record(), Breach::Boundary, capture->id,
-                                  "silently dropped all the work recorded so far"));
+  reporter_.report(
+      rules_.refused(call.record(), Breach::Boundary, capture->id, wording::kDroppedCapture));
   discard(*capture);
 }
 
@@ -154,8 +153,7 @@ void Captures::check_not_left_over(Call& call, const Event& event, const Stream*
     refuse(Status::InvalidValue, "an earlier error invalidated the event's capture");
   }
   breach(call, Status::InvalidValue, Breach::Boundary, spoiled,
-         concat(waiter != nullptr ? "made " + waiter->name() + " wait for " : "was given ",
-                event.name(), ", which was last recorded in a capture that is over"),
+         wording::used_left_over(waiter != nullptr ? waiter->name() : "", event.name()),
          {"recorded by", event.recorded_at});
 }
 
@@ -163,17 +161,18 @@ bool Captures::wait(Call& call, Stream& stream, const Event& event) {
   const std::shared_ptr<Capture>& theirs = event.position.capture;
   Capture* mine = stream.position.capture.get();
   if (!theirs && (mine == nullptr || !event.mark)) return mine != nullptr;
-  const auto cross = [&](Status status, const std::vector<Capture*>& spoiled, const char* where) {
+  const auto cross = [&](Status status, const std::vector<Capture*>& spoiled, Recorded where) {
     breach(call, status, Breach::Boundary, spoiled,
-           concat("made ", stream.name(), " wait for ", event.name(), ", recorded ", where),
+           wording::crossed(stream.name(), event.name(), where),
            {"recorded by", event.recorded_at});
   };
-  if (!theirs) cross(Status::CaptureIsolation, {mine}, "outside any capture");
+  if (!theirs) cross(Status::CaptureIsolation, {mine}, Recorded::Eagerly);
   if (mine != nullptr && mine != theirs.get()) {
-    cross(Status::CaptureMerge, {mine, theirs.get()}, "in another capture");
+    cross(Status::CaptureMerge, {mine, theirs.get()}, Recorded::InAnotherCapture);
   }
-  if (stream.is_legacy()) cross(Status::CaptureImplicit, {theirs.get()}, "on a capturing stream");
-  if (mine == nullptr) admit(theirs, stream, ", forked by " + event.name() + ",", call.site());
+  if (stream.is_legacy()) cross(Status::CaptureImplicit, {theirs.get()}, Recorded::InACapture);
+  if (mine == nullptr)
+    admit(theirs, stream, wording::fork(stream.name(), event.name()), call.site());
   follow(stream, event.position);
   return true;
 }
@@ -187,7 +186,7 @@ void Captures::check_unsafe_call(Call& call) {
                : capture.mode == CaptureMode::Global && thread.mode == CaptureMode::Global;
   });
   if (forbidding.empty()) return;
-  breach(call, Status::CaptureUnsupported, Breach::UnsafeCall, forbidding, "was called");
+  breach(call, Status::CaptureUnsupported, Breach::UnsafeCall, forbidding, wording::kCalled);
 }
 
 void Captures::check_device_wait(Call& call, int device) {
@@ -196,13 +195,13 @@ void Captures::check_device_wait(Call& call, int device) {
         capture.member_of, [&](const auto& member) { return member.first->device() == device; });
   });
   if (on_device.empty()) return;
-  breach(call, Status::CaptureUnsupported, Breach::UnsafeCall, on_device, "was called");
+  breach(call, Status::CaptureUnsupported, Breach::UnsafeCall, on_device, wording::kCalled);
 }
 
 void Captures::check_not_captured(Call& call, const Stream& stream) {
   if (!stream.position.capture) return;
   breach(call, Status::CaptureUnsupported, Breach::UnsafeCall, {stream.position.capture.get()},
-         "was called for " + stream.name());
+         wording::called_for_stream(stream.name()));
 }
 
 void Captures::check_not_captured(Call& call, const Event& event, bool invalidates) {
@@ -211,13 +210,13 @@ void Captures::check_not_captured(Call& call, const Event& event, bool invalidat
   if (capture == nullptr) return;
   Capture stand_in{capture->id, capture->thread};
   breach(call, Status::CapturedEvent, Breach::UnsafeCall, {invalidates ? capture : &stand_in},
-         "was called for the captured " + event.name(), {"recorded by", event.recorded_at});
+         wording::called_for_event(event.name()), {"recorded by", event.recorded_at});
 }
 
 void Captures::check_legacy_use(Call& call, const Stream& legacy, Breach kind) {
   const std::vector<Capture*> blocking = blocking_on(legacy.device());
   if (blocking.empty()) return;
-  breach(call, Status::CaptureImplicit, kind, blocking, "used " + legacy.name());
+  breach(call, Status::CaptureImplicit, kind, blocking, wording::used(legacy.name()));
 }
 
 void Captures::note_eager_work(Call& call, std::string_view op, const Stream& stream) {

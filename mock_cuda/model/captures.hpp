@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/reporter.hpp"
+#include "core/call.hpp"
 #include "model/graphs.hpp"
 
 namespace draftgraph::mock {
@@ -34,7 +34,7 @@ class Captures {
   void check_not_left_over(Call& call, const Event& event, const Stream* waiter);
   // Reports and refuses the call. The captures are invalidated.
   [[noreturn]] void breach(Call& call, Status status, rules::Breach breach,
-                           const std::vector<Capture*>& captures, const std::string& what,
+                           const std::vector<Capture*>& captures, std::string_view what,
                            rules::Place also = {});
 
   bool is_capturing(const HostThread& thread) const { return rules_.is_capturing(thread.number); }
@@ -44,7 +44,7 @@ class Captures {
   template <typename Predicate>
   std::vector<Capture*> open_where(const Predicate& matches) const;
   std::vector<Capture*> blocking_on(int device) const;
-  static void admit(const std::shared_ptr<Capture>& capture, Stream& stream, std::string how,
+  static void admit(const std::shared_ptr<Capture>& capture, Stream& stream, std::string history,
                     const CallSite* site);
   void check_joined(Call& call, Capture& capture, const Stream& origin);
   void close(Capture& capture);

@@ -25,7 +25,7 @@ void Events::record(Call& call, Handle event, Handle stream, bool external) {
   const StreamPtr source = model_.streams.use(call, stream);
   Captures::require_active(*source);
   if (marker.device != source->device()) {
-    model_.refuse_wrong_device(call, concat(marker.name(), " of device ", marker.device), *source);
+    model_.refuse_wrong_device(call, wording::event_of(marker.name(), marker.device), *source);
   }
   model_.streams.check_polled(call, *source);
   if (external) {

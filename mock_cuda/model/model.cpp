@@ -103,10 +103,9 @@ Work Model::new_work(const CallSite* site, WorkKind kind, std::string op, int de
 }
 
 void Model::refuse_wrong_device(Call& call, std::string_view what, const Stream& stream) {
-  const std::string message =
-      concat(what, " cannot go to ", stream.name(), "; use a stream of its own device");
-  reporter.report(Finding{"wrong-device", message, {{"called", call.site()}}});
-  refuse(Status::InvalidHandle, message);
+  const Finding finding = rules::misplaced_work(call.site(), what, stream.name());
+  reporter.report(finding);
+  refuse(Status::InvalidHandle, finding.message);
 }
 
 }  // namespace draftgraph::mock

@@ -51,7 +51,7 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<std::shared_ptr<void>> retained;  // user objects
   Handle handle = nullptr;
-  bool captured = false;
+  const CallSite* captured_at = nullptr;  // null if it was built node by node
   bool in_capture = false;
   std::weak_ptr<void> instance;  // a graph that allocates can have only one
 };

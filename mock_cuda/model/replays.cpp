@@ -1,6 +1,7 @@
 #include "model/replays.hpp"
 
 #include "model/model.hpp"
+#include "rules/replayed.hpp"
 
 namespace draftgraph::mock {
 namespace {
@@ -60,11 +61,10 @@ void Replays::check_budget(Call& call, int device, std::size_t bytes, std::strin
   const std::size_t available = model_.memory.available(device);
   if (bytes <= available) return;
   model_.reporter.report(
-      Finding{"graph-budget",
-              concat("a graph needs ", bytes, " bytes for ", purpose, ", but device ", device,
-                     " has ", available, " left beside ", count_on_device_[device],
-                     " instantiated graphs; capture fewer shapes, or let them share memory"),
-              {{"called", call.site()}}});
+      rules::graph_budget(call.site(),
+                          concat("a graph needs ", bytes, " bytes for ", purpose, ", but device ",
+                                 device, " has ", available, " left"),
+                          count_on_device_[device]));
   refuse(Status::OutOfMemory, "out of memory");
 }
 
@@ -111,7 +111,10 @@ void Replays::launch(Call& call, Handle handle, Handle stream) {
   const ReplayPlan& plan = instance.plan ? *instance.plan : instance.plan.emplace(*instance.graph);
   check_launch(call, instance, plan);
   model_.streams.check_polled(call, *target);
-  model_.captures.note_eager_work(call, "a graph launch", *target);
+  model_.captures.note_eager_work(call, wording::kGraphLaunch, *target);
+  if (instance.graph->captured_at != nullptr && instance.graph->nodes.empty()) {
+    model_.reporter.report(rules::empty_graph(call.site(), instance.graph->captured_at));
+  }
   // Oddly, a wait for an event that is in an open capture draws the stream into that capture, and
   // the graph's own records with it.
   for (const Event* event : events_of(plan, WorkKind::EventWait)) {

@@ -17,9 +17,15 @@ function(draftgraph_sim_library target)
   add_dependencies(draftgraph_sim_libraries ${target})
 endfunction()
 
-draftgraph_sim_library(draftgraph_sim idle_runner.cpp process.cpp report_file.cpp
+# What `draftgraph check` needs too: the report's format, and kernels' names.
+add_library(draftgraph_reporting STATIC report_file.cpp signature.cpp)
+draftgraph_compile_options(draftgraph_reporting)
+target_include_directories(draftgraph_reporting PUBLIC ..)
+target_link_libraries(draftgraph_reporting PUBLIC draftgraph_capture_internal nlohmann_json::nlohmann_json)
+
+draftgraph_sim_library(draftgraph_sim idle_runner.cpp process.cpp
                        $<TARGET_OBJECTS:draftgraph_mock_cuda>)
-target_link_libraries(draftgraph_sim PRIVATE draftgraph_mock_cuda_internal nlohmann_json::nlohmann_json)
+target_link_libraries(draftgraph_sim PRIVATE draftgraph_mock_cuda_internal draftgraph_reporting)
 # The drop-ins get the model's headers, but its code only from this library.
 target_include_directories(draftgraph_sim INTERFACE $<TARGET_PROPERTY:draftgraph_sim,INCLUDE_DIRECTORIES>)
 target_compile_features(draftgraph_sim PUBLIC cxx_std_20)
@@ -63,7 +69,8 @@ draftgraph_drop_in(draftgraph_cudart libcudart.so.13 "cuda*; __cuda*; draftgraph
   ${on_streams} $<TARGET_OBJECTS:draftgraph_cudart_per_thread>
   cudart/api.cpp cudart/device_calls.cpp cudart/graph_calls.cpp cudart/handle_calls.cpp
   cudart/kernel_calls.cpp cudart/memory_calls.cpp cudart/module.cpp cudart/node_calls.cpp
-  cudart/pool_calls.cpp cudart/signature.cpp cudart/work.cpp)
+  cudart/pool_calls.cpp cudart/work.cpp)
+target_link_libraries(draftgraph_cudart PRIVATE draftgraph_reporting)
 draftgraph_refuse_the_rest(draftgraph_cudart ${CUDA_cudart_LIBRARY} "_*cuda" unsupported_cudart)
 
 draftgraph_drop_in(draftgraph_cuda libcuda.so.1 "cu*" "" driver_api.cpp)

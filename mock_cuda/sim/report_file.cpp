@@ -43,16 +43,20 @@ bool ReportFile::append(const std::string& line) const {
 
 void ReportFile::note(std::string_view event) const { append(json{{"note", event}}.dump()); }
 
-void ReportFile::write(const mock::Report& report) const {
+void ReportFile::write(const rules::Report& report) const {
   const auto& [rule, message, places] = report.finding;
   json record{{"id", concat(getpid(), "-", report.number)},
+              {"process", getpid()},
               {"provisional", report.provisional},
               {"rule", rule},
               {"message", message},
               {"sites", json::array()}};
   for (const auto& [role, site] : places) {
     if (site == nullptr) continue;
-    record["sites"].push_back({{"role", role}, {"call", site->call}, {"frames", frames_of(*site)}});
+    record["sites"].push_back({{"role", role},
+                               {"call", site->call},
+                               {"frames", frames_of(*site)},
+                               {"python", site->python_stack}});
   }
   if (append(record.dump(-1, ' ', false, json::error_handler_t::replace))) return;
   std::fputs(concat("draftgraph: ", rule, ": ", message, "\n").c_str(), stderr);

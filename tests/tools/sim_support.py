@@ -1,6 +1,7 @@
-"""Runs the programs in tests/sim under `draftgraph sim`."""
+"""Runs the programs in tests/sim under `draftgraph sim` or `draftgraph check`."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,16 +28,21 @@ def needs_gpu():
 
 
 def sim(*command, options=(), stdin=""):
-    """The finished process, with its report as `findings` and their `rules`."""
     program("samples")
+    return watched("sim", *command, options=options, stdin=stdin)
+
+
+def watched(tool, *command, options=(), stdin="", env=None):
+    """The finished process, with its report as `findings` and their `rules`."""
     with tempfile.NamedTemporaryFile("r") as report:
-        arguments = ["sim", "--report", report.name, *options, "--", *command]
+        arguments = [tool, "--report", report.name, *options, "--", *command]
         result = subprocess.run(
             [sys.executable, "-m", "draftgraph", *map(str, arguments)],
             input=stdin,
             capture_output=True,
             text=True,
             timeout=120,
+            env=os.environ | (env or {}),
         )
         result.findings = [json.loads(line) for line in report]
     result.rules = [finding["rule"] for finding in result.findings]

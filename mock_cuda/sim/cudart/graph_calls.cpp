@@ -61,7 +61,7 @@ cudaError_t instantiate(const char* name, cudaGraphExec_t* instance, cudaGraph_t
       return model().replays.instantiate(call, source,
                                          (flags & cudaGraphInstantiateFlagAutoFreeOnLaunch) != 0);
     });
-    if (!source->captured) export_graph(*source);
+    if (source->captured_at == nullptr) export_graph(*source);
   });
 }
 

@@ -16,9 +16,8 @@ cudaError_t launch(const char* name, const void* function, dim3 grid, dim3 block
       mock::Work work = kernel_work(call, {const_cast<void*>(function), grid, block,
                                            static_cast<unsigned>(shared_bytes), arguments});
       if (work.device != target->device()) {
-        model().refuse_wrong_device(
-            call, concat("'", work.label->op, "', launched with device ", work.device, " current,"),
-            *target);
+        model().refuse_wrong_device(call, rules::wording::launch_from(work.label->op, work.device),
+                                    *target);
       }
       model().streams.enqueue(call, *target, mock::share(std::move(work)));
     } catch (const mock::Outcome&) {

@@ -3,7 +3,7 @@
 
 #include "draftgraph/twin.hpp"
 #include "sim/cudart/api.hpp"
-#include "sim/cudart/signature.hpp"
+#include "sim/signature.hpp"
 
 namespace draftgraph::sim {
 

@@ -5,27 +5,21 @@ import json
 import os
 import re
 import shutil
-import signal
-import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TextIO
 
-from draftgraph import Error, _native
-from draftgraph._findings import Reporter
+from draftgraph import Error, _native, _watched
 
 LIBRARIES = Path(_native.__file__).with_name("_sim_libraries")
 DROP_INS = ("libcudart.so.13", "libnccl.so.2")
 MAX_DEVICES = 64
-POLL_SECONDS = 0.02
 
 KERNELS_SKIPPED = (
     "kernel bodies do not run under sim unless they have a CPU twin, "
     "so whatever they would have written is undefined"
 )
+ENDED = "the program was ended; if a thread or a host function was only slow, raise --patience"
 NEVER_CALLED = (
     "the program made no call to the drop-in libraries, so nothing was checked; "
     "build it with nvcc -cudart shared, for CUDA 13"
@@ -93,67 +87,30 @@ def _environment(settings: Settings, scratch: Path, wants_graphs: bool) -> dict[
     )
 
 
-def _watch(program: "subprocess.Popen[bytes]", records: TextIO, reporter: Reporter) -> int:
-    unfinished_line = ""
-    while True:
-        with suppress(subprocess.TimeoutExpired):
-            program.wait(POLL_SECONDS)
-        *lines, unfinished_line = (unfinished_line + records.read()).split("\n")
-        for line in lines:
-            reporter.take(line)
-        if program.returncode is not None:
-            reporter.finish()
-            return program.returncode
-        if "deadlock" in reporter.rules:
-            program.kill()  # the process that was stuck may have been its child
-
-
 def _keep_graphs(exported: Path, folder: Path) -> None:
     files = sorted(exported.iterdir(), key=lambda file: [int(n) for n in file.name.split("-")])
     for number, file in enumerate(files, 1):
         shutil.copyfile(file, folder / f"graph-{number}.dot")
 
 
-def _explain(reporter: Reporter, status: int) -> None:
-    def say(message: str) -> None:
-        print(f"draftgraph: {message}", file=sys.stderr)
-
-    if "started" not in reporter.notes:
-        say(NEVER_CALLED)
-    if "skipped kernels" in reporter.notes and (status != 0 or sys.stderr.isatty()):
-        say(KERNELS_SKIPPED)
-    if "deadlock" in reporter.rules:
-        say("the program was ended; if a thread or a host function was only slow, raise --patience")
-    elif status < 0:
-        say(f"the program ended with signal {-status} ({signal.strsignal(-status)})")
-    if count := len(reporter.rules):
-        say(f"{count} finding{'s' * (count > 1)}")
+def _explain(outcome: _watched.Outcome) -> None:
+    if "started" not in outcome.notes:
+        _watched.say(NEVER_CALLED)
+    if "skipped kernels" in outcome.notes and (outcome.status != 0 or sys.stderr.isatty()):
+        _watched.say(KERNELS_SKIPPED)
+    if "deadlock" in outcome.rules:
+        _watched.say(ENDED)
 
 
 def run(command: list[str], settings: Settings, report: Path | None, dot: Path | None) -> int:
     """Returns the exit status."""
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="draftgraph-")))
+    with _watched.scratch_folder() as scratch:
         environment = _environment(settings, scratch, dot is not None)
-        if not shutil.which(command[0]):
-            hint = f"; try ./{command[0]}" if shutil.which(f"./{command[0]}") else ""
-            raise Error(f"'{command[0]}' is not a program that can be run{hint}")
-        if report and report.exists() and report.samefile(shutil.which(command[0]) or report):
-            raise Error("--report would overwrite the program")
         if dot:
             dot.mkdir(parents=True, exist_ok=True)
             (scratch / "graphs").mkdir()
-        reporter = Reporter(stack.enter_context(report.open("w")) if report else None)
-        records = stack.enter_context((scratch / "reports").open("w+", encoding="utf-8"))
-
-        program = subprocess.Popen(command, env=environment, close_fds=False)
-        stack.callback(program.kill)
-        signal.signal(signal.SIGINT, lambda *_: None)  # the terminal sends it to the program too
-        signal.signal(signal.SIGTERM, lambda *_: program.terminate())
-        status = _watch(program, records, reporter)
+        outcome = _watched.run(command, environment, scratch / "reports", report)
         if dot:
             _keep_graphs(scratch / "graphs", dot)
-    _explain(reporter, status)
-    if status < 0:
-        return 128 - status
-    return status or (1 if reporter.rules else 0)
+    _explain(outcome)
+    return outcome.conclude()

@@ -2,9 +2,10 @@
 
 import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from draftgraph import Error
 from draftgraph._generate import DEFAULT_MAX_TOKENS
@@ -43,6 +44,12 @@ TemperatureOption = Annotated[float, Option(help="0 is greedy.")]
 TopKOption = Annotated[int, Option(min=0, max=INT32_MAX, help="0 is off.")]
 TopPOption = Annotated[float, Option(help="1 is off.")]
 IgnoreEosOption = Annotated[bool, Option("--ignore-eos", help="Go on past end-of-text.")]
+ProgramArgument = Annotated[
+    list[str], Argument(metavar="PROGRAM", help="With its arguments, after --.")
+]
+ReportOption = Annotated[
+    Path | None, Option(metavar="FILE", help="Also write findings here, as JSON Lines.")
+]
 
 
 class Offload(StrEnum):

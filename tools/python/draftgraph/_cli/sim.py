@@ -4,20 +4,17 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from draftgraph import Error, _sim
+from draftgraph._cli.options import ProgramArgument, ReportOption
 
 
 def sim(
-    command: Annotated[
-        list[str], Argument(metavar="PROGRAM", help="With its arguments, after --.")
-    ],
+    command: ProgramArgument,
     devices: Annotated[int, Option(min=1, max=_sim.MAX_DEVICES, help="Virtual GPUs.")] = 2,
     seed: Annotated[int, Option(help="Picks the interleaving.")] = 0,
-    report: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write findings here, as JSON Lines.")
-    ] = None,
+    report: ReportOption = None,
     dot: Annotated[
         Path | None, Option(metavar="DIR", help="Write each graph here, for Graphviz.")
     ] = None,

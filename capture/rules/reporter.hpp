@@ -7,9 +7,7 @@
 
 #include "rules/finding.hpp"
 
-namespace draftgraph::mock {
-
-using rules::Finding;
+namespace draftgraph::rules {
 
 // A finding whose rule depends on what the program does next goes out twice under one number, so
 // that it survives a crash in between. The later one stands.
@@ -27,7 +25,7 @@ class Reporter {
 
   explicit Reporter(Sink sink) : sink_(std::move(sink)) {}
 
-  void report(const rules::Verdict& verdict);
+  void report(const Verdict& verdict);
   // Returns the number to settle it by, or 0 if it is a repeat.
   int report_provisionally(const Finding& finding);
   void settle(int number, const Finding& finding);
@@ -37,8 +35,8 @@ class Reporter {
   bool is_new(const Finding& finding);
 
   Sink sink_;
-  std::set<std::pair<std::string, std::vector<const rules::CallSite*>>> seen_;
+  std::set<std::pair<std::string, std::vector<const CallSite*>>> seen_;
   int count_ = 0;
 };
 
-}  // namespace draftgraph::mock
+}  // namespace draftgraph::rules

@@ -1,8 +1,8 @@
-#include "core/reporter.hpp"
+#include "rules/reporter.hpp"
 
-namespace draftgraph::mock {
+namespace draftgraph::rules {
 
-void Reporter::report(const rules::Verdict& verdict) {
+void Reporter::report(const Verdict& verdict) {
   if (verdict && is_new(*verdict)) sink_({*verdict, ++count_});
 }
 
@@ -19,11 +19,11 @@ void Reporter::settle(int number, const Finding& finding) {
 // Findings are the same if their call sites are, or, where those are unknown, their words.
 bool Reporter::is_new(const Finding& finding) {
   if (seen_.size() >= kMaxFindings && finding.rule != "deadlock") return false;
-  std::vector<const rules::CallSite*> sites;
+  std::vector<const CallSite*> sites;
   for (const auto& [role, site] : finding.places) {
     if (site != nullptr && site->frames.front() != nullptr) sites.push_back(site);
   }
   return seen_.emplace(sites.empty() ? finding.message : std::string(finding.rule), sites).second;
 }
 
-}  // namespace draftgraph::mock
+}  // namespace draftgraph::rules

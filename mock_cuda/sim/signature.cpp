@@ -1,4 +1,4 @@
-#include "sim/cudart/signature.hpp"
+#include "sim/signature.hpp"
 
 #include <cxxabi.h>
 
