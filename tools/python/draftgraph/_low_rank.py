@@ -1,6 +1,6 @@
 """Replaces a matrix W, of m x n, with a product of m x r and r x n."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from draftgraph import _native
 from draftgraph._arguments import int32, of_kind, one_of
@@ -8,6 +8,7 @@ from draftgraph._rank import Rank
 from draftgraph._refusals import not_captured
 from draftgraph._tensors import Array, Tensor
 
+Method: TypeAlias = Literal["direct-svd", "svd-linear", "activation-svd"]
 COMPRESSORS = {
     "direct-svd": _native.Compressor.DIRECT_SVD,
     "svd-linear": _native.Compressor.SVD_LINEAR,
@@ -27,7 +28,7 @@ def factorise(
     rank: Rank,
     weight: Tensor,
     r: int,
-    method: Literal["direct-svd", "svd-linear", "activation-svd"] = "direct-svd",
+    method: Method = "direct-svd",
     *,
     max_error: float = DEFAULT_MAX_ERROR,
     inputs: Tensor | None = None,

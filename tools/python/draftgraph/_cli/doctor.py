@@ -19,6 +19,9 @@ def doctor(
     junit: Annotated[
         Path | None, Option(metavar="FILE.xml", help="Also write the results as JUnit XML.")
     ] = None,
+    full: Annotated[
+        bool, Option("--full", help="Also capture real models. Needs PyTorch and transformers.")
+    ] = False,
 ) -> None:
     """Show this machine's devices, versions and transport, and run the checks that it allows."""
-    raise typer.Exit(0 if doctor_run.run(Machine.find(), require or [], junit) else 1)
+    raise typer.Exit(0 if doctor_run.run(Machine.find(), require or [], junit, full) else 1)

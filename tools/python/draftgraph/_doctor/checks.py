@@ -51,9 +51,9 @@ def _tokens(subject: _native.Subject, transport: _native.Transport) -> str:
     return subject.check_tokens(target, drafter, transport)
 
 
-def _missing_hardware(machine: Machine, evidence: Evidence) -> str:
+def missing_hardware(machine: Machine, evidence: Evidence) -> str:
     if evidence is Evidence.TWO_GPU and machine.two_cards() is None:
-        return f"needs two distinct cards, and found {len({card.uuid for card in machine.cards})}"
+        return f"needs two distinct cards, and found {len(machine.distinct_cards())}"
     return (
         "needs a GPU, and found none" if evidence is Evidence.ONE_GPU and not machine.cards else ""
     )
@@ -63,7 +63,7 @@ def plan(machine: Machine, evidence: Evidence) -> Iterator[Check]:
     virtual, one_card = evidence is Evidence.CPU_MODEL, evidence is Evidence.ONE_GPU
     driver = _native.make_cpu_driver(2) if virtual or not machine.driver else machine.driver
     devices = [0, 0] if one_card else [0, 1] if virtual else machine.two_cards() or [0, 1]
-    missing = _missing_hardware(machine, evidence)
+    missing = missing_hardware(machine, evidence)
     no_nccl = no_peers = ""
     if not virtual and not missing:
         nccl = _native.cuda_versions().nccl

@@ -19,11 +19,14 @@ class Machine:
         except Error as error:
             return Machine(no_gpu=str(error))
 
+    def distinct_cards(self) -> list[int]:
+        """The first device with each UUID, since two numbers can be one card."""
+        uuids = [card.uuid for card in self.cards]
+        return [device for device, uuid in enumerate(uuids) if uuids.index(uuid) == device]
+
     def two_cards(self) -> list[int] | None:
-        """Device 0 and the first with another UUID, since two numbers can be one card."""
-        others = (n for n, card in enumerate(self.cards) if card.uuid != self.cards[0].uuid)
-        second = next(others, None)
-        return None if second is None else [0, second]
+        cards = self.distinct_cards()
+        return cards[:2] if len(cards) > 1 else None
 
     def can_map(self, device: int, peer: int) -> bool:
         return self.driver is not None and self.driver.can_map_peer(device, peer)

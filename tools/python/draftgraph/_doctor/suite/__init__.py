@@ -1,0 +1,1 @@
+"""The workloads of `doctor --full`, which need PyTorch and transformers."""
