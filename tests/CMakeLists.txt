@@ -55,6 +55,9 @@ set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_SOURCE
 if(TARGET draftgraph_cudart)
   add_subdirectory(sim)
 endif()
+if(TARGET draftgraph_check)
+  add_subdirectory(check)
+endif()
 
 # Compiled here for the linters. tests/tools builds and runs them against the installed package.
 enable_language(C)

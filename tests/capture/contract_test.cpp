@@ -121,9 +121,10 @@ TEST_P(CoreContract, NoOtherWayIn) {
   EXPECT_THAT(library_files_matching(std::regex(R"((->|\.|&Driver::)begin_capture)")),
               testing::UnorderedElementsAre("capture_context.cpp", "recording_driver.cpp",
                                             "mock_driver.hpp"));
-  // The second is the drop-in runtime, which defines the call.
+  // The second is the drop-in runtime, which defines the call. The rest name it, to watch for it.
   EXPECT_THAT(library_files_matching(std::regex("StreamBeginCapture")),
-              ElementsAre("cuda_driver.cpp", "stream_calls.cpp"));
+              testing::UnorderedElementsAre("cuda_driver.cpp", "stream_calls.cpp", "arguments.cpp",
+                                            "arguments.cpp", "subscription.cpp"));
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ from draftgraph._cli import (
     bench,
     bench_load,
     bench_schedule,
+    check,
     compress,
     convert,
     doctor,
@@ -42,6 +43,7 @@ app.command()(inspect.inspect)
 app.command()(compress.compress)
 app.command()(convert.convert)
 app.command(context_settings={"allow_interspersed_args": False})(sim.sim)
+app.command(context_settings={"allow_interspersed_args": False})(check.check)
 app.command()(bench.bench)
 app.command("bench load")(bench_load.load)
 app.command("bench schedule")(bench_schedule.schedule)

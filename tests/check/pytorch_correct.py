@@ -1,0 +1,91 @@
+"""Ordinary PyTorch programs, in which there is nothing to find. Usage: pytorch_correct.py CASE"""
+
+import sys
+
+import torch
+
+
+def small_model():
+    layers = torch.nn.Linear(256, 256), torch.nn.GELU(), torch.nn.Dropout(), torch.nn.Linear(256, 8)
+    return torch.nn.Sequential(*layers).cuda()
+
+
+def captured(step, pool=None):
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        _kept_for_a_while = [step() for _ in range(2)]
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph, pool):
+        output = step()
+    return graph, output
+
+
+@torch.no_grad()
+def graph():
+    model, pool = small_model(), torch.cuda.graph_pool_handle()
+    inputs = [torch.randn(rows, 256, device="cuda") for rows in (8192, 512, 1)]
+    graphs = [captured(lambda x=x: model(x), pool) for x in inputs]
+    while graphs:
+        for each, _ in graphs:
+            each.replay()
+        del each, graphs[0]
+        torch.cuda.empty_cache()
+
+
+def training():
+    """Large kernel parameters, with unused places that still point to the warm-up's memory."""
+    encoder = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True)
+    image = torch.nn.Sequential(torch.nn.Conv2d(16, 64, 3), torch.nn.BatchNorm2d(64))
+    model = torch.nn.ModuleList([torch.nn.Embedding(30000, 512), encoder, image]).cuda()
+    optimizer, kept = torch.optim.Adam(model.parameters(), capturable=True), []
+    for rows in (64, 32, 8):
+        ids = torch.randint(30000, (rows, 128), device="cuda")
+        pixels = torch.randn(rows, 16, 64, 64, device="cuda")
+
+        def step(ids=ids, pixels=pixels):
+            optimizer.zero_grad()
+            with torch.autocast("cuda", torch.bfloat16, enabled=len(ids) != 32):
+                text, pictures = encoder(model[0](ids)), torch.cat([image(pixels), image(pixels)])
+            (text.float().square().mean() + pictures.transpose(1, 2).sum()).backward()
+            optimizer.step()
+            return [weight.grad for weight in model.parameters()]
+
+        kept.append((*captured(step), step))
+    torch.cuda.empty_cache()
+    for each, *_ in kept:
+        each.replay()
+
+
+def train(model):
+    for _ in range(4):
+        model(torch.randn(8, 256, device="cuda")).sum().backward()
+        model.zero_grad()
+        torch.cuda.empty_cache()
+
+
+def graphed_callables():
+    train(torch.cuda.make_graphed_callables(small_model(), (torch.randn(8, 256, device="cuda"),)))
+
+
+def compiled():
+    train(torch.compile(small_model()))
+
+
+def reduce_overhead():
+    train(torch.compile(small_model(), mode="reduce-overhead"))
+
+
+def nccl():
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+    x = torch.ones(1024, device="cuda")
+    replayed, _ = captured(lambda: torch.distributed.all_reduce(x.mul_(2)))
+    replayed.replay()
+    del replayed
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
+    torch.cuda.synchronize()

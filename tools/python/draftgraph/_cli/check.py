@@ -1,0 +1,14 @@
+"""draftgraph check"""
+
+import typer
+
+from draftgraph import _check
+from draftgraph._cli.options import ProgramArgument, ReportOption
+
+
+def check(command: ProgramArgument, report: ReportOption = None) -> None:
+    """Run a CUDA program on the real GPU, and report its capture and lifetime faults.
+
+    The program needs no change: PyTorch, a statically linked runtime and child processes are all watched. A tensor that is freed inside a caching allocator is not seen.
+    """  # noqa: E501
+    raise typer.Exit(_check.run(command, report))
