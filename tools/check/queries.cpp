@@ -61,7 +61,7 @@ void read_kernel(CUgraphNode handle, Node& node) {
 }
 
 void read_copy(CUgraphNode handle, Node& node) {
-  CUDA_MEMCPY3D copy{};
+  CUDA_MEMCPY3D copy{.srcMemoryType = CU_MEMORYTYPE_HOST, .dstMemoryType = CU_MEMORYTYPE_HOST};
   if (cuGraphMemcpyNodeGetParams(handle, &copy) != CUDA_SUCCESS) return;
   const auto add = [&](CUmemorytype type, const void* host, CUdeviceptr device,
                        std::size_t offset) {
