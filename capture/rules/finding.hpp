@@ -12,7 +12,7 @@ namespace draftgraph::rules {
 // Where a program made a call.
 struct CallSite {
   std::string_view call;
-  std::array<void*, 32> frames{};  // return addresses, innermost first; null where unknown
+  std::array<void*, 48> frames{};  // return addresses, innermost first; null where unknown
   std::string python_stack;        // as the interpreter prints it, if there is one
 
   auto operator<=>(const CallSite&) const = default;

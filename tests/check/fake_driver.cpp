@@ -42,7 +42,8 @@ FakeDriver& fake_driver() {
 }
 
 void FakeDriver::call(CUpti_CallbackId runtime_call, CUpti_CallbackId driver_call,
-                      const void* arguments, CUresult result) const {
+                      const void* arguments, CUresult result,
+                      const std::function<void()>& meanwhile) const {
   const auto report = [&](CUpti_CallbackDomain domain, CUpti_CallbackId id,
                           CUpti_ApiCallbackSite site) {
     const CUpti_CallbackData data{site, name_of(domain, id), arguments, &result, kKernel};
@@ -50,6 +51,7 @@ void FakeDriver::call(CUpti_CallbackId runtime_call, CUpti_CallbackId driver_cal
   };
   report(CUPTI_CB_DOMAIN_RUNTIME_API, runtime_call, CUPTI_API_ENTER);
   report(CUPTI_CB_DOMAIN_DRIVER_API, driver_call, CUPTI_API_ENTER);
+  meanwhile();
   report(CUPTI_CB_DOMAIN_DRIVER_API, driver_call, CUPTI_API_EXIT);
   report(CUPTI_CB_DOMAIN_RUNTIME_API, runtime_call, CUPTI_API_EXIT);
 }

@@ -3,6 +3,7 @@
 
 #include <cupti.h>
 
+#include <functional>
 #include <set>
 #include <vector>
 
@@ -17,8 +18,9 @@ struct FakeDriver {
   bool packs_parameters = false;
 
   // Reports a runtime call and the driver call inside it, as far as they are enabled.
-  void call(CUpti_CallbackId runtime_call, CUpti_CallbackId driver_call, const void* arguments,
-            CUresult result = CUDA_SUCCESS) const;
+  void call(
+      CUpti_CallbackId runtime_call, CUpti_CallbackId driver_call, const void* arguments,
+      CUresult result = CUDA_SUCCESS, const std::function<void()>& meanwhile = [] {}) const;
 };
 
 FakeDriver& fake_driver();

@@ -54,9 +54,9 @@ class Injection : public testing::Test {
     CALL(cudaMalloc_v3020, cuMemAlloc_v2, &arguments, result);
   }
 
-  static void release() {
+  static void release(const std::function<void()>& meanwhile = [] {}) {
     const cuMemFree_v2_params arguments{kBuffer};
-    CALL(cudaFree_v3020, cuMemFree_v2, &arguments);
+    CALL(cudaFree_v3020, cuMemFree_v2, &arguments, CUDA_SUCCESS, meanwhile);
   }
 
   static void launch(CUstream stream) {
@@ -78,9 +78,9 @@ class Injection : public testing::Test {
     CALL(cudaGraphInstantiate_v12000, cuGraphInstantiateWithFlags, &instantiate);
   }
 
-  void replay() {
+  void replay(const std::function<void()>& meanwhile = [] {}) {
     const cuGraphLaunch_params arguments{instance_, stream_};
-    CALL(cudaGraphLaunch_v10000, cuGraphLaunch, &arguments);
+    CALL(cudaGraphLaunch_v10000, cuGraphLaunch, &arguments, CUDA_SUCCESS, meanwhile);
   }
 
   std::vector<std::string> replay_after_free(std::vector<std::vector<CUdeviceptr>> parameters,
@@ -119,6 +119,29 @@ TEST_F(Injection, ReplaysAreWatchedOnlyWhileOneCouldBeAFault) {
   EXPECT_FALSE(is_watched(CUPTI_DRIVER_TRACE_CBID_cuGraphLaunch));
 }
 
+TEST_F(Injection, AStaleReplayIsWrittenBeforeItCanCrash) {
+  fake_driver().parameters = {{kBuffer}};
+  allocate();
+  capture([] {});
+  release();
+  replay([&] { EXPECT_THAT(findings(), ElementsAre(HasSubstr("freed"))); });
+}
+
+TEST_F(Injection, AFreeThatIsToldLateDoesNotTakeTheNextOwnersMemory) {
+  fake_driver().parameters = {{kBuffer}};
+  allocate();
+  std::thread next_owner;
+  release([&] {
+    next_owner = std::thread([] { allocate(); });
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  });
+  next_owner.join();
+  capture([] {});
+  release();
+  replay();
+  EXPECT_THAT(findings(), ElementsAre(HasSubstr("freed")));
+}
+
 TEST_F(Injection, APointerIsFoundInAStructAmongPackedParameters) {
   EXPECT_THAT(replay_after_free({{3}, {1, kBuffer + 255, 2}}, true),
               ElementsAre(HasSubstr("freed")));
@@ -132,8 +155,9 @@ TEST_F(Injection, TheInsideOfALargeStructIsNotTrusted) {
 
 TEST_F(Injection, AnotherThreadsCallIsNamedAsTheProgramWroteIt) {
   capture([] { std::thread([] { allocate(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED); }).join(); });
-  EXPECT_THAT(findings(),
-              ElementsAre(StartsWith("cudaMalloc was called on thread 2 while thread 1")));
+  EXPECT_THAT(
+      findings(),
+      ElementsAre(testing::ContainsRegex("^cudaMalloc was called on thread [2-9] while thread 1")));
 }
 
 TEST_F(Injection, ACallThatItDoesNotKnowCanStillBeTheCulprit) {

@@ -1,6 +1,8 @@
 """Ordinary PyTorch programs, in which there is nothing to find. Usage: pytorch_correct.py CASE"""
 
+import os
 import sys
+import tempfile
 
 import torch
 
@@ -76,14 +78,44 @@ def reduce_overhead():
     train(torch.compile(small_model(), mode="reduce-overhead"))
 
 
-def nccl():
-    store = torch.distributed.HashStore()
-    torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+def views():
+    """The first piece launches nothing, and is captured all the same."""
+
+    @torch.compile(mode="reduce-overhead")
+    def step(x):
+        rows = x.view(8, 8).t()
+        torch._dynamo.graph_break()
+        return rows + 1
+
+    x = torch.ones(64, device="cuda")
+    torch._dynamo.mark_static_address(x)
+    for _ in range(4):
+        step(x)
+
+
+def one_of_two_ranks(rank, folder):
+    os.environ.update(NCCL_HOSTID=str(rank), NCCL_SOCKET_IFNAME="lo")  # so that they share a card
+    torch.distributed.init_process_group("nccl", f"file://{folder}/store", rank=rank, world_size=2)
     x = torch.ones(1024, device="cuda")
-    replayed, _ = captured(lambda: torch.distributed.all_reduce(x.mul_(2)))
+    replayed, _ = captured(lambda: torch.distributed.all_reduce(x))
     replayed.replay()
+    assert x[0] == 8
     del replayed
     torch.distributed.destroy_process_group()
+
+
+def nccl():
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(one_of_two_ranks, (folder,), nprocs=2)
+
+
+def loader():
+    """Forks after CUDA has started."""
+    x = torch.zeros(4, device="cuda")
+    replayed, _ = captured(lambda: x * 2)
+    for batch in torch.utils.data.DataLoader(torch.ones(16), 4, num_workers=2, pin_memory=True):
+        x.copy_(batch, non_blocking=True)
+        replayed.replay()
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from draftgraph import Error, _check
+from sim_support import watched
 
 
 @pytest.fixture
@@ -36,6 +37,12 @@ def test_a_program_that_never_started_cuda_does_not_pass(check, capsys):
 def test_a_process_that_could_not_be_watched_does_not_pass(check, capsys):
     assert check("started", "failed: CUPTI gave an error") == 2
     assert "not fully checked" in capsys.readouterr().err
+
+
+def test_a_check_that_cannot_start_is_told_from_a_finding():
+    result = watched("check", "no-such-program")
+    assert result.returncode == 2
+    assert result.stderr.startswith("error: ")
 
 
 def test_another_tools_injection_is_not_replaced(check, monkeypatch):

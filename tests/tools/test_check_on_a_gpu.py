@@ -1,5 +1,6 @@
 """`draftgraph check` on live programs."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -32,7 +33,7 @@ def test_fault_is_reported_at_the_programs_own_lines(name, case, rules, words, r
     result = check(program(name + runtime), case)
     assert set(result.rules) == set(rules.split()), result.stderr
     assert words in result.findings[0]["message"]
-    assert result.returncode == 1
+    assert result.returncode in (1, 128 + signal.SIGSEGV)  # stale host memory can crash the driver
     for site in result.findings[0]["sites"]:
         assert Path(site["frames"][0]["location"]).parent == SOURCES.resolve() / "faults"
 
@@ -64,7 +65,17 @@ def test_memory_that_pytorch_unmaps_is_stale_too():
 
 
 @pytest.mark.parametrize(
-    "case", ["graph", "training", "graphed_callables", "compiled", "reduce_overhead", "nccl"]
+    "case",
+    [
+        "graph",
+        "training",
+        "graphed_callables",
+        "compiled",
+        "reduce_overhead",
+        "views",
+        "nccl",
+        "loader",
+    ],
 )
 @pytest.mark.parametrize("env", [{}, EXPANDABLE], ids=["default", "expandable"])
 def test_ordinary_pytorch_passes_in_silence(case, env):

@@ -1,5 +1,7 @@
 #include "check/checker.hpp"
 
+#include <cuda.h>
+
 #include "check/refusals.hpp"
 
 namespace draftgraph::check {
@@ -12,8 +14,15 @@ void Checker::take(const DriverCall& call) {
     return;
   }
   Capture* capture = captures_.of_stream(call);
+  if (capture != nullptr && call.stream_state == StreamState::Capturing) capture->suspect.reset();
   graphs_.follow(observation, capture != nullptr ? &capture->graph : nullptr);
   captures_.follow(observation);
+}
+
+bool Checker::lacks_culprit(const DriverCall& call) {
+  if (call.result != CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) return false;
+  const Capture* capture = captures_.of_stream(call);
+  return capture != nullptr && !capture->has_culprit;
 }
 
 }  // namespace draftgraph::check

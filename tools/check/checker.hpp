@@ -13,6 +13,8 @@ class Checker {
 
   void take(const DriverCall& call);
   bool is_capturing() const { return captures_.any(); }
+  // Whether the call found a capture invalid, and no call has been blamed for that yet.
+  bool lacks_culprit(const DriverCall& call);
   bool needs_replays() const { return graphs_.has_suspects(); }
 
  private:

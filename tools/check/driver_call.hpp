@@ -1,4 +1,4 @@
-// One finished call of the CUDA driver, in the terms that the rules need.
+// One call of the CUDA driver, in the terms that the rules need.
 #pragma once
 
 #include <cstdint>
@@ -36,7 +36,7 @@ enum class Action : std::uint8_t {
   Instantiate,
   Update,
   EditNode,
-  Replay,
+  Replay,  // taken before the launch, which stale memory can crash; it is Work afterwards
   DestroyGraph,
   DestroyInstance,
 };

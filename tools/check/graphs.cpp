@@ -9,6 +9,15 @@
 #include "draftgraph/error.hpp"
 
 namespace draftgraph::check {
+namespace {
+
+// torch.compile captures and replays even the pieces of a program that only make views.
+bool is_compilers(const CapturedGraph& graph) {
+  return graph.begun_at != nullptr &&
+         graph.begun_at->python_stack.find("/_inductor/cudagraph_trees.py") != std::string::npos;
+}
+
+}  // namespace
 
 void Graphs::follow(Observation& observation, CapturedGraph* recording) {
   const DriverCall& call = observation.call();
@@ -22,6 +31,9 @@ void Graphs::follow(Observation& observation, CapturedGraph* recording) {
       if (is_eager && allocations_.release(observation)) find_suspects();
       break;
     case Action::Work:
+      if (const auto launched = instances_.find(call.instance); launched != instances_.end()) {
+        launched->second.lacks_memory = false;
+      }
       if (recording == nullptr) break;
       for (const Node& node : call.nodes) {
         recording->work.try_emplace(
@@ -59,7 +71,8 @@ Graphs::Instance Graphs::instance_of(const DriverCall& call) const {
   const auto found = captured_.find(call.graph);
   const CapturedGraph& graph = found == captured_.end() ? kBuiltByHand : found->second;
   Instance instance{call.device};
-  if (call.nodes.empty()) instance.empty_capture = graph.begun_at;
+  if (call.nodes.empty() && !is_compilers(graph)) instance.empty_capture = graph.begun_at;
+  instance.lacks_memory = std::ranges::count(call.nodes, kAllocateOp, &Node::op) > 0;
   for (const Node& node : call.nodes) {
     const auto known = graph.work.find(node.handle);
     if (known != graph.work.end() && known->second.node.addresses == node.addresses) {
@@ -73,9 +86,7 @@ Graphs::Instance Graphs::instance_of(const DriverCall& call) const {
 
 void Graphs::instantiate(const DriverCall& call) {
   const Instance& instance = instances_[call.instance] = instance_of(call);
-  // A graph's own allocations get their memory at its first launch.
-  const bool allocates = std::ranges::count(call.nodes, kAllocateOp, &Node::op) > 0;
-  if (allocates || instance.empty_capture != nullptr || has_stale_use(instance)) {
+  if (instance.lacks_memory || instance.empty_capture != nullptr || has_stale_use(instance)) {
     suspects_.insert(call.instance);
   }
 }
@@ -107,8 +118,10 @@ void Graphs::edit_node(const DriverCall& call) {
 }
 
 void Graphs::replay(Observation& observation) {
-  if (suspects_.erase(observation.call().instance) == 0) return;
-  Instance& instance = instances_.at(observation.call().instance);
+  const Handle handle = observation.call().instance;
+  if (!suspects_.contains(handle)) return;
+  Instance& instance = instances_.at(handle);
+  if (!instance.lacks_memory) suspects_.erase(handle);
   if (const rules::CallSite* begun_at = std::exchange(instance.empty_capture, nullptr)) {
     reporter_.report(rules::empty_graph(observation.site(), begun_at));
   }
@@ -125,7 +138,7 @@ void Graphs::replay(Observation& observation) {
 
 rules::Verdict Graphs::explain_refusal(Observation& observation) const {
   const DriverCall& call = observation.call();
-  if (call.action != Action::Instantiate && call.action != Action::Replay) return {};
+  if (call.action != Action::Instantiate && call.instance == 0) return {};
   if (call.result == CUDA_ERROR_OUT_OF_MEMORY) {
     const auto count = std::ranges::count_if(
         instances_, [&](const auto& entry) { return entry.second.device == call.device; });

@@ -36,6 +36,7 @@ class Graphs {
     int device = 0;
     std::vector<GraphWork> work;
     const rules::CallSite* empty_capture = nullptr;  // where it began, until that is reported
+    bool lacks_memory = false;  // what a graph allocates, it gets at its first launch
   };
 
   Instance instance_of(const DriverCall& call) const;

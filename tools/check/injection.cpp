@@ -25,6 +25,7 @@ struct ThreadState {
   const char* runtime_call = nullptr;
   // Zero if that call's exit is sure to be reported; otherwise, the period that it began in.
   std::uint64_t runtime_call_period = 0;
+  Address releasing = 0;
 };
 thread_local ThreadState this_thread;
 
@@ -53,18 +54,15 @@ class Watcher {
 
   void driver_call(CUpti_CallbackId id, const CUpti_CallbackData& data) {
     const Function& function = subscription_.function(id);
-    if (data.callbackSite == CUPTI_API_ENTER) {
-      if (function.action == Action::BeginCapture) expect_capture();
-      return;
-    }
+    if (data.callbackSite == CUPTI_API_ENTER) return before(function, data);
     const int result = *static_cast<const CUresult*>(data.functionReturnValue);
     if ((result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY) &&
         only_errors_matter(function)) {
       return;
     }
-    for (const rules::Report& report : judge(describe(function, data, result))) {
-      reports_.write(report);  // outside our lock, since it takes the loader's
-    }
+    DriverCall call = describe(function, data, result);
+    add_outcome(call, data);
+    judge_and_report(call);
   }
 
   void note_failure(const std::exception& error) const {
@@ -72,17 +70,29 @@ class Watcher {
   }
 
  private:
-  static bool only_errors_matter(const Function& function) {
+  bool is_capturing() const { return scope_ == Scope::Everything; }
+
+  bool only_errors_matter(const Function& function) const {
+    if (function.action == Action::WaitForEvent) return !is_capturing();
     return function.action == Action::Other || function.action == Action::UseStream ||
            function.action == Action::UseEvent || function.action == Action::AskAboutCapture ||
            function.action == Action::WaitForDevice;
   }
 
-  // Other threads can run into the capture before its own thread comes back to tell us of it.
-  void expect_capture() {
-    const std::scoped_lock lock(mutex_);
-    ++captures_beginning_;
-    watch_what_is_needed();
+  void before(const Function& function, const CUpti_CallbackData& data) {
+    if (function.action == Action::Replay) {
+      DriverCall call = describe(function, data, CUDA_SUCCESS);
+      call.op.clear();
+      judge_and_report(call);
+    } else if (function.action == Action::BeginCapture) {
+      const std::scoped_lock lock(mutex_);
+      ++captures_beginning_;
+      watch_what_is_needed();
+    } else if (function.action == Action::Release) {
+      this_thread.releasing = describe(function, data, CUDA_SUCCESS).address;
+      const std::scoped_lock lock(mutex_);
+      releasing_.insert(this_thread.releasing);
+    }
   }
 
   void watch_what_is_needed() {
@@ -106,37 +116,45 @@ class Watcher {
   DriverCall describe(const Function& function, const CUpti_CallbackData& data, int result) {
     if (this_thread.number == 0) this_thread.number = ++thread_count_;
     DriverCall call{.name = name_of(data), .result = result, .thread = this_thread.number};
-    const bool is_capturing = scope_ == Scope::Everything;
-    if (function.action != Action::Replay || is_capturing || result != CUDA_SUCCESS) {
-      call.device = current_device();
-    }
+    call.device = current_device();
     function.decode(data.functionParams, call);
-    if (call.op == kKernelOp) call.op = kernel_name(data.symbolName);
-    if (is_capturing) {
-      ask_about_stream(call);
-      call.relaxed = is_thread_relaxed();
-    }
-    if (result == CUDA_SUCCESS &&
-        (call.action == Action::Instantiate || call.action == Action::Update)) {
-      call.nodes = nodes_of(call.graph);
-    }
     return call;
   }
 
-  std::vector<rules::Report> judge(const DriverCall& call) {
+  void add_outcome(DriverCall& call, const CUpti_CallbackData& data) const {
+    if (call.action == Action::Replay) call.action = Action::Work;
+    if (call.op == kKernelOp) call.op = kernel_name(data.symbolName);
+    if (is_capturing()) {
+      ask_about_stream(call);
+      call.relaxed = is_thread_relaxed();
+    }
+    if (call.result == CUDA_SUCCESS &&
+        (call.action == Action::Instantiate || call.action == Action::Update)) {
+      call.nodes = nodes_of(call.graph);
+    }
+  }
+
+  // A call can feel the effect of another thread's before that thread comes back to tell us of it.
+  bool is_ahead_of_its_cause(const DriverCall& call) {
+    if (call.action == Action::Allocate && call.address != 0 && releasing_.contains(call.address))
+      return true;
+    if (call.action == Action::BeginCapture || !is_capture_error(call.result)) return false;
+    return captures_beginning_ > 0 || checker_.lacks_culprit(call);
+  }
+
+  void judge_and_report(const DriverCall& call) {
     constexpr std::chrono::seconds kPatience{1};
     std::unique_lock lock(mutex_);
-    if (call.action != Action::BeginCapture && is_capture_error(call.result)) {
-      capture_began_.wait_for(lock, kPatience, [&] { return captures_beginning_ == 0; });
-    }
+    judged_.wait_for(lock, kPatience, [&] { return !is_ahead_of_its_cause(call); });
     if (!recording_.empty()) std::ofstream(recording_, std::ios::app) << to_line(call) + '\n';
     checker_.take(call);
-    if (call.action == Action::BeginCapture) {
-      --captures_beginning_;
-      capture_began_.notify_all();
-    }
+    if (call.action == Action::BeginCapture) --captures_beginning_;
+    if (call.action == Action::Release) releasing_.erase(this_thread.releasing);
+    judged_.notify_all();
     watch_what_is_needed();
-    return std::exchange(unwritten_, {});
+    const std::vector<rules::Report> found = std::exchange(unwritten_, {});
+    lock.unlock();  // writing takes the loader's lock
+    for (const rules::Report& report : found) reports_.write(report);
   }
 
   sim::ReportFile reports_;
@@ -146,8 +164,9 @@ class Watcher {
   std::atomic<std::uint64_t> period_ = 1;  // ends whenever the scope narrows
 
   std::mutex mutex_;
-  std::condition_variable capture_began_;
+  std::condition_variable judged_;
   int captures_beginning_ = 0;
+  std::set<Address> releasing_;
   CallSites sites_;
   std::vector<rules::Report> unwritten_;
   Checker checker_{[this](const DriverCall& call) { return sites_.here(call.name); },

@@ -26,7 +26,7 @@ struct Capture {
   CapturedGraph graph;
   std::map<int, Fork> forks;
   bool has_culprit = false;  // a call has been reported for invalidating it
-  rules::Verdict suspect;    // the first call to fail meanwhile, for no reason to do with captures
+  rules::Verdict suspect;    // the first ordinary failure since it was last seen to be valid
 };
 
 class OpenCaptures {

@@ -3,6 +3,8 @@
 #include <cuda.h>
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "draftgraph/error.hpp"
 #include "rules/wording.hpp"
@@ -28,7 +30,7 @@ class Refusal {
     if (call_.action == Action::BeginCapture) {
       if (Verdict verdict = failed_begin()) return verdict;
     }
-    if (call_.result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) return {};  // only an echo
+    if (call_.result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) return found_invalid(of_stream_);
     if (call_.event != 0) {
       if (Verdict verdict = misused_event()) return verdict;
     }
@@ -99,8 +101,14 @@ class Refusal {
     if (call_.result != CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) {
       return blame(Breach::Boundary, {&capture}, failure());
     }
-    if (capture.suspect) return capture.suspect;
-    return blame(Breach::Boundary, {&capture}, "reported an invalidation whose cause was not seen");
+    return found_invalid(&capture);
+  }
+
+  // Usually only an echo. It cannot wait for the capture's end: programs exit at their first error.
+  Verdict found_invalid(Capture* capture) {
+    if (capture == nullptr || std::exchange(capture->has_culprit, true)) return {};
+    if (capture->suspect) return capture->suspect;
+    return blame(Breach::Boundary, {capture}, "reported an invalidation whose cause was not seen");
   }
 
   Verdict misused_event() {
@@ -164,7 +172,10 @@ class Refusal {
 
   // Any error may invalidate a capture; a launch with a bad grid does.
   Verdict other_error() {
-    if (call_.result == CUDA_ERROR_NOT_READY) return {};
+    // Libraries get these routinely, when they look for a context or a symbol.
+    constexpr std::array kHarmless{CUDA_ERROR_NOT_READY, CUDA_ERROR_NOT_INITIALIZED,
+                                   CUDA_ERROR_INVALID_CONTEXT, CUDA_ERROR_NOT_FOUND};
+    if (std::ranges::count(kHarmless, call_.result) > 0) return {};
     if (Verdict verdict = wrong_device()) {
       if (of_stream_ != nullptr) of_stream_->has_culprit = true;
       return verdict;

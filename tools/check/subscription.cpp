@@ -21,8 +21,9 @@ std::string_view name_of(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
 }
 
 Scope scope_of_action(Action action) {
-  constexpr std::array kOnlyInCaptures{Action::Other, Action::Work, Action::UseStream,
-                                       Action::WaitForDevice, Action::AskAboutCapture};
+  constexpr std::array kOnlyInCaptures{
+      Action::Other,    Action::Work,          Action::UseStream,      Action::RecordEvent,
+      Action::UseEvent, Action::WaitForDevice, Action::AskAboutCapture};
   if (std::ranges::count(kOnlyInCaptures, action) > 0) return Scope::Everything;
   return action == Action::Replay ? Scope::Replays : Scope::Lifetimes;
 }

@@ -17,6 +17,8 @@ OWN_LIBRARIES = (
     "libcupti.so",
 )
 SYSTEM_LIBRARIES = ("libc.so", "libstdc++.so", "ld-linux")
+# Deep, and without symbols.
+MATH_LIBRARIES = ("libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse")
 # What nvcc and the standard library put between a call as it was written and the runtime.
 WRAPPER = re.compile(
     r"__device_stub_|__cudaLaunchKernel|^(cudaError )?cuda[A-Z]\w*([<(]|$)"
@@ -71,7 +73,7 @@ def _programs_own(addresses: list[tuple[str, int]], count: int) -> list[Frame]:
     own: list[Frame] = []
     stub = None
     for program, offset in addresses:
-        if Path(program).name.startswith(OWN_LIBRARIES + SYSTEM_LIBRARIES):
+        if Path(program).name.startswith(OWN_LIBRARIES + SYSTEM_LIBRARIES + MATH_LIBRARIES):
             continue
         frames = [frame for frame in _frames_at(program, offset) if frame.function != "_start"]
         while frames and not own and frames[0].is_wrapper():

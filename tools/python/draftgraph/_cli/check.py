@@ -2,8 +2,8 @@
 
 import typer
 
-from draftgraph import _check
-from draftgraph._cli.options import ProgramArgument, ReportOption
+from draftgraph import Error, _check
+from draftgraph._cli.options import ProgramArgument, ReportOption, say
 
 
 def check(command: ProgramArgument, report: ReportOption = None) -> None:
@@ -11,4 +11,9 @@ def check(command: ProgramArgument, report: ReportOption = None) -> None:
 
     The program needs no change: PyTorch, a statically linked runtime and child processes are all watched. A tensor that is freed inside a caching allocator is not seen.
     """  # noqa: E501
-    raise typer.Exit(_check.run(command, report))
+    try:
+        status = _check.run(command, report)
+    except (Error, OSError) as error:
+        say(f"error: {error}")
+        status = _check.NOT_CHECKED_STATUS  # 1 would mean a finding
+    raise typer.Exit(status)
