@@ -148,7 +148,7 @@ TEST_F(Injection, APointerIsFoundInAStructAmongPackedParameters) {
 }
 
 TEST_F(Injection, TheInsideOfALargeStructIsNotTrusted) {
-  std::vector<CUdeviceptr> large(100);
+  std::vector<CUdeviceptr> large(257);
   large.back() = kBuffer;
   EXPECT_THAT(replay_after_free({large}), IsEmpty());
 }

@@ -31,6 +31,7 @@ def graph():
     while graphs:
         for each, _ in graphs:
             each.replay()
+        torch.cuda.synchronize()  # unmapping does not wait for a replay
         del each, graphs[0]
         torch.cuda.empty_cache()
 
@@ -57,6 +58,19 @@ def training():
     torch.cuda.empty_cache()
     for each, *_ in kept:
         each.replay()
+
+
+def tables():
+    """A kernel's table of tensors has unused places, where an earlier graph's may linger."""
+
+    def of_tensors(count):
+        tensors = [torch.ones(2**22, device="cuda") for _ in range(count)]
+        return *captured(lambda: torch.cat(torch._foreach_mul(tensors, 2))), tensors
+
+    earlier, later = of_tensors(40), of_tensors(2)
+    del earlier
+    torch.cuda.empty_cache()
+    later[0].replay()
 
 
 def train(model):

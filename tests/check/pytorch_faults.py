@@ -74,6 +74,19 @@ def stale_pointer(fixed):
     graph.replay()
 
 
+def freed_weights(fixed):
+    """cuBLAS keeps its pointers deep inside one parameter."""
+    held = [torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16)]
+    x, graph = held[0][:64].clone(), torch.cuda.CUDAGraph()
+    x @ held[0]
+    with torch.cuda.graph(graph):
+        x @ held[0]  # fault: freed_weights
+    if not fixed:
+        held.clear()
+    torch.cuda.empty_cache()
+    graph.replay()
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](fixed=len(sys.argv) > 2)
     torch.cuda.synchronize()

@@ -61,4 +61,5 @@ IN_PYTORCH = [
     ("unsafe_call", "unsafe-call"),
     ("foreign_thread", "foreign-thread"),
     ("stale_pointer", "stale-pointer"),
+    ("freed_weights", "stale-pointer"),
 ]

@@ -1,6 +1,5 @@
 """`draftgraph check` on live programs."""
 
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -33,7 +32,7 @@ def test_fault_is_reported_at_the_programs_own_lines(name, case, rules, words, r
     result = check(program(name + runtime), case)
     assert set(result.rules) == set(rules.split()), result.stderr
     assert words in result.findings[0]["message"]
-    assert result.returncode in (1, 128 + signal.SIGSEGV)  # stale host memory can crash the driver
+    assert result.returncode == 1
     for site in result.findings[0]["sites"]:
         assert Path(site["frames"][0]["location"]).parent == SOURCES.resolve() / "faults"
 
@@ -69,6 +68,7 @@ def test_memory_that_pytorch_unmaps_is_stale_too():
     [
         "graph",
         "training",
+        "tables",
         "graphed_callables",
         "compiled",
         "reduce_overhead",

@@ -66,6 +66,10 @@ def only_message(calls):
         ([BEGIN, failed(launch(1), IMPLICIT)], ["escaped-work"]),
         ([BEGIN, END, instantiate(), REPLAY, REPLAY], ["empty-graph"]),
         ([BEGIN, END, instantiate()], []),
+        (
+            [BEGIN, call("cudaMemcpy", "Work", stream=1, op="copy", result=IMPLICIT)],
+            ["unsafe-call"],
+        ),
         ([BEGIN, call("cudaStreamDestroy", "DestroyStream", stream=MAIN)], ["capture-boundary"]),
         ([record(SIDE), BEGIN, failed(wait(MAIN), ISOLATION)], ["capture-boundary"]),
         (
@@ -93,6 +97,11 @@ def test_the_thread_that_invalidated_a_capture_is_named_once():
     echoes = [failed(launch(MAIN), INVALIDATED), failed(END, INVALIDATED)]
     message = only_message([BEGIN, failed(MALLOC, UNSUPPORTED) | {"thread": 2}, *echoes])
     assert message.startswith("foreign-thread: cudaMalloc was called on thread 2 while thread 1")
+
+
+def test_ending_the_legacy_stream_is_named_as_the_cause():
+    calls = [BEGIN, failed(END | {"stream": 1}, IMPLICIT), failed(END, INVALIDATED)]
+    assert "cudaStreamEndCapture used the legacy stream" in only_message(calls)
 
 
 def test_an_ordinary_error_is_blamed_only_if_nothing_showed_the_capture_valid_after_it():

@@ -11,8 +11,8 @@
 namespace draftgraph::check {
 namespace {
 
-// Large structs often hold arrays with unused places, and whatever the stack last held in them.
-constexpr std::size_t kLargestStructSearched = 64;
+// Larger ones are tables of tensors, whose unused places hold whatever the stack last did.
+constexpr std::size_t kLargestStructSearched = 2048;
 
 template <typename Pointer>
 Pointer from(Handle handle) {

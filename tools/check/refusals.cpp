@@ -26,6 +26,10 @@ class Refusal {
         of_stream_(captures.of_stream(call_)) {}
 
   Verdict explain() {
+    const bool is_edge = call_.action == Action::BeginCapture || call_.action == Action::EndCapture;
+    if (is_edge && call_.result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+      return used_legacy_stream(Breach::Boundary);
+    }
     if (call_.action == Action::EndCapture) return failed_end();
     if (call_.action == Action::BeginCapture) {
       if (Verdict verdict = failed_begin()) return verdict;
@@ -34,7 +38,9 @@ class Refusal {
     if (call_.event != 0) {
       if (Verdict verdict = misused_event()) return verdict;
     }
-    if (call_.result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return used_legacy_stream();
+    if (call_.result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+      return used_legacy_stream(could_be_captured() ? Breach::LegacyWork : Breach::UnsafeCall);
+    }
     if (is_capture_error(call_.result)) return unsafe_call();
     return other_error();
   }
@@ -148,9 +154,14 @@ class Refusal {
     return open_where([&](const Capture& capture) { return capture.device == call_.device; });
   }
 
-  Verdict used_legacy_stream() {
+  bool could_be_captured() const {
+    const bool blocks = call_.op == "copy" && call_.name.find("Async") == std::string::npos;
+    return !call_.op.empty() && !blocks;
+  }
+
+  Verdict used_legacy_stream(Breach breach) {
     if (call_.action == Action::AskAboutCapture) return {};  // which harms nothing
-    return blame(call_.op.empty() ? Breach::UnsafeCall : Breach::LegacyWork, on_current_device(),
+    return blame(breach, on_current_device(),
                  wording::used(wording::stream(wording::kLegacyStream, call_.device)));
   }
 

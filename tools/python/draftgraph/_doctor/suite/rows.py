@@ -29,13 +29,13 @@ def _expect_on(device: torch.device, tensors: dict[str, torch.Tensor]) -> None:
 def _replay_against_eager(
     rank: Rank, step: Step, new_ids: Callable[[], torch.Tensor], precision: str
 ) -> str:
+    batches = [new_ids() for _ in range(NEW_BATCHES)]
+    with torch.no_grad():  # first, since a capture ties autograd's nodes to its own stream
+        expected = [step(ids) for ids in batches]
     graphed = capture(rank, step, (new_ids(),))
     worst = 0.0
-    for _ in range(NEW_BATCHES):
-        ids = new_ids()
+    for ids, eager in zip(batches, expected, strict=True):
         replayed = graphed(ids)
-        with torch.no_grad():
-            eager = step(ids)
         _expect_on(device_of(rank), replayed)
         for name in eager:
             if not (replayed[name].isfinite().all() and eager[name].isfinite().all()):
