@@ -9,9 +9,7 @@ from fault_programs import IN_PYTORCH, SEEN_BY_CHECK
 from sim_support import SOURCES, program, sim
 
 RECORDINGS = SOURCES.with_name("check") / "recordings"
-RECORDED = [fault[:3] for fault in SEEN_BY_CHECK] + [
-    ("pytorch", *fault) for fault in IN_PYTORCH if fault[0] != "freed_weights"
-]
+RECORDED = [fault[:3] for fault in SEEN_BY_CHECK] + [("pytorch", *fault) for fault in IN_PYTORCH]
 
 
 def recording(name):
