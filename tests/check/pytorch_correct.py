@@ -73,6 +73,25 @@ def tables():
     later[0].replay()
 
 
+def neighbours():
+    """Memory that a graph does not use is freed, and it is wide enough to hold stray numbers."""
+
+    def trainer():
+        image = torch.nn.Sequential(torch.nn.Conv2d(16, 64, 3), torch.nn.GroupNorm(8, 64)).cuda()
+        text = torch.nn.TransformerEncoderLayer(512, 8, batch_first=True).cuda()
+        pixels, words = torch.randn(8, 16, 64, 64).cuda(), torch.randn(8, 128, 512).cuda()
+        return lambda: (image(pixels).mT.amax(1).sum() + text(words).flip(1).std()).backward()
+
+    step = trainer()
+    with torch.cuda.stream(torch.cuda.Stream()):  # so that they share no segment with the step
+        cache, other = torch.empty(5 * 2**30, dtype=torch.uint8, device="cuda"), trainer()
+        other()
+    replayed, _ = captured(step)
+    del cache, other
+    torch.cuda.empty_cache()
+    replayed.replay()
+
+
 def train(model):
     for _ in range(4):
         model(torch.randn(8, 256, device="cuda")).sum().backward()

@@ -76,11 +76,12 @@ def stale_pointer(fixed):
 
 def freed_weights(fixed):
     """cuBLAS keeps its pointers deep inside one parameter."""
-    held = [torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16)]
+    # Two, since one that starts at a multiple of 4 GiB is missed.
+    held = [torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16) for _ in range(2)]
     x, graph = held[0][:64].clone(), torch.cuda.CUDAGraph()
-    x @ held[0]
+    x @ held[0] @ held[1]
     with torch.cuda.graph(graph):
-        x @ held[0]  # fault: freed_weights
+        x @ held[0] @ held[1]  # fault: freed_weights
     if not fixed:
         held.clear()
     torch.cuda.empty_cache()

@@ -72,6 +72,7 @@ def test_memory_that_pytorch_unmaps_is_stale_too():
         "graph",
         "training",
         "tables",
+        "neighbours",
         "graphed_callables",
         "compiled",
         "reduce_overhead",

@@ -1,6 +1,6 @@
 # All that needs no driver, and so is tested on recorded calls.
 add_library(draftgraph_checker STATIC allocations.cpp arguments.cpp checker.cpp graphs.cpp
-            objects.cpp open_captures.cpp recording.cpp refusals.cpp)
+            objects.cpp open_captures.cpp parameters.cpp recording.cpp refusals.cpp)
 draftgraph_compile_options(draftgraph_checker)
 target_include_directories(draftgraph_checker PUBLIC ..)
 target_include_directories(draftgraph_checker SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS}

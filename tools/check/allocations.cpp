@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "check/parameters.hpp"
 #include "rules/wording.hpp"
 
 namespace draftgraph::check {
@@ -19,7 +20,7 @@ void Allocations::add(Observation& observation) {
   // Whatever was here went unseen, with its context or its pool.
   live_.erase(live_.lower_bound(call.address), live_.lower_bound(call.address + call.bytes));
   live_[call.address] = std::make_shared<Allocation>(
-      Allocation{++count_, call.memory, call.device, call.bytes, observation.site()});
+      Allocation{++count_, call.memory, call.device, call.address, call.bytes, observation.site()});
 }
 
 // One call can unmap many mappings. A free has no size.
@@ -43,14 +44,17 @@ std::shared_ptr<const Allocation> Allocations::at(Address address) const {
   return address - entry->first < entry->second->bytes ? entry->second : nullptr;
 }
 
-std::vector<Use> Allocations::uses_of(const std::vector<Address>& addresses) const {
+std::vector<Use> Allocations::uses_of(const Node& node) const {
   std::vector<Use> uses;
-  for (const Address address : addresses) {
+  const auto add = [&](Address address, bool is_member) {
     const std::shared_ptr<const Allocation> allocation = at(address);
-    if (allocation && std::ranges::find(uses, allocation, &Use::allocation) == uses.end()) {
+    if (!allocation || (is_member && !is_pointer_into(allocation->start, address))) return;
+    if (std::ranges::find(uses, allocation, &Use::allocation) == uses.end()) {
       uses.push_back({address, allocation});
     }
-  }
+  };
+  for (const Address address : node.addresses) add(address, false);
+  for (const Address member : node.members) add(member, true);
   return uses;
 }
 

@@ -13,6 +13,7 @@ struct Allocation {
   int number = 0;
   Memory memory = Memory::Device;
   int device = 0;
+  Address start = 0;
   std::uint64_t bytes = 0;
   const rules::CallSite* made_at = nullptr;
   const rules::CallSite* freed_at = nullptr;
@@ -32,8 +33,8 @@ class Allocations {
   // Returns whether any use may have gone stale.
   bool release(Observation& observation);
 
-  // One for each allocation that any of the addresses is in.
-  std::vector<Use> uses_of(const std::vector<Address>& addresses) const;
+  // One for each allocation that the node points into.
+  std::vector<Use> uses_of(const Node& node) const;
   bool is_stale(const Use& use) const;
 
  private:

@@ -51,7 +51,10 @@ constexpr std::string_view kAllocateOp = "allocate";
 struct Node {
   Handle handle = 0;  // a child graph's nodes all have the handle of the node that holds them
   std::string op;
-  std::vector<Address> addresses;  // whatever among its arguments might be one
+  std::vector<Address> addresses;  // the arguments that have the size of one
+  std::vector<Address> members;    // the words of its structs that might be one
+
+  bool operator==(const Node&) const = default;
 };
 
 struct DriverCall {

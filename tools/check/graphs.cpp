@@ -37,7 +37,7 @@ void Graphs::follow(Observation& observation, CapturedGraph* recording) {
       if (recording == nullptr) break;
       for (const Node& node : call.nodes) {
         recording->work.try_emplace(
-            node.handle, GraphWork{node, observation.site(), allocations_.uses_of(node.addresses)});
+            node.handle, GraphWork{node, observation.site(), allocations_.uses_of(node)});
       }
       break;
     case Action::EndCapture:
@@ -75,10 +75,10 @@ Graphs::Instance Graphs::instance_of(const DriverCall& call) const {
   instance.lacks_memory = std::ranges::count(call.nodes, kAllocateOp, &Node::op) > 0;
   for (const Node& node : call.nodes) {
     const auto known = graph.work.find(node.handle);
-    if (known != graph.work.end() && known->second.node.addresses == node.addresses) {
+    if (known != graph.work.end() && known->second.node == node) {
       instance.work.push_back(known->second);
     } else {
-      instance.work.push_back({node, nullptr, allocations_.uses_of(node.addresses)});
+      instance.work.push_back({node, nullptr, allocations_.uses_of(node)});
     }
   }
   return instance;

@@ -2,31 +2,16 @@
 
 #include <cuda.h>
 
-#include <cstring>
-#include <span>
-
 #include "check/arguments.hpp"
+#include "check/parameters.hpp"
 #include "sim/signature.hpp"
 
 namespace draftgraph::check {
 namespace {
 
-// Larger ones are tables of tensors, whose unused places hold whatever the stack last did.
-constexpr std::size_t kLargestStructSearched = 2048;
-
 template <typename Pointer>
 Pointer from(Handle handle) {
   return reinterpret_cast<Pointer>(handle);  // NOLINT(performance-no-int-to-ptr)
-}
-
-void add_addresses(std::span<const std::byte> parameter, std::vector<Address>& addresses) {
-  const std::size_t searched =
-      parameter.size() <= kLargestStructSearched ? parameter.size() : sizeof(Address);
-  for (std::size_t at = 0; at + sizeof(Address) <= searched; at += sizeof(Address)) {
-    Address word = 0;
-    std::memcpy(&word, parameter.data() + at, sizeof word);
-    if (word != 0) addresses.push_back(word);
-  }
 }
 
 // A launch may pass its parameters packed into one buffer.
@@ -56,7 +41,7 @@ void read_kernel(CUgraphNode handle, Node& node) {
   };
   for (std::size_t index = 0; find_parameter(index) == CUDA_SUCCESS; ++index) {
     const void* start = packed != nullptr ? packed + offset : kernel.kernelParams[index];
-    add_addresses({static_cast<const std::byte*>(start), size}, node.addresses);
+    add_parameter({static_cast<const std::byte*>(start), size}, node);
   }
 }
 

@@ -34,7 +34,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Memory, {{Memory::Device, "Device"},
 NLOHMANN_JSON_SERIALIZE_ENUM(StreamState, {{StreamState::Eager, "Eager"},
                                            {StreamState::Capturing, "Capturing"},
                                            {StreamState::Invalidated, "Invalidated"}})
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Node, handle, op, addresses)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Node, handle, op, addresses, members)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DriverCall, name, action, result, thread, relaxed,
                                                 device, stream, stream_state, capture_mode, event,
                                                 external, op, memory, address, bytes, graph,
