@@ -39,6 +39,13 @@ def test_a_process_that_could_not_be_watched_does_not_pass(check, capsys):
     assert "not fully checked" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_a_record_that_was_cut_short_does_not_pass(check, ending):
+    script = 'printf %s "$0" >> "$DRAFTGRAPH_CHECK_REPORTS"'
+    with pytest.raises(Error, match="a finding was cut short"):
+        _check.run(["sh", "-c", script, '{"note": "started"}\n{"rule": "sta' + ending], None)
+
+
 def test_a_check_that_cannot_start_is_told_from_a_finding():
     result = watched("check", "no-such-program")
     assert result.returncode == 2

@@ -53,6 +53,14 @@ def test_a_missing_package_is_named(monkeypatch, package):
         full.versions()
 
 
+def test_a_broken_package_is_named(monkeypatch, tmp_path):
+    (tmp_path / "transformers.py").write_text("raise RuntimeError('no such operator')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "transformers")
+    with pytest.raises(Error, match="transformers: no such operator"):
+        full.versions()
+
+
 def test_rows_that_the_cards_cannot_run_say_why():
     turing = SimpleNamespace(uuid="a", name="Tesla T4", compute_capability=75)
     machine = Machine(_native.make_cpu_driver(1), [turing])

@@ -2,9 +2,11 @@
 
 import json
 import sys
+import tempfile
 from dataclasses import asdict, dataclass
 from typing import Any, TextIO
 
+from draftgraph import Error
 from draftgraph._frames import Frame, frames_to_show
 
 
@@ -43,7 +45,10 @@ class Reporter:
         self._provisional: dict[str, dict[str, Any]] = {}
 
     def take(self, line: str) -> None:
-        record = json.loads(line)
+        try:
+            record = json.loads(line)
+        except ValueError as error:
+            raise Error(f"a finding was cut short; is {tempfile.gettempdir()} full?") from error
         if "note" in record:
             self.notes.add(record["note"])
         elif record["provisional"]:

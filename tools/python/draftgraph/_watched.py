@@ -54,6 +54,8 @@ def _follow(program: "subprocess.Popen[bytes]", records: TextIO, reporter: Repor
             reporter.take(line)
         if program.returncode is not None:
             reporter.finish()
+            if unfinished_line and not reporter.rules:  # it must not pass for a clean run
+                reporter.take(unfinished_line)
             return program.returncode
         if "deadlock" in reporter.rules:
             program.kill()  # the process that was stuck may have been its child

@@ -24,7 +24,7 @@ def versions() -> dict[str, str]:
     for package in ("torch", "transformers"):
         try:
             found[package] = str(importlib.import_module(package).__version__)
-        except (ImportError, OSError) as error:
+        except Exception as error:  # a broken installation can raise anything
             problems.append(f"{package}: {error}")
     if problems:
         raise Error(
