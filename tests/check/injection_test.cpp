@@ -143,12 +143,8 @@ TEST_F(Injection, AFreeThatIsToldLateDoesNotTakeTheNextOwnersMemory) {
 }
 
 TEST_F(Injection, APointerIsFoundInAStructAmongPackedParameters) {
-  EXPECT_THAT(replay_after_free({{3}, {1, kBuffer, 2}}, true), ElementsAre(HasSubstr("freed")));
-}
-
-TEST_F(Injection, AnAddressThatMayBeANumberCountsOnlyOutsideAStruct) {
-  EXPECT_THAT(replay_after_free({{1, kBuffer + 16}}), IsEmpty());
-  EXPECT_THAT(replay_after_free({{1}, {kBuffer + 16}}), ElementsAre(HasSubstr("freed")));
+  EXPECT_THAT(replay_after_free({{3}, {1, kBuffer + 255, 2}}, true),
+              ElementsAre(HasSubstr("freed")));
 }
 
 TEST_F(Injection, AnotherThreadsCallIsNamedAsTheProgramWroteIt) {

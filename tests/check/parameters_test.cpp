@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <bit>
+#include <limits>
 #include <map>
 
 namespace draftgraph::check {
@@ -37,39 +39,61 @@ TEST(Parameters, ALibrarysStructIsSearchedThroughout) {
               ElementsAre(kSegment + 16, kOther));
 }
 
-TEST(Parameters, ADividersMultiplierAndShiftAreNoPointer) {
-  EXPECT_THAT(node_of("cutlass::Kernel", 488, {{64, 0x5'8421'0843}}).members, IsEmpty());
-}
-
 TEST(Parameters, OnlyTheStartOfATableIsRead) {
   EXPECT_THAT(node_of("apply", 3144, {{0, kSegment}, {8, kOther}, {3136, kOther}}).members,
               ElementsAre(kSegment));
 }
 
-TEST(Parameters, PyTorchsUnusedDimensionsAreSkipped) {
-  const Node elementwise = node_of("at::native::elementwise_kernel", 648,
-                                   {{96, kOther}, {600, 0x7f5a'1cf9'9fe0}, {608, kSegment}});
-  EXPECT_THAT(elementwise.members, ElementsAre(kSegment));
-  // Some names are too long to demangle.
-  EXPECT_THAT(node_of("_ZN2at6native10gatherTopK", 216, {{0, kSegment}, {32, kOther}}).members,
-              ElementsAre(kSegment));
-  EXPECT_THAT(node_of("at::native::vectorized", 128, {{8, kSegment + 16}}).members,
-              ElementsAre(kSegment + 16));
+TEST(Parameters, PyTorchsSmallStructsAreSearchedThroughout) {
+  EXPECT_THAT(node_of("at::native::vectorized", 128, {{8, kSegment + 4}}).members,
+              ElementsAre(kSegment + 4));
 }
+
+TEST(Parameters, ATensorInfoHasItsPointerFirst) {
+  // Some names are too long to demangle.
+  for (const char* kernel : {"at::native::gatherTopK", "_ZN2at6native10gatherTopK"}) {
+    EXPECT_THAT(node_of(kernel, 216, {{0, kSegment + 4}, {32, kOther}, {176, kOther}}).members,
+                ElementsAre(kSegment + 4));
+  }
+}
+
+TEST(Parameters, PointersFollowAnOffsetCalculator) {
+  const std::map<std::size_t, Address> words{
+      {0, kOther}, {96, kOther}, {600, 0x7f5a'1cf9'9fe0}, {608, kSegment}};
+  EXPECT_THAT(node_of("at::native::elementwise_kernel", 648, words).members, ElementsAre(kSegment));
+  EXPECT_THAT(node_of("at::native::index_elementwise_kernel", 1240, words).members,
+              ElementsAre(kSegment));
+  EXPECT_THAT(node_of("at::native::unrolled", 604, {{96, kOther}, {560, kOther}}).members,
+              IsEmpty());
+}
+
+constexpr Address beside_old_half(float number) {
+  return 0x7f5b'0000'0000 + std::bit_cast<std::uint32_t>(number);
+}
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 TEST(Parameters, ANumberBesideHalfOfAnOldPointerIsNotBelieved) {
-  // 0, 576, -0.0, 0.125, 1.0, -1.0 and 10,000.0
-  for (const Address number :
-       {0x0U, 0x240U, 0x8000'0000U, 0x3e00'0000U, 0x3f80'0000U, 0xbf80'0000U, 0x461c'4000U}) {
-    EXPECT_FALSE(is_pointer_into(kSegment, 0x7f5b'0000'0000 + number)) << std::hex << number;
+  for (const float number : {0.0F, -0.0F, 1e-5F, 0.125F, 1.0F, -1.0F, 1e4F, 1e6F, -kInfinity}) {
+    EXPECT_FALSE(is_pointer_into(kSegment, beside_old_half(number))) << number;
   }
-  EXPECT_TRUE(is_pointer_into(kSegment, kSegment + 512));
-  EXPECT_TRUE(is_pointer_into(kSegment, kOther));
+  EXPECT_FALSE(is_pointer_into(kSegment, 0x7f5b'0004'0000));
+  EXPECT_TRUE(is_pointer_into(kSegment, kOther + 16));
 }
 
-TEST(Parameters, TheStartOfAnAllocationIsBelievedUnlessItsLowHalfIsZero) {
-  EXPECT_TRUE(is_pointer_into(0x7f5b'3e00'0000, 0x7f5b'3e00'0000));
-  EXPECT_FALSE(is_pointer_into(0x7f5b'0000'0000, 0x7f5b'0000'0000));
+TEST(Parameters, ADividersMultiplierAndShiftAreNoPointer) {
+  EXPECT_FALSE(is_pointer_into(0x5'8400'0000, 0x5'8421'0843));
+}
+
+TEST(Parameters, NearAnAllocationsStartOnlyTheCommonestNumbersAreDoubted) {
+  const Address start = beside_old_half(0.125F);
+  EXPECT_TRUE(is_pointer_into(start, start));
+  EXPECT_TRUE(is_pointer_into(start, start + 4095));
+  EXPECT_FALSE(is_pointer_into(start, start + 4096));
+  for (const float number : {0.0F, 0.5F, 1.0F, -1.0F, 2.0F, -kInfinity}) {
+    EXPECT_FALSE(is_pointer_into(beside_old_half(number), beside_old_half(number))) << number;
+  }
+  EXPECT_FALSE(is_pointer_into(0x7f5b'0000'0000, 0x7f5b'0000'0240));
 }
 
 }  // namespace

@@ -84,7 +84,8 @@ def neighbours():
 
     step = trainer()
     with torch.cuda.stream(torch.cuda.Stream()):  # so that they share no segment with the step
-        cache, other = torch.empty(5 * 2**30, dtype=torch.uint8, device="cuda"), trainer()
+        cache = [torch.empty(size, device="cuda") for size in [5 * 2**28] + [2**18] * 5000]
+        other = trainer()
         other()
     replayed, _ = captured(step)
     del cache, other

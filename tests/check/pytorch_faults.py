@@ -76,12 +76,24 @@ def stale_pointer(fixed):
 
 def freed_weights(fixed):
     """cuBLAS keeps its pointers deep inside one parameter."""
-    # Two, since one that starts at a multiple of 4 GiB is missed.
+    # Two, since the odd address is taken for a number.
     held = [torch.ones(4096, 4096, device="cuda", dtype=torch.bfloat16) for _ in range(2)]
     x, graph = held[0][:64].clone(), torch.cuda.CUDAGraph()
     x @ held[0] @ held[1]
     with torch.cuda.graph(graph):
         x @ held[0] @ held[1]  # fault: freed_weights
+    if not fixed:
+        held.clear()
+    torch.cuda.empty_cache()
+    graph.replay()
+
+
+def freed_cache(fixed):
+    """So does indexing, between its dimensions and its indices."""
+    held = [torch.ones(4096, 64, 64, device="cuda") for _ in range(2)]
+    slots, graph = torch.arange(8, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        held[0][slots, slots] = held[1][slots, slots]  # fault: freed_cache
     if not fixed:
         held.clear()
     torch.cuda.empty_cache()

@@ -62,4 +62,5 @@ IN_PYTORCH = [
     ("foreign_thread", "foreign-thread"),
     ("stale_pointer", "stale-pointer"),
     ("freed_weights", "stale-pointer"),
+    ("freed_cache", "stale-pointer"),
 ]

@@ -148,6 +148,19 @@ def test_a_free_that_leaves_the_graph_whole_is_not_a_finding(calls):
     assert rules_in([*READY, *calls, REPLAY]) == []
 
 
+@pytest.mark.parametrize(("kind", "rules"), [("addresses", ["stale-pointer"]), ("members", [])])
+def test_an_address_that_may_be_a_number_counts_only_outside_a_struct(kind, rules):
+    node = {"handle": 1, "op": "scale", kind: [BUFFER + 2**16]}
+    assert rules_in([MALLOC | {"bytes": 2**20}, instantiate(node), FREE, REPLAY]) == rules
+
+
+def test_a_child_graphs_memory_is_known_from_its_capture():
+    holder = OTHER | {"handle": SCALE["handle"]}
+    child = captured(launch(MAIN, nodes=[holder, SCALE]))
+    calls = [MALLOC, BEGIN, child, END, FREE, instantiate(holder, SCALE), REPLAY]
+    assert rules_in(calls) == ["stale-pointer"]
+
+
 def test_memory_that_is_mapped_again_in_place_is_not_stale():
     mapped, unmapped = MALLOC | {"memory": "Mapped"}, FREE | {"bytes": 256}
     asleep = [mapped, *READY[1:], unmapped]

@@ -19,6 +19,13 @@ bool is_compilers(const CapturedGraph& graph) {
 
 }  // namespace
 
+const GraphWork* CapturedGraph::find(const Node& node) const {
+  const auto [first, last] = work.equal_range(node.handle);
+  const auto found =
+      std::find_if(first, last, [&](const auto& entry) { return entry.second.node == node; });
+  return found == last ? nullptr : &found->second;
+}
+
 void Graphs::follow(Observation& observation, CapturedGraph* recording) {
   const DriverCall& call = observation.call();
   // What a graph allocates and frees is the graph's, and comes back with each replay.
@@ -36,8 +43,9 @@ void Graphs::follow(Observation& observation, CapturedGraph* recording) {
       }
       if (recording == nullptr) break;
       for (const Node& node : call.nodes) {
-        recording->work.try_emplace(
-            node.handle, GraphWork{node, observation.site(), allocations_.uses_of(node)});
+        if (recording->find(node) != nullptr) continue;
+        recording->work.emplace(node.handle,
+                                GraphWork{node, observation.site(), allocations_.uses_of(node)});
       }
       break;
     case Action::EndCapture:
@@ -74,9 +82,8 @@ Graphs::Instance Graphs::instance_of(const DriverCall& call) const {
   if (call.nodes.empty() && !is_compilers(graph)) instance.empty_capture = graph.begun_at;
   instance.lacks_memory = std::ranges::count(call.nodes, kAllocateOp, &Node::op) > 0;
   for (const Node& node : call.nodes) {
-    const auto known = graph.work.find(node.handle);
-    if (known != graph.work.end() && known->second.node == node) {
-      instance.work.push_back(known->second);
+    if (const GraphWork* known = graph.find(node)) {
+      instance.work.push_back(*known);
     } else {
       instance.work.push_back({node, nullptr, allocations_.uses_of(node)});
     }

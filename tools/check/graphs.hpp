@@ -18,7 +18,9 @@ struct GraphWork {
 
 struct CapturedGraph {
   const rules::CallSite* begun_at = nullptr;
-  std::unordered_map<Handle, GraphWork> work;  // by node
+  std::unordered_multimap<Handle, GraphWork> work;  // by node; a child graph's share one
+
+  const GraphWork* find(const Node& node) const;
 };
 
 class Graphs {

@@ -1,64 +1,82 @@
 #include "check/parameters.hpp"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
+#include <limits>
 
 namespace draftgraph::check {
 namespace {
 
-// Which of a struct's words are read. The first always is.
+// The bytes of a struct in which to look.
 struct Search {
   std::size_t from = 0;
-  Address alignment = 16;
+  std::size_t to = 0;
+  Address alignment = 1;
 };
 
-Search search_of(std::string_view kernel, std::size_t size) {
-  // Larger ones are tables of tensors, mostly unused.
-  constexpr std::size_t kLargestSearched = 2048;
-  if (size > kLargestSearched) return {.from = size};
-  // PyTorch leaves room for 25 dimensions, and keeps its pointers before or after that.
+constexpr Search kFirstWord{0, sizeof(Address)};
+
+// PyTorch's structs have room for 25 dimensions, and leave the unused ones unset.
+Search search_of_pytorchs(std::string_view kernel, std::size_t size) {
   constexpr std::size_t kLargestWithoutDimensions = 128;
-  constexpr std::size_t kAfterDimensions = 64;
-  constexpr Address kPyTorchBlock = 512;
-  const bool is_pytorchs = kernel.starts_with("at::") || kernel.starts_with("_ZN2at");
-  if (is_pytorchs && size > kLargestWithoutDimensions) {
-    return {.from = size - kAfterDimensions, .alignment = kPyTorchBlock};
+  if (size <= kLargestWithoutDimensions) return {0, size};
+  // A TensorInfo begins with its pointer. An OffsetCalculator is larger, and is followed by them.
+  constexpr std::size_t kSmallestWithCalculator = 512;
+  if (size < kSmallestWithCalculator || size % sizeof(Address) != 0) return kFirstWord;
+  constexpr std::size_t kSmallestOfIndexing = 1232;  // which ends with three zeroed arrays
+  constexpr std::size_t kCalculatorOfIndexing = 608;
+  if (size >= kSmallestOfIndexing && kernel.find("index_elementwise") != std::string_view::npos) {
+    return {kCalculatorOfIndexing, size};
   }
-  return {};
+  // This may reach back into the calculator, so it takes only what looks like a whole tensor.
+  constexpr std::size_t kAfterCalculator = 64;
+  constexpr Address kTensorAlignment = 256;
+  return {size - kAfterCalculator, size, kTensorAlignment};
 }
 
-Address word_at(std::span<const std::byte> bytes, std::size_t offset) {
-  Address word = 0;
-  std::memcpy(&word, bytes.data() + offset, sizeof word);
-  return word;
+Search search_of(std::string_view kernel, std::size_t size) {
+  constexpr std::size_t kLargestSearched = 2048;  // larger ones are tables, mostly unused
+  if (size > kLargestSearched) return kFirstWord;
+  const bool is_pytorchs = kernel.starts_with("at::") || kernel.starts_with("_ZN2at");
+  return is_pytorchs ? search_of_pytorchs(kernel, size) : Search{0, size};
+}
+
+bool is_commonest_number(std::uint32_t bits) {
+  constexpr float kMasked = -std::numeric_limits<float>::infinity();
+  constexpr std::array kCommonest{0.0F, 0.5F, 1.0F, -1.0F, 2.0F, kMasked};
+  return std::ranges::any_of(
+      kCommonest, [&](float number) { return std::bit_cast<std::uint32_t>(number) == bits; });
 }
 
 bool is_everyday_number(std::uint32_t bits) {
   const std::uint32_t without_sign = bits & 0x7fff'ffffU;
-  const float magnitude = std::bit_cast<float>(without_sign);
-  return without_sign < (1U << 24U) || (magnitude >= 0x1p-8F && magnitude < 0x1p16F);
+  const auto magnitude = std::bit_cast<float>(without_sign);
+  return without_sign < (1U << 24U) || (magnitude >= 0x1p-8F && magnitude < 0x1p24F);
 }
 
 }  // namespace
 
 void add_parameter(std::span<const std::byte> parameter, Node& node) {
-  if (parameter.size() == sizeof(Address)) {
-    if (const Address word = word_at(parameter, 0); word != 0) node.addresses.push_back(word);
-    return;
-  }
   const Search search = search_of(node.op, parameter.size());
-  for (std::size_t at = 0; at + sizeof(Address) <= parameter.size(); at += sizeof(Address)) {
-    if (at != 0 && at < search.from) continue;
-    const Address word = word_at(parameter, at);
-    if (word != 0 && word % search.alignment == 0) node.members.push_back(word);
+  std::vector<Address>& words = parameter.size() == sizeof(Address) ? node.addresses : node.members;
+  for (std::size_t at = search.from; at + sizeof(Address) <= search.to; at += sizeof(Address)) {
+    Address word = 0;
+    std::memcpy(&word, parameter.data() + at, sizeof word);
+    if (word != 0 && word % search.alignment == 0) words.push_back(word);
   }
 }
 
 // An int or a float, and the padding after it, look like a pointer if that is half of an old one.
-// Zero is so common that it is not believed even at an allocation's start.
+// Chance seldom puts one near an allocation's start, so less is asked of a word there.
 bool is_pointer_into(Address start, Address member) {
+  constexpr Address kNearTheStart = 4096;
+  constexpr Address kVectorAlignment = 16;
   const auto low_half = static_cast<std::uint32_t>(member);
-  return member == start ? low_half != 0 : !is_everyday_number(low_half);
+  if (low_half < kNearTheStart || is_commonest_number(low_half)) return false;
+  if (member - start < kNearTheStart) return true;
+  return member % kVectorAlignment == 0 && !is_everyday_number(low_half);
 }
 
 }  // namespace draftgraph::check
