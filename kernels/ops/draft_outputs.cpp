@@ -1,6 +1,6 @@
 #include "ops/draft_outputs.hpp"
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "support/scalars.hpp"
 
 namespace draftgraph::kernels {
@@ -24,7 +24,7 @@ void draft_outputs_on_cpu(const DraftReport& report) {
     }
     if (report.probabilities.data == nullptr) continue;
     for (int column = 0; column < report.logits.columns; column += kTokensPerDraw) {
-      report.write_probabilities(row, column);
+      report.write_probabilities<1>(row, column, 0);
     }
   }
 }

@@ -8,7 +8,9 @@ namespace {
 
 constexpr int kWarps = 16;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kChunkColumns = kThreads * kTokensPerDraw;
+constexpr int kQuadsPerThread = 2;  // hides the wait for the row's settings
+constexpr int kPassColumns = kThreads * kTokensPerDraw;
+constexpr int kChunkColumns = kQuadsPerThread * kPassColumns;
 
 template <typename T>
 __device__ float partial_dot(const T* values, const float* weights, int count) {
@@ -43,7 +45,7 @@ __global__ void __launch_bounds__(kThreads)
   if (blockIdx.y > 0) {
     const int column =
         static_cast<int>(blockIdx.y - 1) * kChunkColumns + thread_index() * kTokensPerDraw;
-    if (column < report.logits.columns) report.write_probabilities(row, column);
+    report.write_probabilities<kQuadsPerThread>(row, column, kPassColumns);
     return;
   }
   if (report.confidences.data != nullptr) write_confidence<T>(report, row);

@@ -80,14 +80,21 @@ struct DraftReport {
     *invalid.row(index) = find_fault(index);
   }
 
-  DRAFTGRAPH_PORTABLE void write_probabilities(int row, int column) const {
-    Quad quad = load_quad(logits.values.row(row), column, logits.columns, 0);
+  // `kQuads` of them, `step` columns apart. A greedy row's q does not depend on its logits, so
+  // those are not read.
+  template <int kQuads>
+  DRAFTGRAPH_PORTABLE void write_probabilities(int row, int first, int step) const {
     const Sampling sampling = logits.sequences[row / logits.rows_each].sampling;
     const Summary summary = summaries[row];
-    for (int i = 0; i < kTokensPerDraw; ++i) {
-      quad[i] = summary.probability(quad[i], logits.first_token + column + i, sampling);
+    std::array<Quad, kQuads> quads{};
+    for (int n = 0; n < kQuads && !is_greedy(sampling); ++n)
+      quads[n] = load_quad(logits.values.row(row), first + n * step, logits.columns, 0);
+    for (int n = 0; n < kQuads; ++n) {
+      const int column = first + n * step;
+      for (int i = 0; i < kTokensPerDraw; ++i)
+        quads[n][i] = summary.probability(quads[n][i], logits.first_token + column + i, sampling);
+      store_quad(probabilities.row(row), column, logits.columns, quads[n]);
     }
-    store_quad(probabilities.row(row), column, logits.columns, quad);
   }
 };
 
