@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(draftgraph VERSION 0.1.0 LANGUAGES CXX)
+
+file(STRINGS capture/include/draftgraph/version.hpp version REGEX "^#define")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(draftgraph VERSION ${version} LANGUAGES CXX)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -16,6 +20,7 @@ endif()
 option(DRAFTGRAPH_CUDA "Build the CUDA driver and kernels" ${cuda_found})
 option(DRAFTGRAPH_PYTHON "Build the Python extension" OFF)
 option(DRAFTGRAPH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(DRAFTGRAPH_INSTALL "Install the CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(DRAFTGRAPH_WERROR "Treat compiler warnings as errors" OFF)
 
 if(DRAFTGRAPH_CUDA)

@@ -1,14 +1,16 @@
 draftgraph_layer(capture
   SOURCES
-    adopted_graphs.cpp audit.cpp buckets.cpp buffer.cpp capture_context.cpp graph_cache.cpp
-    graph_contents.cpp graph_shape.cpp handles.cpp memory_ledger.cpp memory_plan.cpp rank.cpp
-    rank_group.cpp recorder.cpp recording_driver.cpp saved_buffers.cpp scratch_pool.cpp
-    shape_recorder.cpp thread_state.cpp
+    handles.cpp
     collectives/collectives.cpp collectives/communicator.cpp collectives/host_collectives.cpp
     collectives/watchdog.cpp
-    ranks/agreement.cpp ranks/launcher.cpp ranks/priming.cpp ranks/recovery.cpp
-    ranks/rendezvous.cpp ranks/sharing.cpp ranks/socket.cpp ranks/socket_post.cpp
-    ranks/thread_post.cpp
+    graphs/adopted_graphs.cpp graphs/audit.cpp graphs/buckets.cpp graphs/capture_context.cpp
+    graphs/graph_cache.cpp graphs/graph_contents.cpp graphs/recorder.cpp graphs/thread_state.cpp
+    memory/buffer.cpp memory/memory_ledger.cpp memory/memory_plan.cpp memory/saved_buffers.cpp
+    memory/scratch_pool.cpp
+    ranks/agreement.cpp ranks/launcher.cpp ranks/priming.cpp ranks/rank.cpp ranks/rank_group.cpp
+    ranks/recovery.cpp ranks/rendezvous.cpp ranks/sharing.cpp ranks/socket.cpp
+    ranks/socket_post.cpp ranks/thread_post.cpp
+    recording/graph_shape.cpp recording/recording_driver.cpp recording/shape_recorder.cpp
     rules/boundary.cpp rules/observed.cpp rules/replayed.cpp rules/reporter.cpp rules/rules.cpp
     rules/wording.cpp
   CUDA_SOURCES cuda/cuda_driver.cpp cuda/ipc.cpp cuda/mapping.cpp

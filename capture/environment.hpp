@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph {
 

@@ -1,8 +1,9 @@
 #include "draftgraph/handles.hpp"
 
-#include "draftgraph/error.hpp"
-#include "memory_ledger.hpp"
-#include "thread_state.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "graphs/thread_state.hpp"
+#include "memory/memory_ledger.hpp"
 
 namespace draftgraph {
 namespace {

@@ -8,6 +8,7 @@ draftgraph_layer(kernels
     ops/ragged.cpp ops/select.cpp ops/shortlist.cpp ops/slots.cpp ops/verification.cpp ops/words.cpp
   CUDA_SOURCES
     device/tensor_copy.cu support/blas.cpp support/doubles.cu support/solver.cpp
+    support/toolkit_library.cpp
     ops/accept.cu ops/attention.cu ops/bookkeeping.cu ops/clock.cu ops/context.cu ops/copy.cu
     ops/distribution.cu ops/draft_outputs.cu ops/elementwise.cu ops/epilogue.cu ops/lookup.cu
     ops/markov_cell.cu ops/norm.cu ops/page_states.cu ops/pipeline.cu ops/ragged.cu ops/select.cu
@@ -18,7 +19,7 @@ draftgraph_layer(kernels
 target_compile_options(draftgraph_kernels PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)
 target_link_libraries(draftgraph_kernels PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 if(DRAFTGRAPH_CUDA)
-  target_link_libraries(draftgraph_kernels PRIVATE CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
-  set_source_files_properties(support/solver.cpp PROPERTIES
+  target_link_libraries(draftgraph_kernels PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+  set_source_files_properties(support/toolkit_library.cpp PROPERTIES
     COMPILE_DEFINITIONS DRAFTGRAPH_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
 endif()

@@ -1,5 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
+set(DRAFTGRAPH_TEST_TIMEOUT 300 CACHE STRING "Seconds that one test may take")
+# The time goes into compiling GoogleMock's templates, not into running them.
+add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>)
 
 add_library(draftgraph_test_support STATIC support/matrices.cpp support/models.cpp)
 draftgraph_compile_options(draftgraph_test_support)
@@ -20,7 +23,7 @@ function(draftgraph_tests layer)
   set(filters "-*/one_gpu*:*/two_gpu*" "*/one_gpu*" "*/two_gpu*")
   foreach(label filter IN ZIP_LISTS labels filters)
     gtest_discover_tests(${target} TEST_FILTER "${filter}" NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
-                         PROPERTIES LABELS ${label} TIMEOUT 300)
+                         PROPERTIES LABELS ${label} TIMEOUT ${DRAFTGRAPH_TEST_TIMEOUT})
   endforeach()
 endfunction()
 

@@ -1,5 +1,7 @@
 #include "collectives/collectives.hpp"
 
+#include "draftgraph/internal/fail.hpp"
+
 namespace draftgraph {
 
 Launch make_launch(const Collective& collective) {

@@ -2,9 +2,11 @@
 
 #include "collectives/collectives.hpp"
 #include "draftgraph/capture_context.hpp"
-#include "rank_state.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "graphs/thread_state.hpp"
+#include "ranks/rank_state.hpp"
 #include "ranks/socket_post.hpp"
-#include "thread_state.hpp"
 
 namespace draftgraph {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "draftgraph/driver.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::on_cuda {
 

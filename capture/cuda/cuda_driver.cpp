@@ -9,6 +9,7 @@
 #include "cuda/ipc.hpp"
 #include "cuda/mapping.hpp"
 #include "cuda/nccl_collectives.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "environment.hpp"
 
 namespace draftgraph {

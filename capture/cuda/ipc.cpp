@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "cuda/calls.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::on_cuda {
 namespace {

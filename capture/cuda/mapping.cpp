@@ -1,6 +1,7 @@
 #include "cuda/mapping.hpp"
 
 #include "cuda/calls.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::on_cuda {
 namespace {

@@ -4,6 +4,7 @@
 #include "cuda/calls.hpp"
 #include "cuda/nccl_handle.hpp"
 #include "cuda/progress_mark.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/membership.hpp"
 
 namespace draftgraph {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "cuda/calls.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::on_cuda {
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "cuda/nccl_collectives.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph {
 namespace on_cuda {

@@ -6,6 +6,7 @@
 #include "cuda/nccl_handle.hpp"
 #include "draftgraph/cuda_driver.hpp"
 #include "draftgraph/handles.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/membership.hpp"
 
 namespace draftgraph {

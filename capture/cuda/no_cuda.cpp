@@ -1,5 +1,5 @@
 #include "draftgraph/cuda_driver.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph {
 

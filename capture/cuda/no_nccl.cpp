@@ -1,4 +1,5 @@
 #include "cuda/nccl_collectives.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/membership.hpp"
 
 namespace draftgraph {

@@ -1,8 +1,10 @@
 // How ranks come to the same decision, or to the same error.
 #include <algorithm>
 
-#include "rank_state.hpp"
-#include "thread_state.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "graphs/thread_state.hpp"
+#include "ranks/rank_state.hpp"
 
 namespace draftgraph {
 namespace {

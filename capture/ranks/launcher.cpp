@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/membership.hpp"
 #include "draftgraph/rank_group.hpp"
 #include "environment.hpp"

@@ -3,13 +3,15 @@
 #include <map>
 #include <sstream>
 
-#include "adopted_graphs.hpp"
-#include "buffer_origin.hpp"
 #include "collectives/collectives.hpp"
-#include "rank_state.hpp"
-#include "saved_buffers.hpp"
+#include "draftgraph/internal/buffer_origin.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "graphs/adopted_graphs.hpp"
+#include "graphs/thread_state.hpp"
+#include "memory/saved_buffers.hpp"
+#include "ranks/rank_state.hpp"
 #include "scoped_value.hpp"
-#include "thread_state.hpp"
 
 namespace draftgraph {
 namespace {

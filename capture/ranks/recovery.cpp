@@ -4,8 +4,10 @@
 #include <thread>
 
 #include "collectives/collectives.hpp"
-#include "rank_state.hpp"
-#include "thread_state.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "graphs/thread_state.hpp"
+#include "ranks/rank_state.hpp"
 
 namespace draftgraph {
 namespace {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "draftgraph/internal/fail.hpp"
+
 namespace draftgraph {
 
 Rendezvous::Rendezvous(int rank, int world_size, std::chrono::milliseconds deadline,

@@ -1,9 +1,12 @@
 // Maps every rank's buffer for its peers: directly between threads, and by IPC between processes.
 #include <sstream>
 
-#include "rank_state.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
+#include "graphs/thread_state.hpp"
+#include "ranks/rank_state.hpp"
 #include "ranks/socket.hpp"
-#include "thread_state.hpp"
 
 namespace draftgraph {
 namespace {
@@ -75,6 +78,6 @@ std::vector<Buffer> Rank::share(const Buffer& mine) {
   return buffers;
 }
 
-void Rank::stop_sharing(const std::string& reason) { state_->sharing_fault = reason; }
+void stop_sharing(Rank& rank, const std::string& reason) { state_of(rank).sharing_fault = reason; }
 
 }  // namespace draftgraph

@@ -16,7 +16,7 @@
 #include <thread>
 #include <utility>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph {
 namespace {

@@ -8,6 +8,7 @@
 #include <sstream>
 #include <utility>
 
+#include "draftgraph/internal/fail.hpp"
 #include "ranks/socket.hpp"
 
 namespace draftgraph {

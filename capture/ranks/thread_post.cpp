@@ -4,8 +4,9 @@
 #include <mutex>
 #include <utility>
 
+#include "draftgraph/internal/fail.hpp"
+#include "graphs/thread_state.hpp"
 #include "ranks/post.hpp"
-#include "thread_state.hpp"
 
 namespace draftgraph {
 namespace {

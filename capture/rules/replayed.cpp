@@ -1,6 +1,6 @@
 #include "rules/replayed.hpp"
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::rules {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::rules {
 namespace {

@@ -6,7 +6,8 @@
 #include <tuple>
 
 #include "device/primitives.cuh"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "draftgraph/rank.hpp"
 #include "support/paged_kv.hpp"
 
@@ -26,7 +27,7 @@ template <typename... Arguments, typename MakeArguments>
 GpuCode deferred_kernel_code(const Rank& rank, void (*kernel)(Arguments...),
                              const Geometry& geometry, const MakeArguments& make_arguments) {
   // Ranks that share a card keep to their budgets instead, since they must run side by side.
-  const bool cooperative = geometry.blocks_meet && !rank.shares_device();
+  const bool cooperative = geometry.blocks_meet && !shares_device(rank);
   const int shared_limit = rank.device_info().shared_memory_per_block;
   const auto enqueue = [=](StreamView stream) {
     cudaFuncAttributes code{};

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "device/tensor_copy.cuh"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::kernels {
 namespace {

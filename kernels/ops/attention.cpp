@@ -5,7 +5,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "ops/pipeline.hpp"
 #include "support/scalars.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::kernels {
 namespace {

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "ops/pipeline.hpp"
 #include "support/blas.hpp"
 #include "support/scalars.hpp"
@@ -139,7 +140,7 @@ void launch_product(Pipeline& pipeline, Launch& launch, const Product& product,
   const ScratchScope scope(pipeline.rank());
   if (sums.empty())
     sums = Matrix::scratch(pipeline.recorder(), DType::F32, epilogue.rows, epilogue.columns);
-  if (pipeline.rank().shares_device()) {
+  if (shares_device(pipeline.rank())) {
     launch_in_slices(pipeline, product, sums);
   } else {
     launch_blas(pipeline, product, sums);

@@ -1,6 +1,6 @@
 #include "ops/ragged.hpp"
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "support/for_each.hpp"
 
 namespace draftgraph::kernels {

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "support/scalars.hpp"
 
 namespace draftgraph::kernels {

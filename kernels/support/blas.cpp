@@ -7,8 +7,8 @@
 #include <map>
 #include <span>
 
-#include "draftgraph/error.hpp"
-#include "support/blas_status.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "support/blas_library.hpp"
 
 namespace draftgraph::kernels {
 namespace {
@@ -36,8 +36,8 @@ Shape shape_of(const Operands& operands, Strided<float> sums) {
 bool is_overrated_on_sm90([[maybe_unused]] const cublasLtMatmulAlgo_t& algorithm) {
 #if CUBLAS_VER_MAJOR == 13
   std::uint32_t tile = 0;
-  check(cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_TILE_ID, &tile,
-                                             sizeof(tile), nullptr));
+  check(DRAFTGRAPH_BLAS(cublasLtMatmulAlgoConfigGetAttribute)(
+      &algorithm, CUBLASLT_ALGO_CONFIG_TILE_ID, &tile, sizeof(tile), nullptr));
   return tile == CUBLASLT_MATMUL_TILE_256x64 || tile == CUBLASLT_MATMUL_TILE_512x64 ||
          (tile >= CUBLASLT_MATMUL_TILE_384x64 && tile <= CUBLASLT_MATMUL_TILE_768x64) ||
          (tile >= CUBLASLT_MATMUL_TILE_384x8 && tile <= CUBLASLT_MATMUL_TILE_768x80);
@@ -52,17 +52,12 @@ class Blas {
  public:
   explicit Blas(const Rank& rank)
       : sm_budget_(rank.sm_budget()), is_sm90_(rank.device_info().compute_capability == 90) {}
-  ~Blas() {
-    if (handle_ != nullptr) cublasLtDestroy(handle_);
-  }
-  Blas(const Blas&) = delete;
-  Blas& operator=(const Blas&) = delete;
 
   // Only running a shape loads its kernel.
   void prime(StreamView stream, const Operands& operands, Strided<float> sums, void* scratch) {
     const Shape shape = shape_of(operands, sums);
     if (plans_.contains(shape)) return;
-    if (handle_ == nullptr) check(cublasLtCreate(&handle_));
+    if (!handle_) handle_ = make_blas_handle();
     plans_[shape] = make_plan(operands, sums);
     run(stream, operands, sums, scratch);
   }
@@ -75,14 +70,14 @@ class Blas {
     }
     Plan& plan = found->second;
     const std::int64_t input_stride = operands.input.stride;
-    check(cublasLtMatrixLayoutSetAttribute(&plan.input, CUBLASLT_MATRIX_LAYOUT_LD, &input_stride,
-                                           sizeof(input_stride)));
+    check(DRAFTGRAPH_BLAS(cublasLtMatrixLayoutSetAttribute)(&plan.input, CUBLASLT_MATRIX_LAYOUT_LD,
+                                                            &input_stride, sizeof(input_stride)));
     const float one = 1;
     const float zero = 0;
-    check(cublasLtMatmul(handle_, &plan.product, &one, operands.weight.data, &plan.weight,
-                         operands.input.data, &plan.input, &zero, sums.data, &plan.sums, sums.data,
-                         &plan.sums, &plan.algorithm, scratch, kBlasScratchBytes,
-                         static_cast<cudaStream_t>(stream.handle)));
+    check(DRAFTGRAPH_BLAS(cublasLtMatmul)(
+        handle_.get(), &plan.product, &one, operands.weight.data, &plan.weight, operands.input.data,
+        &plan.input, &zero, sums.data, &plan.sums, sums.data, &plan.sums, &plan.algorithm, scratch,
+        kBlasScratchBytes, static_cast<cudaStream_t>(stream.handle)));
   }
 
  private:
@@ -90,22 +85,19 @@ class Blas {
     Plan plan;
     const cudaDataType type = operands.dtype == DType::BF16 ? CUDA_R_16BF : CUDA_R_16F;
     const cublasOperation_t transposed = CUBLAS_OP_T;
-    check(cublasLtMatmulDescInit(&plan.product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    check(cublasLtMatmulDescSetAttribute(&plan.product, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
-                                         sizeof(transposed)));
-    check(cublasLtMatmulDescSetAttribute(&plan.product, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET,
-                                         &sm_budget_, sizeof(sm_budget_)));
-    check(cublasLtMatrixLayoutInit(&plan.weight, type, operands.depth, operands.columns,
-                                   operands.weight.stride));
-    check(cublasLtMatrixLayoutInit(&plan.input, type, operands.depth, operands.rows,
-                                   operands.input.stride));
-    check(cublasLtMatrixLayoutInit(&plan.sums, CUDA_R_32F, operands.columns, operands.rows,
-                                   sums.stride));
+    plan.product = describe_product(CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    check(DRAFTGRAPH_BLAS(cublasLtMatmulDescSetAttribute)(
+        &plan.product, CUBLASLT_MATMUL_DESC_TRANSA, &transposed, sizeof(transposed)));
+    check(DRAFTGRAPH_BLAS(cublasLtMatmulDescSetAttribute)(
+        &plan.product, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, &sm_budget_, sizeof(sm_budget_)));
+    plan.weight = describe_layout(type, operands.depth, operands.columns, operands.weight.stride);
+    plan.input = describe_layout(type, operands.depth, operands.rows, operands.input.stride);
+    plan.sums = describe_layout(CUDA_R_32F, operands.columns, operands.rows, sums.stride);
 
-    cublasLtMatmulPreferenceOpaque_t preference{};
-    check(cublasLtMatmulPreferenceInit(&preference));
+    cublasLtMatmulPreferenceOpaque_t preference = default_preference();
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
-      check(cublasLtMatmulPreferenceSetAttribute(&preference, name, &value, sizeof(value)));
+      check(DRAFTGRAPH_BLAS(cublasLtMatmulPreferenceSetAttribute)(&preference, name, &value,
+                                                                  sizeof(value)));
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{kBlasScratchBytes});
     for (const auto operand :
@@ -115,9 +107,9 @@ class Blas {
     }
     std::array<cublasLtMatmulHeuristicResult_t, 4> candidates{};
     int found = 0;
-    check(cublasLtMatmulAlgoGetHeuristic(handle_, &plan.product, &plan.weight, &plan.input,
-                                         &plan.sums, &plan.sums, &preference, candidates.size(),
-                                         candidates.data(), &found));
+    check(DRAFTGRAPH_BLAS(cublasLtMatmulAlgoGetHeuristic)(
+        handle_.get(), &plan.product, &plan.weight, &plan.input, &plan.sums, &plan.sums,
+        &preference, candidates.size(), candidates.data(), &found));
     if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED);
     plan.algorithm = choose(std::span(candidates).first(found));
     return plan;
@@ -133,7 +125,7 @@ class Blas {
 
   std::int32_t sm_budget_;
   bool is_sm90_;
-  cublasLtHandle_t handle_ = nullptr;
+  std::shared_ptr<cublasLtContext> handle_;
   std::map<Shape, Plan> plans_;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::kernels {
 

@@ -1,6 +1,6 @@
 #include "draftgraph/matrix.hpp"
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/rank.hpp"
 #include "support/portable.hpp"
 

@@ -1,35 +1,22 @@
-// The GPU's side of doubles.hpp. cuSOLVER is loaded on first use: linking it would bring in its
-// dependencies at import, ahead of the newer copies that a PyTorch in the same process needs.
+// The GPU's side of doubles.hpp.
 #include <cublasLt.h>
 #include <cusolverDn.h>
-#include <dlfcn.h>
 
 #include <memory>
 
-#include "draftgraph/error.hpp"
-#include "support/blas_status.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "support/blas_library.hpp"
 #include "support/doubles.hpp"
 
 namespace draftgraph::kernels {
 namespace {
 
-void* open_solver() {
-  const std::string file = concat("libcusolver.so.", CUSOLVER_VER_MAJOR);
-  for (const std::string& path : {file, concat(DRAFTGRAPH_CUDA_LIBRARIES, "/", file)}) {
-    if (void* library = dlopen(path.c_str(), RTLD_NOW)) return library;
-  }
-  fail(ErrorCode::Unavailable, "cuSOLVER cannot be used: ", file, " is not on the library path");
+const ToolkitLibrary& solver_library() {
+  static const ToolkitLibrary kLibrary("cuSOLVER", concat("libcusolver.so.", CUSOLVER_VER_MAJOR));
+  return kLibrary;
 }
 
-template <typename Function>
-Function* find_in_solver(const char* name) {
-  static void* const kLibrary = open_solver();
-  void* const function = dlsym(kLibrary, name);
-  if (function == nullptr) fail(ErrorCode::Unavailable, "cuSOLVER cannot be used: it lacks ", name);
-  return reinterpret_cast<Function*>(function);
-}
-
-#define DRAFTGRAPH_SOLVER(name) find_in_solver<decltype(name)>(#name)
+#define DRAFTGRAPH_SOLVER(function) DRAFTGRAPH_IN_LIBRARY(solver_library, function)
 
 void check_solver(cusolverStatus_t status) {
   if (status == CUSOLVER_STATUS_SUCCESS) return;
@@ -39,33 +26,29 @@ void check_solver(cusolverStatus_t status) {
 
 // cuBLASLt is column-major, so this describes the transpose of the memory.
 cublasLtMatrixLayoutOpaque_t flipped(const DoubleView& view) {
-  cublasLtMatrixLayoutOpaque_t layout{};
-  check(cublasLtMatrixLayoutInit(&layout, CUDA_R_64F, view.columns, view.rows, view.columns));
-  return layout;
+  return describe_layout(CUDA_R_64F, view.columns, view.rows, view.columns);
 }
 
 }  // namespace
 
 GpuCode multiply_on_gpu(const DoubleView& a, const DoubleView& b, const DoubleView& out) {
   return {[=](StreamView stream) {
-    cublasLtHandle_t handle = nullptr;
-    check(cublasLtCreate(&handle));
-    const std::shared_ptr<cublasLtContext> owner(handle, cublasLtDestroy);
-    cublasLtMatmulDescOpaque_t product{};
-    check(cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_64F, CUDA_R_64F));
+    const auto handle = make_blas_handle();
+    auto product = describe_product(CUBLAS_COMPUTE_64F, CUDA_R_64F);
     for (const auto& [side, view] :
          {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, b), {CUBLASLT_MATMUL_DESC_TRANSB, a}}) {
       const cublasOperation_t operation = view.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-      check(cublasLtMatmulDescSetAttribute(&product, side, &operation, sizeof(operation)));
+      check(DRAFTGRAPH_BLAS(cublasLtMatmulDescSetAttribute)(&product, side, &operation,
+                                                            sizeof(operation)));
     }
     auto first = flipped(b);
     auto second = flipped(a);
     auto result = flipped(out);
     const double one = 1;
     const double zero = 0;
-    check(cublasLtMatmul(handle, &product, &one, b.data, &first, a.data, &second, &zero, out.data,
-                         &result, out.data, &result, nullptr, nullptr, 0,
-                         static_cast<cudaStream_t>(stream.handle)));
+    check(DRAFTGRAPH_BLAS(cublasLtMatmul)(
+        handle.get(), &product, &one, b.data, &first, a.data, &second, &zero, out.data, &result,
+        out.data, &result, nullptr, nullptr, 0, static_cast<cudaStream_t>(stream.handle)));
   }};
 }
 

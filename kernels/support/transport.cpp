@@ -2,7 +2,8 @@
 // have agreed on.
 #include <algorithm>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "ops/product.hpp"
 #include "support/workspace.hpp"
 
@@ -23,7 +24,7 @@ std::string obstacle_to(const std::function<void()>& start) {
 }  // namespace
 
 void Workspace::choose_transport(int rows, int columns) {
-  const TransportOptions& options = rank_.transport_options();
+  const TransportOptions& options = transport_options(rank_);
   const auto start_nccl = [&] { nccl_ = &rank_.connect(); };
   if (options.transport == Transport::Nccl) {
     start_nccl();
@@ -53,7 +54,7 @@ void Workspace::choose_transport(int rows, int columns) {
 
 void Workspace::start_pushes(int rows, int columns) {
   // The trial, of one tile, is always pushed.
-  largest_push_ = std::max(rank_.transport_options().largest_push / (rank_.world_size() - 1),
+  largest_push_ = std::max(transport_options(rank_).largest_push / (rank_.world_size() - 1),
                            sizeof(float) * kTileColumns);
   std::size_t pushed_rows = rows;
   if (nccl_ != nullptr)
@@ -81,7 +82,7 @@ void Workspace::verify_peers() {
   });
   if (fault.empty()) return;
   rank_.reset();
-  rank_.stop_sharing(fault);
+  stop_sharing(rank_, fault);
   fail(ErrorCode::Unavailable, fault, "; use NCCL [peer-mapping]");
 }
 

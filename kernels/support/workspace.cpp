@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "ops/attention.hpp"
 #include "ops/product.hpp"
 #include "support/blas.hpp"

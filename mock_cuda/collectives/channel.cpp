@@ -1,5 +1,7 @@
 #include "collectives/channel.hpp"
 
+#include "draftgraph/internal/fail.hpp"
+
 namespace draftgraph::mock {
 
 std::string Part::choice() const {

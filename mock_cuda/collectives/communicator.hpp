@@ -1,6 +1,7 @@
 #pragma once
 
 #include "collectives/channel.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "execution/waiting.hpp"
 #include "model/objects.hpp"
 

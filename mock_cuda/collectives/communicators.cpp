@@ -1,6 +1,7 @@
 #include "collectives/communicators.hpp"
 
 #include "collectives/group_launch.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/model.hpp"
 #include "scoped_value.hpp"
 

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "draftgraph/internal/fail.hpp"
 #include "model/model.hpp"
 
 namespace draftgraph::mock {

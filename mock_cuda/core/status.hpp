@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::mock {
 

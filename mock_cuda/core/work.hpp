@@ -12,6 +12,7 @@
 
 #include "core/call.hpp"
 #include "core/vector_clock.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/launch.hpp"
 
 namespace draftgraph::mock {

@@ -1,5 +1,7 @@
 #include "execution/executor.hpp"
 
+#include "draftgraph/internal/fail.hpp"
+
 namespace draftgraph::mock {
 namespace {
 

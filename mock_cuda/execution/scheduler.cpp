@@ -1,5 +1,7 @@
 #include "execution/scheduler.hpp"
 
+#include "draftgraph/internal/fail.hpp"
+
 namespace draftgraph::mock {
 namespace {
 

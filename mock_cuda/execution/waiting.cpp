@@ -1,5 +1,7 @@
 #include "execution/waiting.hpp"
 
+#include "draftgraph/internal/fail.hpp"
+
 namespace draftgraph::mock {
 namespace {
 

@@ -1,5 +1,6 @@
 #include "memory/access_checker.hpp"
 
+#include "draftgraph/internal/fail.hpp"
 #include "rules/replayed.hpp"
 
 namespace draftgraph::mock {

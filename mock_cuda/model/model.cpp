@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "draftgraph/internal/fail.hpp"
 #include "scoped_value.hpp"
 
 namespace draftgraph::mock {

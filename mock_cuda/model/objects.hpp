@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/registry.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "execution/lane.hpp"
 
 namespace draftgraph::mock {

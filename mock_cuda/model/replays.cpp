@@ -1,5 +1,6 @@
 #include "model/replays.hpp"
 
+#include "draftgraph/internal/fail.hpp"
 #include "model/model.hpp"
 #include "rules/replayed.hpp"
 

@@ -1,5 +1,6 @@
 #include "model/streams.hpp"
 
+#include "draftgraph/internal/fail.hpp"
 #include "model/model.hpp"
 
 namespace draftgraph::mock {

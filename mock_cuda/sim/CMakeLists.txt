@@ -1,19 +1,18 @@
 # The libraries that `draftgraph sim` puts in place of NVIDIA's. They share one model.
-set(DRAFTGRAPH_SIM_DIR ${PROJECT_BINARY_DIR}/python/draftgraph/_sim_libraries CACHE INTERNAL "")
-if(SKBUILD)
-  set(destination draftgraph/_sim_libraries)
-else()
-  set(destination ${CMAKE_INSTALL_LIBDIR}/draftgraph/sim)
-endif()
 add_custom_target(draftgraph_sim_libraries)
 
 function(draftgraph_sim_library target)
   add_library(${target} SHARED ${ARGN})
   draftgraph_compile_options(${target})
-  set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${DRAFTGRAPH_SIM_DIR}
-                                             BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+  set_target_properties(${target} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/draftgraph/_sim_libraries
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
   target_link_options(${target} PRIVATE LINKER:-z,defs)
-  install(TARGETS ${target} LIBRARY DESTINATION ${destination})
+  if(SKBUILD)
+    install(TARGETS ${target} LIBRARY DESTINATION draftgraph/_sim_libraries)
+  elseif(DRAFTGRAPH_INSTALL)
+    install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/draftgraph/sim)
+  endif()
   add_dependencies(draftgraph_sim_libraries ${target})
 endfunction()
 
@@ -30,6 +29,8 @@ target_link_libraries(draftgraph_sim PRIVATE draftgraph_mock_cuda_internal draft
 target_include_directories(draftgraph_sim INTERFACE $<TARGET_PROPERTY:draftgraph_sim,INCLUDE_DIRECTORIES>)
 target_compile_features(draftgraph_sim PUBLIC cxx_std_20)
 target_link_options(draftgraph_sim PRIVATE LINKER:-Bsymbolic)
+# The model, for the drop-ins alone.
+draftgraph_export_only(draftgraph_sim "_Z*10draftgraph3sim*; _Z*10draftgraph4mock*" DRAFTGRAPH_PRIVATE)
 
 # Builds `file`, which exports the symbols that match `pattern` under `version`, if it has one.
 function(draftgraph_drop_in target file pattern version)
@@ -37,9 +38,7 @@ function(draftgraph_drop_in target file pattern version)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${file} PREFIX "" SUFFIX "")
   target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(${target} PRIVATE draftgraph_sim)
-  set(exports ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
-  file(CONFIGURE OUTPUT ${exports} CONTENT "${version} { global: ${pattern}; local: *; };\n")
-  target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+  draftgraph_export_only(${target} "${pattern}" ${version})
 endfunction()
 
 # Gives every function of the real library a weak definition that fails by name, through `refuse`.

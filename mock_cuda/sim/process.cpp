@@ -7,6 +7,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "draftgraph/internal/fail.hpp"
 #include "sim/idle_runner.hpp"
 #include "sim/report_file.hpp"
 

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "draftgraph/internal/fail.hpp"
 #include "model/limits.hpp"
 #include "support/scalars.hpp"
 

@@ -7,7 +7,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "draftgraph/capture_context.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/arguments.hpp"
 #include "model/limits.hpp"
 #include "support/doubles.hpp"

@@ -4,7 +4,7 @@
 
 #include "draft/draft_runner.hpp"
 #include "draftgraph/capture_context.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/arguments.hpp"
 #include "model/limits.hpp"
 

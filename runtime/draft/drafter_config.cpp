@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "draftgraph/internal/fail.hpp"
 #include "model/limits.hpp"
 #include "model/token_tables.hpp"
 #include "ops/select.hpp"

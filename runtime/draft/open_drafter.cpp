@@ -1,5 +1,5 @@
 #include "draft/drafter_config.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph {
 namespace {

@@ -1,7 +1,7 @@
 #include "draftgraph/verifier.hpp"
 
 #include "draft/dense_output.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/arguments.hpp"
 #include "model/limits.hpp"
 #include "model/vocabulary.hpp"

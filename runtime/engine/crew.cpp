@@ -1,7 +1,7 @@
 #include "engine/crew.hpp"
 
 #include "draftgraph/capture_context.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "engine/rank_agreement.hpp"
 
 namespace draftgraph {

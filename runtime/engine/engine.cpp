@@ -5,8 +5,10 @@
 #include <limits>
 #include <utility>
 
-#include "draftgraph/capture_context.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "engine/crew.hpp"
+#include "engine/engine_probe.hpp"
 #include "engine/phase_range.hpp"
 #include "engine/round_profile.hpp"
 #include "engine/tally.hpp"
@@ -230,8 +232,13 @@ const std::vector<std::string>& Engine::offload_log() const noexcept {
 }
 BlockCounts Engine::kv_blocks() const { return state_->crew().first().kv_blocks(); }
 const std::string& Engine::transport() const noexcept { return state_->crew().first().transport(); }
-std::optional<double> Engine::last_round_ms() const noexcept {
-  return state_->crew().first().last_round_ms();
+
+void EngineProbe::time_rounds(Engine& engine) noexcept {
+  engine.state_->crew().first().time_rounds();
+}
+
+std::optional<double> EngineProbe::last_round_ms(const Engine& engine) noexcept {
+  return engine.state_->crew().first().last_round_ms();
 }
 
 }  // namespace draftgraph

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <utility>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "engine/ring_push.hpp"
 #include "memory/packing.hpp"
 #include "ops/clock.hpp"
@@ -80,10 +80,9 @@ DeviceTimes read_times(const Buffer& marks, bool is_round) {
 
 }  // namespace
 
-JobQueue::JobQueue(Rank& rank, int max_batch, const DraftOutputs& drafts, bool timed)
+JobQueue::JobQueue(Rank& rank, int max_batch, const DraftOutputs& drafts)
     : rank_(rank),
       max_batch_(max_batch),
-      timed_(timed),
       seating_(rank.allocate(2 * kWordBytes * max_batch)),
       report_memory_(rank.allocate(report_bytes(max_batch, drafts))),
       report_(lay_out_report(report_memory_, max_batch, drafts)),

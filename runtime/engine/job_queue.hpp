@@ -20,7 +20,7 @@ struct JobReport {
 class JobQueue {
  public:
   // `drafts` gives the shapes of a drafter's outputs, and is empty without one.
-  JobQueue(Rank& rank, int max_batch, const DraftOutputs& drafts, bool timed);
+  JobQueue(Rank& rank, int max_batch, const DraftOutputs& drafts);
 
   // A job's launches begin with open(), which gives a Sequence for each seat, leave their results
   // in report(), and end with publish().
@@ -36,6 +36,8 @@ class JobQueue {
 
   // Waits for the oldest job that has not been taken.
   JobResult take();
+  // Before the first job, for last_round_ms().
+  void time_rounds() noexcept { timed_ = true; }
   std::optional<double> last_round_ms() const noexcept { return last_round_ms_; }
   // Forgets the jobs that have not been taken. The stream must be idle.
   void clear();
@@ -53,7 +55,7 @@ class JobQueue {
 
   Rank& rank_;
   int max_batch_;
-  bool timed_;
+  bool timed_ = false;
   Buffer seating_;                          // int32: every seat's slot, and then every seat's end
   std::optional<std::vector<Seat>> seats_;  // what that holds once the stream has caught up
   Buffer report_memory_;

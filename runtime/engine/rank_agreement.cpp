@@ -2,7 +2,8 @@
 
 #include <string_view>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "memory/offload_flags.hpp"
 
 namespace draftgraph {
 namespace {

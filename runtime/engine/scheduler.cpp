@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph {
 

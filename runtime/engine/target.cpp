@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "draftgraph/internal/fail.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph {

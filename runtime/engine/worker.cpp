@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "engine/phase_range.hpp"
 #include "engine/rank_agreement.hpp"
 #include "engine/target.hpp"
@@ -54,8 +54,7 @@ Worker::Worker(const std::shared_ptr<Rank>& rank, const Checkpoint& target,
               {},
               {options.memory.offload.layerwise_offload, options.memory.fuse_layers,
                options.memory.offload.embedding_offload, kv_space_}),
-      queue_(*rank, options.max_batch, drafter_ ? drafter_->outputs() : DraftOutputs{},
-             options.time_rounds),
+      queue_(*rank, options.max_batch, drafter_ ? drafter_->outputs() : DraftOutputs{}),
       steps_(*rank, target_, drafter_.get(), queue_, options, sizes_.chunks().sizes().back()),
       graphs_(*rank) {
   residency_.add(target_.space(), options.memory.offload.target_offload);

@@ -50,6 +50,7 @@ class Worker {
   JobResult finish();
   // Drops unfinished jobs, and every request but these, which go on from where they say.
   void reset(std::span<const KeptSlot> kept);
+  void time_rounds() noexcept { queue_.time_rounds(); }
   std::optional<double> last_round_ms() const noexcept { return queue_.last_round_ms(); }
 
  private:

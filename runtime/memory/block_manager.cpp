@@ -5,6 +5,8 @@
 #include <mutex>
 #include <utility>
 
+#include "draftgraph/internal/buffer_origin.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "memory/block_index.hpp"
 #include "memory/block_pools.hpp"
 #include "model/limits.hpp"
@@ -135,9 +137,8 @@ Block::Block(std::shared_ptr<Hold> hold)
 Tensor Block::tensor() const {
   const BlockPools& pools = hold_->manager->pools;
   const auto [layers, outer, page_size, inner, type] = pools.shape();
-  return {pools.memory(tier()).slice(index() * pools.stride(), pools.block_bytes()).held_by(hold_),
-          type,
-          {1, layers, outer, page_size, inner}};
+  const Buffer bytes = pools.memory(tier()).slice(index() * pools.stride(), pools.block_bytes());
+  return {BufferOrigin::held_by(bytes, hold_), type, {1, layers, outer, page_size, inner}};
 }
 
 Tensor Block::layer(int layer) const {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "draftgraph/capture_context.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "memory/packing.hpp"
 
 namespace draftgraph {

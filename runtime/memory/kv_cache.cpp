@@ -4,7 +4,7 @@
 #include <bit>
 #include <numeric>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "memory/packing.hpp"
 #include "model/limits.hpp"
 #include "ops/words.hpp"

@@ -4,8 +4,9 @@
 #include <thread>
 #include <utility>
 
-#include "draftgraph/capture_context.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "draftgraph/pinned_arena.hpp"
 #include "memory/layer_slots.hpp"
 #include "memory/packing.hpp"
@@ -120,7 +121,7 @@ class LayerOffload::State {
 
   // CUDA tells of a graph's end a moment after it.
   void expect_no_adopted_graph(const Layer& layer) const {
-    for (int waited_ms = 0; rank_->is_in_adopted_graph(layer.packed()); ++waited_ms) {
+    for (int waited_ms = 0; is_in_adopted_graph(*rank_, layer.packed()); ++waited_ms) {
       if (waited_ms == 500) {
         fail(ErrorCode::Misuse, "rank ", rank_->index(), ": a graph of the caller's reads this ",
              "layer's arena; drop that graph first, and capture again afterwards [stale-pointer]");

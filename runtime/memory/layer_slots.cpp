@@ -1,6 +1,7 @@
 #include "memory/layer_slots.hpp"
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "ops/copy.hpp"
 
 namespace draftgraph {
@@ -16,7 +17,7 @@ LayerSlots::LayerSlots(Rank& rank, const std::optional<SwapSpace>& space, std::s
     : rank_(rank),
       slots_{make_slot(rank, space, bytes), make_slot(rank, space, bytes)},
       vacated_(rank.driver(), rank.device(), "a layer's end") {
-  if (rank.shares_device()) {
+  if (shares_device(rank)) {
     kernels::load_block_copy(rank);
   } else {
     copies_.emplace(rank.driver(), rank.device());

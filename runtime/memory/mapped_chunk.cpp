@@ -1,6 +1,8 @@
 #include "memory/mapped_chunk.hpp"
 
-#include "draftgraph/capture_context.hpp"
+#include "draftgraph/internal/buffer_origin.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "draftgraph/pinned_arena.hpp"
 #include "memory/packing.hpp"
 
@@ -50,9 +52,9 @@ Buffer MappedChunk::take(Rank& rank, std::size_t bytes) {
   is_mapped_ = true;
   const std::size_t taken = round_up(bytes, kAlignment);
   Buffer buffer =
-      Buffer::borrow_unless(*asleep_, base_ + used_, bytes, device_, shared_from_this());
+      BufferOrigin::borrow_unless(*asleep_, base_ + used_, bytes, device_, shared_from_this());
   driver_->zero(rank.stream(), buffer.data(), taken);
-  charges_.push_back(rank.count_memory(use_.purpose, taken));
+  charges_.push_back(count_memory(rank, use_.purpose, taken));
   used_ += taken;
   return buffer;
 }
@@ -84,7 +86,7 @@ void MappedChunk::unmap() noexcept {
 void MappedChunk::restore(Rank& rank) {
   driver_->map(device_, base_, size_);
   is_mapped_ = true;
-  charges_ = {rank.count_memory(use_.purpose, used_)};
+  charges_ = {count_memory(rank, use_.purpose, used_)};
   if (saved_.empty() || use_.in_use) driver_->zero(rank.stream(), base_, used_);
   for (const auto& [on_device, on_host] : saved_) {
     driver_->copy(rank.stream(), on_device.data(), on_host.data(), on_host.size());

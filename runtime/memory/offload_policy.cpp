@@ -1,6 +1,7 @@
 #include "draftgraph/offload_policy.hpp"
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "memory/offload_flags.hpp"
 
 namespace draftgraph {
 namespace {

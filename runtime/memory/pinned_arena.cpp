@@ -4,8 +4,9 @@
 
 #include <algorithm>
 
-#include "draftgraph/capture_context.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/buffer_origin.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "memory/packing.hpp"
 
 namespace draftgraph {
@@ -57,9 +58,9 @@ PinnedArena::PinnedArena(Rank& rank, const Tensors& tensors) : memory_(std::make
 
 Buffer PinnedArena::memory() const {
   const Buffer& bytes = memory_->bytes;
-  return Buffer::borrow_while(memory_->is_open, bytes.data(), bytes.size(), bytes.device(),
-                              MemoryKind::Pinned)
-      .held_by(memory_);
+  const Buffer lent = Buffer::borrow_while(memory_->is_open, bytes.data(), bytes.size(),
+                                           bytes.device(), MemoryKind::Pinned);
+  return BufferOrigin::held_by(lent, memory_);
 }
 
 Buffer PinnedArena::region() const {

@@ -1,9 +1,10 @@
 #include "draftgraph/swap_space.hpp"
 
-#include "draftgraph/capture_context.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "memory/mapped_chunk.hpp"
 #include "memory/packing.hpp"
+#include "memory/swap_probe.hpp"
 
 namespace draftgraph {
 
@@ -105,6 +106,9 @@ Buffer SwapSpace::allocate_pool(std::size_t bytes, Purpose purpose,
 void SwapSpace::sleep() const { state_->sleep(); }
 void SwapSpace::wake() const { state_->wake(); }
 bool SwapSpace::is_asleep() const noexcept { return state_->is_asleep(); }
-Buffer SwapSpace::host_copy(const Buffer& buffer) const { return state_->host_copy(buffer); }
+
+Buffer SwapProbe::host_copy(const SwapSpace& space, const Buffer& buffer) {
+  return space.state_->host_copy(buffer);
+}
 
 }  // namespace draftgraph

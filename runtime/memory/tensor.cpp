@@ -4,7 +4,7 @@
 #include <array>
 #include <cctype>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph {
 

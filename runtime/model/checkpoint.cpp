@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/json_file.hpp"
 #include "model/safetensors.hpp"
 

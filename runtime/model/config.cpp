@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph {

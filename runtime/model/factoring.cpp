@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "draftgraph/internal/fail.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph {
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "draftgraph/internal/fail.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph {

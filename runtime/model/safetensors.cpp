@@ -12,7 +12,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/json_file.hpp"
 
 namespace draftgraph {

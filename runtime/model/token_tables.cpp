@@ -4,7 +4,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/shortlist.hpp"
 

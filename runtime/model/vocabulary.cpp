@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "support/random.hpp"
 
 namespace draftgraph {

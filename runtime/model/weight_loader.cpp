@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/safetensors.hpp"
 #include "support/scalars.hpp"
 

@@ -1,5 +1,6 @@
 #include "ops/attention.hpp"
 
+#include "draftgraph/internal/fail.hpp"
 #include "kernels/parity.hpp"
 
 namespace draftgraph::test {

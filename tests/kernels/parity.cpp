@@ -6,6 +6,7 @@
 #include <random>
 
 #include "draftgraph/cpu_driver.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/sharding.hpp"
 
 namespace draftgraph::test {

@@ -1,4 +1,5 @@
 // Whole decoder passes, whose stages depend on each other inside one launch.
+#include "draftgraph/internal/fail.hpp"
 #include "kernels/decoder_pass.hpp"
 
 namespace draftgraph::test {

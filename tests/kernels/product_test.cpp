@@ -1,3 +1,4 @@
+#include "draftgraph/internal/fail.hpp"
 #include "kernels/parity.hpp"
 
 namespace draftgraph::test {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "draftgraph/internal/fail.hpp"
 #include "kernels/proposer.hpp"
 #include "support/chi_square.hpp"
 

@@ -1,3 +1,4 @@
+#include "draftgraph/internal/fail.hpp"
 #include "kernels/proposer.hpp"
 
 namespace draftgraph::test {

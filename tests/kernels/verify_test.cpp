@@ -1,3 +1,4 @@
+#include "draftgraph/internal/fail.hpp"
 #include "kernels/proposer.hpp"
 #include "ops/bookkeeping.hpp"
 

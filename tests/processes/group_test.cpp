@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "doctor/checked_sums.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/mock_driver.hpp"
 #include "processes/two_processes.hpp"
 

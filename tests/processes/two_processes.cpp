@@ -7,6 +7,8 @@
 #include <csignal>
 #include <thread>
 
+#include "draftgraph/internal/fail.hpp"
+
 namespace draftgraph::test {
 namespace {
 

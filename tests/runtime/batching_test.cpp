@@ -2,6 +2,7 @@
 #include <map>
 #include <random>
 
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 #include "support/models.hpp"

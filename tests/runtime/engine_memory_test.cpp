@@ -1,4 +1,5 @@
 // An engine gives the same tokens and accepted lengths wherever its memory has been.
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/mock_driver.hpp"
 #include "support/models.hpp"
 #include "support/words.hpp"

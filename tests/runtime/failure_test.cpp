@@ -1,6 +1,7 @@
 // One rank throws, stalls, runs out of memory or dies, with its peers as threads.
 #include <thread>
 
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/mock_driver.hpp"
 #include "support/models.hpp"
 #include "support/stalled_draft.hpp"

@@ -9,7 +9,7 @@
 #include <random>
 
 #include "draft/drafter_config.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/safetensors.hpp"
 
 namespace draftgraph::test {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "draft/draft_runner.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/testing.hpp"
 #include "engine/target.hpp"
 #include "support/matrices.hpp"

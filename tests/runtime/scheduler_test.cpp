@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/testing.hpp"
 
 namespace draftgraph::test {

@@ -1,6 +1,7 @@
 // The smallest of ops, which run on every backend and are opaque to the library, as a user's are.
 #pragma once
 
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/testing.hpp"
 #include "support/matrices.hpp"
 

@@ -72,6 +72,9 @@ struct OneRequest {
     dg_matrix pages;
     const dg_matrix table = create(rank, DG_I32, 2, std::vector{2, 0});
     EXPECT_THAT(dg_drafter_page_elements(drafter, &elements), succeeds());
+    int alignment = 0;
+    EXPECT_THAT(dg_drafter_page_alignment(drafter, &alignment), succeeds());
+    EXPECT_TRUE(alignment > 0 && elements % alignment == 0) << alignment;
     EXPECT_THAT(dg_matrix_create(rank, DG_BF16, 3, elements, nullptr, &pages), succeeds());
     EXPECT_THAT(dg_drafter_attach_pages(drafter, &pages, &table), succeeds());
   }
@@ -143,7 +146,8 @@ TEST_P(CInterface, GraphDraftsWhatACallDoesOnTwoRanks) {
     EXPECT_THAT(request.draft(), succeeds());
     EXPECT_EQ(read(rank, request.outputs.tokens), drafts.at(dg_rank_index(rank)));
     EXPECT_THAT(read(rank, request.outputs.faults), ElementsAre(DG_FAULT_NONE));
-    EXPECT_THAT(dg_rank_reset(rank), succeeds());  // a barrier too, before anything is freed
+    EXPECT_EQ(dg_rank_world_size(rank), 2);
+    EXPECT_THAT(dg_rank_barrier(rank), succeeds());  // before anything is freed
     dg_graph_destroy(graph);
     return dg_rank_check_status(rank);
   };
@@ -159,7 +163,9 @@ TEST_P(CInterface, DrafterIsRefusedWhileAsleepAndDraftsTheSameAfterwards) {
   const std::vector<int> before = read(rank, request.outputs.tokens);
   EXPECT_THAT(dg_drafter_sleep(request.drafter), succeeds());
   EXPECT_THAT(request.draft(), refuses(DG_MISUSE, "asleep"));
+  EXPECT_TRUE(dg_drafter_is_asleep(request.drafter));
   EXPECT_THAT(dg_drafter_wake(request.drafter), succeeds());
+  EXPECT_FALSE(dg_drafter_is_asleep(request.drafter));
   EXPECT_THAT(request.draft(), succeeds());
   EXPECT_EQ(read(rank, request.outputs.tokens), before);
 }

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from draftgraph import RankGroup, _models, _native
+from draftgraph import RankGroup, _native
+from draftgraph._commands import models
 from numpy_pair import Pair
+from package_support import run
+from sim_support import BUILD
 
 pytest_plugins = ["draftgraph.testing"]  # an installed package registers it by itself
 
@@ -57,14 +60,22 @@ def reference():
     return json.loads(path.read_text())["prompts"]
 
 
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The prefix of the CMake package, which has been moved since it was installed."""
+    root = tmp_path_factory.mktemp("installed")
+    run("cmake", "--install", BUILD, "--prefix", root / "staged")
+    return (root / "staged").rename(root / "moved")
+
+
 @pytest.fixture
 def target(tmp_path):
-    return shutil.copytree(_models.BUNDLED_TARGET, tmp_path / "target")
+    return shutil.copytree(models.BUNDLED_TARGET, tmp_path / "target")
 
 
 @pytest.fixture
 def drafter(tmp_path):
-    return shutil.copytree(_models.BUNDLED_DRAFTER, tmp_path / "drafter")
+    return shutil.copytree(models.BUNDLED_DRAFTER, tmp_path / "drafter")
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 #include <ranges>
 
 #include "bench/timing.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "engine/worker.hpp"
 #include "model/limits.hpp"
 
@@ -12,7 +14,7 @@ CaptureCost measure_capture(const std::shared_ptr<Rank>& rank, const ModelShape&
                             int context) {
   expect_within("the rank count", rank->world_size(), 1, 1);
   expect_within("the context", context, 1, kMaxContext);
-  if (rank->scratch_bytes() > 0) fail(ErrorCode::Misuse, "the rank has been primed before");
+  if (scratch_pool_bytes(*rank) > 0) fail(ErrorCode::Misuse, "the rank has been primed before");
   Worker worker(rank, *random_target(shape), random_drafter(shape).get(),
                 {.max_batch = kMaxBatch, .max_context = context + shape.drafts + 1});
   const auto available = [&] {
@@ -26,7 +28,7 @@ CaptureCost measure_capture(const std::shared_ptr<Rank>& rank, const ModelShape&
   for (const int batch : std::views::reverse(batches)) {
     worker.prime_rounds(batch);
     if (batch == batches.back())
-      cost.scratch_bytes = static_cast<std::int64_t>(rank->scratch_bytes());
+      cost.scratch_bytes = static_cast<std::int64_t>(scratch_pool_bytes(*rank));
   }
   cost.priming_ms = stopwatch.lap_ms();
   const std::int64_t primed = available();

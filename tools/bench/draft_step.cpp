@@ -4,6 +4,7 @@
 
 #include "bench/random_checkpoint.hpp"
 #include "draft/draft_runner.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph::bench {

@@ -1,6 +1,8 @@
 #include "bench/engine_steps.hpp"
 
 #include "draftgraph/engine.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "engine/engine_probe.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph::bench {
@@ -51,8 +53,8 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
                 {.max_batch = load.batch,
                  .max_context = load.context + max_tokens,
                  .kv_tokens = kMaxContext,
-                 .time_rounds = true,
                  .memory = {.offload = {.layerwise_offload = streams_layers}}});
+  EngineProbe::time_rounds(engine);
   for (int i = 0; i < load.batch; ++i)
     engine.submit(sampled_request(shape, load.context, max_tokens, i));
   for (int warm = 0; warm < kWarmups;) {
@@ -66,7 +68,7 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
   for (int i = 0; i < rounds; ++i) {
     expect_finish(engine.step(), Finish::NotYet);
     times.host.push_back(stopwatch.lap_ms());
-    times.device.push_back(expect_timed(engine.last_round_ms()));
+    times.device.push_back(expect_timed(EngineProbe::last_round_ms(engine)));
   }
   return times;
 }

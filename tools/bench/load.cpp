@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "draftgraph/internal/fail.hpp"
 #include "model/limits.hpp"
 #include "support/paged_kv.hpp"
 

@@ -7,6 +7,7 @@
 
 #include "draftgraph/block_manager.hpp"
 #include "draftgraph/drafter.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/memory_plan.hpp"
 #include "model/limits.hpp"
 #include "model/safetensors.hpp"

@@ -5,7 +5,7 @@
 
 #include "bench/random_checkpoint.hpp"
 #include "compress/compression.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::bench {
 namespace {

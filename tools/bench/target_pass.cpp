@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bench/random_checkpoint.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "engine/target.hpp"
 #include "model/decoder.hpp"
 #include "model/limits.hpp"

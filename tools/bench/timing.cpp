@@ -5,6 +5,7 @@
 #include "bench/cache_flush.hpp"
 #include "bench/random_checkpoint.hpp"
 #include "draftgraph/capture_context.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph::bench {

@@ -27,9 +27,9 @@ WholeRound::WholeRound(std::shared_ptr<Rank> rank, ModelShape shape, const std::
                                      EngineOptions{.max_batch = kMaxBatch,
                                                    .max_context = room_.max_context,
                                                    .kv_tokens = room_.kv_tokens,
-                                                   .time_rounds = true,
                                                    .reuse_prefixes = false,
                                                    .schedule_drafts = schedules});
+  worker_->time_rounds();
   worker_->prime();
   worker_->capture();
   if (schedules) costs_ = profile_rounds(*worker_);

@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "draftgraph/internal/fail.hpp"
+
 namespace draftgraph::c {
 namespace {
 

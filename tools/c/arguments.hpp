@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "draftgraph/draftgraph.h"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/matrix.hpp"
 
 namespace draftgraph::c {

@@ -2,6 +2,7 @@
 #include "c/rank_handle.hpp"
 #include "c/status.hpp"
 #include "draftgraph/capture_context.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 using namespace draftgraph;
 using namespace draftgraph::c;

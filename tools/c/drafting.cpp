@@ -4,6 +4,7 @@
 #include "c/rank_handle.hpp"
 #include "c/status.hpp"
 #include "draftgraph/drafter.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/verifier.hpp"
 
 using namespace draftgraph;
@@ -133,6 +134,11 @@ dg_status dg_drafter_page_elements(const dg_drafter* drafter, int32_t* elements)
       [&] { required("elements", elements) = required("drafter", drafter).part.page_elements(); });
 }
 
+dg_status dg_drafter_page_alignment(const dg_drafter* drafter, int32_t* elements) {
+  return status_of(
+      [&] { required("elements", elements) = required("drafter", drafter).part.page_alignment(); });
+}
+
 dg_status dg_drafter_attach_pages(dg_drafter* drafter, const dg_matrix* pages,
                                   const dg_matrix* block_table) {
   return status_of([&] {
@@ -140,6 +146,10 @@ dg_status dg_drafter_attach_pages(dg_drafter* drafter, const dg_matrix* pages,
         .part.attach_pages(as_matrix("pages", required("pages", pages)),
                            as_matrix("block_table", required("block_table", block_table)));
   });
+}
+
+int dg_drafter_is_asleep(const dg_drafter* drafter) {
+  return drafter != nullptr && drafter->part.is_asleep() ? 1 : 0;
 }
 
 dg_status dg_drafter_sleep(dg_drafter* drafter) {

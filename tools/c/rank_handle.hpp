@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "c/arguments.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "embedding/member.hpp"
 
 // Other handles share it, so that they can be destroyed in any order.

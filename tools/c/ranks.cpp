@@ -5,6 +5,7 @@
 #include "c/status.hpp"
 #include "draftgraph/cpu_driver.hpp"
 #include "draftgraph/cuda_driver.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 using namespace draftgraph;
 using namespace draftgraph::c;
@@ -106,6 +107,10 @@ dg_status dg_group_run(dg_group* group, dg_task task, void* context) {
 }
 
 int32_t dg_rank_index(const dg_rank* rank) { return rank == nullptr ? -1 : rank->rank()->index(); }
+int32_t dg_rank_world_size(const dg_rank* rank) {
+  return rank == nullptr ? -1 : rank->rank()->world_size();
+}
+
 int32_t dg_rank_device(const dg_rank* rank) {
   return rank == nullptr ? -1 : rank->rank()->device();
 }
@@ -131,6 +136,10 @@ dg_status dg_rank_synchronize(dg_rank* rank, void* stream) {
 
 dg_status dg_rank_check_status(dg_rank* rank) {
   return status_of([&] { required("rank", rank).rank()->check_status(); });
+}
+
+dg_status dg_rank_barrier(dg_rank* rank) {
+  return status_of([&] { required("rank", rank).rank()->barrier(); });
 }
 
 dg_status dg_rank_reset(dg_rank* rank) {

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "draftgraph/error.hpp"
-#include "thread_state.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "graphs/thread_state.hpp"
 
 namespace draftgraph::c {
 namespace {

@@ -13,13 +13,14 @@ target_link_libraries(draftgraph_injection PUBLIC draftgraph_checker)
 
 add_library(draftgraph_check MODULE)
 target_link_libraries(draftgraph_check PRIVATE draftgraph_injection CUDA::cuda_driver CUDA::cupti)
-target_link_options(draftgraph_check PRIVATE LINKER:-z,defs
-                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-# The search path names CUPTI's folder alone. The one with the driver's stub must stay out of it.
+target_link_options(draftgraph_check PRIVATE LINKER:-z,defs)
+draftgraph_export_only(draftgraph_check InitializeInjection)
+# The search path names only folders with CUPTI. The one with the driver's stub must stay out of it.
 cmake_path(GET CUDA_cupti_LIBRARY PARENT_PATH cupti_folder)
 set_target_properties(draftgraph_check PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/draftgraph
-  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH ${cupti_folder} INSTALL_RPATH_USE_LINK_PATH OFF)
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${cupti_folder};$ORIGIN/../nvidia/cu13/lib"
+  INSTALL_RPATH_USE_LINK_PATH OFF)
 if(SKBUILD)
   install(TARGETS draftgraph_check LIBRARY DESTINATION draftgraph)
 endif()

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::check {
 namespace {

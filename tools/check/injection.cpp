@@ -12,7 +12,7 @@
 #include "check/recording.hpp"
 #include "check/refusals.hpp"
 #include "check/subscription.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "scoped_value.hpp"
 #include "sim/report_file.hpp"
 

@@ -1,6 +1,6 @@
 #include "check/objects.hpp"
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "rules/wording.hpp"
 
 namespace draftgraph::check {

@@ -6,7 +6,7 @@
 #include <array>
 #include <utility>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "rules/wording.hpp"
 
 namespace draftgraph::check {

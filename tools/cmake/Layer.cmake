@@ -10,6 +10,15 @@ function(draftgraph_compile_options target)
   target_compile_definitions(${target} PRIVATE DRAFTGRAPH_HAS_CUDA=$<BOOL:${DRAFTGRAPH_CUDA}>)
 endfunction()
 
+# Hides all of a shared library's symbols but those that match `patterns`, which get the version
+# that follows, if one does.
+function(draftgraph_export_only target patterns)
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
+  file(CONFIGURE OUTPUT ${script} CONTENT "${ARGN} { global: ${patterns}; local: *; };\n")
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
+
 # Declares draftgraph::<name>. It sees its own folder and the layers named in STANDS_ON, no others.
 function(draftgraph_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;CUDA_SOURCES;STANDS_ON")
@@ -17,6 +26,8 @@ function(draftgraph_layer name)
   add_library(${target} STATIC ${layer_SOURCES})
   add_library(draftgraph::${name} ALIAS ${target})
   draftgraph_compile_options(${target})
+  set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden
+                                             CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                        PRIVATE .)

@@ -3,7 +3,8 @@
 #include <utility>
 
 #include "doctor/churn.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "ops/product.hpp"
 #include "support/for_each.hpp"
 
@@ -22,7 +23,7 @@ CheckedSums::CheckedSums(Rank& rank)
       values_(Matrix::allocate(rank, DType::F32, kRows, kColumns)),
       tallies_(rank.allocate(sizeof(Churn::Tally) * kCount)) {
   // A workspace for one rank connects to nothing, but NCCL can still be tried there.
-  if (rank.transport_options().transport == Transport::Nccl) rank.connect();
+  if (transport_options(rank).transport == Transport::Nccl) rank.connect();
   rank.prime(step());
 }
 
@@ -35,7 +36,7 @@ void CheckedSums::churn(Recorder& recorder) const {
 
 void CheckedSums::record(Recorder& recorder) const {
   churn(recorder);
-  if (rank_.transport_options().transport == Transport::Nccl) {
+  if (transport_options(rank_).transport == Transport::Nccl) {
     rank_.connect().all_reduce(recorder, values_.buffer);
   } else {
     kernels::all_reduce(recorder, workspace_, values_);

@@ -4,7 +4,7 @@
 
 #include "doctor/checked_sums.hpp"
 #include "draftgraph/capture_context.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::doctor {
 namespace {

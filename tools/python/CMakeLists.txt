@@ -8,6 +8,7 @@ nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS bench_bindings.cpp bi
                     engine_bindings.cpp inspect_bindings.cpp memory_bindings.cpp ordered_rank.cpp
                     rank_bindings.cpp tensor_export.cpp tensor_import.cpp)
 draftgraph_compile_options(_native)
+draftgraph_export_only(_native PyInit__native)
 target_link_libraries(_native PRIVATE draftgraph_runtime_internal draftgraph::mock_cuda
                                       draftgraph_bench draftgraph_doctor draftgraph_capture_internal)
 target_compile_definitions(_native PRIVATE DRAFTGRAPH_VERSION="${PROJECT_VERSION}")
@@ -18,7 +19,7 @@ foreach(libraries IN ITEMS draftgraph_sim_libraries draftgraph_check)
 endforeach()
 
 if(SKBUILD)
-  set_target_properties(_native PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH "${nvidia_wheels}")
   install(TARGETS _native LIBRARY DESTINATION draftgraph)
   nanobind_add_stub(_native_stub MODULE _native OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/_native.pyi
                     PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
@@ -29,7 +30,7 @@ else()
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
   file(MAKE_DIRECTORY ${package})
   file(GLOB sources CONFIGURE_DEPENDS draftgraph/*.py)
-  foreach(folder IN ITEMS _bench _cli _doctor models torch)
+  foreach(folder IN ITEMS _bench _cli _commands _doctor _watch models torch)
     list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/draftgraph/${folder})
   endforeach()
   foreach(source IN LISTS sources)

@@ -14,6 +14,7 @@
 #include "draftgraph/error.hpp"
 #include "draftgraph/matrix.hpp"
 #include "draftgraph/rank_group.hpp"
+#include "graphs/thread_state.hpp"
 #include "python/bench_bindings.hpp"
 #include "python/block_bindings.hpp"
 #include "python/compress_bindings.hpp"
@@ -25,7 +26,6 @@
 #include "python/memory_bindings.hpp"
 #include "python/rank_bindings.hpp"
 #include "python/tensor_export.hpp"
-#include "thread_state.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;

@@ -10,7 +10,7 @@
 #include <numeric>
 
 #include "draft/drafter_config.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "model/safetensors.hpp"
 #include "model/sharding.hpp"
 

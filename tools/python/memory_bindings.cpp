@@ -11,11 +11,12 @@
 
 #include <algorithm>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/layer_offload.hpp"
 #include "draftgraph/memory_plan.hpp"
 #include "draftgraph/offload_policy.hpp"
 #include "draftgraph/pinned_arena.hpp"
+#include "memory/offload_flags.hpp"
 #include "memory/packing.hpp"
 #include "python/gil.hpp"
 #include "python/ordered_rank.hpp"

@@ -1,7 +1,7 @@
 #include "python/ordered_rank.hpp"
 
 #include "draftgraph/capture_context.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::python {
 

@@ -8,11 +8,11 @@
 
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/cpu_driver.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/recording_driver.hpp"
+#include "graphs/thread_state.hpp"
 #include "python/gil.hpp"
 #include "python/ordered_rank.hpp"
-#include "thread_state.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;

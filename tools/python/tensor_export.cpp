@@ -3,7 +3,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "python/gil.hpp"
 #include "python/ordered_rank.hpp"
 #include "python/rank_bindings.hpp"

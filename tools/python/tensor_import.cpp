@@ -6,7 +6,7 @@
 #include <span>
 
 #include "draftgraph/capture_context.hpp"
-#include "draftgraph/error.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "memory/packing.hpp"
 
 namespace nb = nanobind;

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/rank.hpp"
 
 namespace draftgraph {
@@ -10,6 +11,7 @@ namespace draftgraph {
 // `change_inputs`, and then compares replay with eager execution, launch by launch and bit for bit.
 // The error names the first op that differs. The step must be deterministic. Whatever it writes is
 // put back afterwards, through host memory, so audit at small sizes.
-void audit_replay(Rank& rank, const Step& step, const std::function<void()>& change_inputs);
+DRAFTGRAPH_API void audit_replay(Rank& rank, const Step& step,
+                                 const std::function<void()>& change_inputs);
 
 }  // namespace draftgraph

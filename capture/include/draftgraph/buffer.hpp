@@ -7,12 +7,13 @@
 #include <optional>
 
 #include "draftgraph/driver.hpp"
+#include "draftgraph/export.hpp"
 
 namespace draftgraph {
 
 // A range of device or host memory. Copies and slices share the allocation, which is freed with
 // the last of them, and never in the middle of the releasing thread's capture.
-class Buffer {
+class DRAFTGRAPH_API Buffer {
  public:
   Buffer() = default;
 
@@ -27,14 +28,8 @@ class Buffer {
   // that use it are refused.
   static Buffer borrow_while(const std::weak_ptr<void>& lender, void* address, std::size_t bytes,
                              int device, MemoryKind kind = MemoryKind::Device);
-  // Device memory that comes and goes. While `asleep`, which `owner` keeps alive, launches and
-  // replays that use it are refused.
-  static Buffer borrow_unless(const std::atomic<bool>& asleep, void* address, std::size_t bytes,
-                              int device, const std::shared_ptr<void>& owner);
 
   Buffer slice(std::size_t offset, std::size_t bytes) const;
-  // The same range, which also keeps `owner` alive.
-  Buffer held_by(const std::shared_ptr<void>& owner) const;
 
   template <typename T = std::byte>
   T* data() const noexcept {
@@ -44,6 +39,7 @@ class Buffer {
   bool empty() const noexcept { return size_ == 0; }
   int device() const noexcept { return device_; }
   MemoryKind kind() const noexcept { return kind_; }
+  // While it is, launches and replays that use it are refused. See SwapSpace.
   bool is_asleep() const noexcept { return asleep_ != nullptr && *asleep_; }
 
  private:

@@ -3,9 +3,9 @@
 #include <functional>
 #include <memory>
 #include <span>
-#include <string_view>
 #include <vector>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/handles.hpp"
 #include "draftgraph/recorder.hpp"
 
@@ -15,7 +15,7 @@ class Rank;
 
 // This thread's intent to capture some ranks. While it lives, every op must be for exactly those
 // ranks and must land in a capture on each one's own device.
-class CaptureContext {
+class DRAFTGRAPH_API CaptureContext {
  public:
   explicit CaptureContext(Rank& rank);
   explicit CaptureContext(std::vector<Rank*> ranks);
@@ -37,15 +37,10 @@ class CaptureContext {
   std::vector<Rank*> ranks_;
 };
 
-// For code that waits or allocates: throws, and so fails the capture, if this thread has an intent.
-void refuse_during_capture(std::string_view call);
-// Runs `release` now, or when this thread's intent ends: a free would invalidate its capture.
-void release_outside_capture(std::function<void()> release) noexcept;
-
 // This thread's intent to record into a capture that the caller began on `stream`, under the same
 // rules as in one of ours. The caller's graph then keeps the launches' buffers alive. After an
 // error it lacks work, so the caller must end the capture and drop the graph.
-class Adoption {
+class DRAFTGRAPH_API Adoption {
  public:
   Adoption(Rank& rank, StreamView stream);
   ~Adoption();
@@ -63,6 +58,6 @@ class Adoption {
 };
 
 // Records `step` under an Adoption, and checks that.
-void adopt(Rank& rank, StreamView stream, const Step& step);
+DRAFTGRAPH_API void adopt(Rank& rank, StreamView stream, const Step& step);
 
 }  // namespace draftgraph

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/recorder.hpp"
 
 namespace draftgraph {
@@ -9,7 +10,7 @@ namespace draftgraph {
 // One rank's NCCL communicator, from Rank::connect(). Its collectives are launches like any other:
 // primed at each size, then run eagerly or captured. They leave the same bits on every rank, and a
 // wait past the deadline sets the rank's status. A graph keeps its communicator alive.
-class Communicator {
+class DRAFTGRAPH_API Communicator {
  public:
   // Adds up floats, in place.
   void all_reduce(Recorder& recorder, const Buffer& values) const;

@@ -4,11 +4,12 @@
 #include <string>
 
 #include "draftgraph/driver.hpp"
+#include "draftgraph/export.hpp"
 
 namespace draftgraph {
 
 // Zero when there is no GPU, no usable NVIDIA driver, or the library was built without CUDA.
-int cuda_device_count() noexcept;
+DRAFTGRAPH_API int cuda_device_count() noexcept;
 
 // In words, for reports.
 struct CudaVersions {
@@ -16,9 +17,9 @@ struct CudaVersions {
   std::string runtime = "none";
   std::string nccl = "none";  // with its file, or with why it cannot be used
 };
-CudaVersions cuda_versions();
+DRAFTGRAPH_API CudaVersions cuda_versions();
 
 // Throws, with the reason, where cuda_device_count() is zero.
-std::shared_ptr<Driver> make_cuda_driver();
+DRAFTGRAPH_API std::shared_ptr<Driver> make_cuda_driver();
 
 }  // namespace draftgraph

@@ -6,6 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "draftgraph/export.hpp"
+
 namespace draftgraph {
 
 class CaptureContext;
@@ -56,7 +58,7 @@ struct CaptureState {
   bool invalidated = false;
 };
 
-class MemoryDriver {
+class DRAFTGRAPH_API MemoryDriver {
  public:
   virtual ~MemoryDriver() = default;
   virtual void* allocate(int device, MemoryKind kind, std::size_t bytes) = 0;
@@ -87,7 +89,7 @@ class MemoryDriver {
   virtual std::size_t available_memory(int device) = 0;
 };
 
-class StreamDriver {
+class DRAFTGRAPH_API StreamDriver {
  public:
   virtual ~StreamDriver() = default;
   virtual StreamView create_stream(int device) = 0;
@@ -106,7 +108,7 @@ class StreamDriver {
   virtual double elapsed_ms(EventView start, EventView end) = 0;
 };
 
-class LaunchDriver {
+class DRAFTGRAPH_API LaunchDriver {
  public:
   virtual ~LaunchDriver() = default;
   // Loads whatever the launch's first run would load.
@@ -114,7 +116,7 @@ class LaunchDriver {
   virtual void launch(StreamView stream, const Launch& launch) = 0;
 };
 
-class GraphDriver {
+class DRAFTGRAPH_API GraphDriver {
  public:
   virtual ~GraphDriver() = default;
   // Thread-local mode. The intent is proof that the caller declared which ranks it is capturing.
@@ -133,7 +135,10 @@ class GraphDriver {
 
 // Thread-safe, and below the capture rules: it checks no intent. Obtain one from make_cuda_driver()
 // or make_cpu_driver(), or mock it; methods will be added, so do not implement it yourself.
-class Driver : public MemoryDriver, public StreamDriver, public LaunchDriver, public GraphDriver {
+class DRAFTGRAPH_API Driver : public MemoryDriver,
+                              public StreamDriver,
+                              public LaunchDriver,
+                              public GraphDriver {
  public:
   Driver();
 

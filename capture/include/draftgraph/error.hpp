@@ -2,9 +2,10 @@
 
 #include <cstdint>
 #include <optional>
-#include <sstream>
 #include <stdexcept>
 #include <string>
+
+#include "draftgraph/export.hpp"
 
 namespace draftgraph {
 
@@ -20,7 +21,7 @@ enum class ErrorCode : std::uint8_t {
 };
 
 // The one exception type that the library throws.
-class Error : public std::runtime_error {
+class DRAFTGRAPH_API Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message, std::optional<int> culprit = {})
       : std::runtime_error(message), code_(code), culprit_(culprit) {}
@@ -32,17 +33,5 @@ class Error : public std::runtime_error {
   ErrorCode code_;
   std::optional<int> culprit_;
 };
-
-template <typename... Parts>
-std::string concat(const Parts&... parts) {
-  std::ostringstream text;
-  (text << ... << parts);
-  return text.str();
-}
-
-template <typename... Parts>
-[[noreturn]] void fail(ErrorCode code, const Parts&... parts) {
-  throw Error(code, concat(parts...));
-}
 
 }  // namespace draftgraph

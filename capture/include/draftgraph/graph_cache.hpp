@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/handles.hpp"
 #include "draftgraph/recorder.hpp"
 
@@ -21,10 +22,10 @@ struct GraphKey {
 };
 
 // Such as "'round' at 32 x 6".
-std::string to_string(const GraphKey& key);
+DRAFTGRAPH_API std::string to_string(const GraphKey& key);
 
 // The sizes worth a graph of their own. Anything between two of them is padded up.
-class Buckets {
+class DRAFTGRAPH_API Buckets {
  public:
   // 1, 2, 4, 8, 12, 16, 24, 32, 48, ... up to `largest`, which is always included.
   static Buckets up_to(int largest);
@@ -62,7 +63,7 @@ struct GraphStats {
 
 // Graphs for one rank. They share the rank's scratch pool and may be replayed in any order.
 // Dropping one waits for its last replay.
-class GraphCache {
+class DRAFTGRAPH_API GraphCache {
  public:
   explicit GraphCache(Rank& rank) : rank_(rank) {}
 

@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "draftgraph/export.hpp"
+
 namespace draftgraph {
 
 // What a graph holds: its ops in the order they were issued, and which directly follows which.
@@ -17,6 +19,6 @@ struct GraphShape {
 };
 
 // Graphviz source.
-std::string to_dot(const GraphShape& shape);
+DRAFTGRAPH_API std::string to_dot(const GraphShape& shape);
 
 }  // namespace draftgraph

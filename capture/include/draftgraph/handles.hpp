@@ -6,13 +6,14 @@
 
 #include "draftgraph/buffer.hpp"
 #include "draftgraph/driver.hpp"
+#include "draftgraph/export.hpp"
 
 namespace draftgraph {
 
 struct EventState;
 struct GraphContents;
 
-class Stream {
+class DRAFTGRAPH_API Stream {
  public:
   Stream(const std::shared_ptr<Driver>& driver, int device);
   StreamView view() const noexcept { return *view_; }
@@ -21,7 +22,7 @@ class Stream {
   std::shared_ptr<const StreamView> view_;
 };
 
-class Event {
+class DRAFTGRAPH_API Event {
  public:
   // Errors call it by `name`, if it has one.
   Event(const std::shared_ptr<Driver>& driver, int device, const std::string& name = {});
@@ -35,7 +36,7 @@ class Event {
 
 // A captured graph. It keeps alive every buffer and communicator that its launches declared.
 // Wait for its last replay before dropping it.
-class Graph {
+class DRAFTGRAPH_API Graph {
  public:
   GraphView view() const noexcept { return *view_; }
   // Unlike GraphCache::replay(), it does not ask what the other ranks are launching.

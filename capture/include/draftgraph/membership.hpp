@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/group_settings.hpp"
 
 namespace draftgraph {
@@ -25,14 +26,15 @@ struct Membership {
 
 // Reads the environment that torchrun or mpirun sets, and is empty without one. `device` is the
 // rank's place on its machine.
-std::optional<Membership> membership_from_launcher(const Deadlines& deadlines = {});
+DRAFTGRAPH_API std::optional<Membership> membership_from_launcher(const Deadlines& deadlines = {});
 
 // An ncclUniqueId's bytes. One rank makes it, and the caller carries it to the others.
-std::string make_nccl_id();
+DRAFTGRAPH_API std::string make_nccl_id();
 // Collective. Meets through a communicator that it makes from the id.
-Membership membership_from_nccl_id(const std::string& id, int rank, int world_size, int device,
-                                   const Deadlines& deadlines = {});
+DRAFTGRAPH_API Membership membership_from_nccl_id(const std::string& id, int rank, int world_size,
+                                                  int device, const Deadlines& deadlines = {});
 // Meets through a server's communicator, which gives the rank, the world size and the device.
-Membership membership_from_nccl(const LentNccl& lent, const Deadlines& deadlines = {});
+DRAFTGRAPH_API Membership membership_from_nccl(const LentNccl& lent,
+                                               const Deadlines& deadlines = {});
 
 }  // namespace draftgraph

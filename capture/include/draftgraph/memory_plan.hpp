@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/rank_group.hpp"
 
 namespace draftgraph {
@@ -17,7 +18,7 @@ struct MemoryPlan {
 
 // Runs `load` on a group of make-believe H100s, one for each rank, whose memory holds nothing and
 // whose launches do nothing. `load` returns what it has made.
-std::vector<MemoryPlan> plan_memory(
+DRAFTGRAPH_API std::vector<MemoryPlan> plan_memory(
     int world_size,
     const std::function<std::shared_ptr<void>(const std::shared_ptr<RankGroup>&)>& load);
 

@@ -9,6 +9,7 @@
 
 #include "draftgraph/buffer.hpp"
 #include "draftgraph/communicator.hpp"
+#include "draftgraph/export.hpp"
 #include "draftgraph/graph_cache.hpp"
 #include "draftgraph/group_settings.hpp"
 #include "draftgraph/handles.hpp"
@@ -34,7 +35,7 @@ struct WaitStatus {
 // One shard's place in the world, with its own capture stream. One thread uses it at a time.
 // Calls marked collective return when every rank has made them, and are refused on all ranks if one
 // makes another.
-class Rank : public std::enable_shared_from_this<Rank> {
+class DRAFTGRAPH_API Rank : public std::enable_shared_from_this<Rank> {
  public:
   explicit Rank(RankSetup setup);  // for RankGroup
   ~Rank();
@@ -47,25 +48,17 @@ class Rank : public std::enable_shared_from_this<Rank> {
   // The SMs that its persistent and waiting kernels may hold: all of its card's, unless other ranks
   // share that card. Any fewer also rules out cuBLASLt.
   int sm_budget() const noexcept;
-  bool shares_device() const noexcept { return sm_budget() < device_info().sm_count; }
   const Deadlines& deadlines() const noexcept;
-  const TransportOptions& transport_options() const noexcept;
   const DeviceInfo& device_info() const noexcept;
   const std::shared_ptr<Driver>& driver() const noexcept;
   StreamView stream() const noexcept;
   GraphCache& graphs() noexcept;
-  // What the hungriest step primed so far needs.
-  std::size_t scratch_bytes() const noexcept;
   // The device memory that this rank holds, scratch included and graphs not.
   std::size_t device_bytes() const noexcept;
   // Of its device, so it covers all ranks that are there through the same driver. Any thread may
-  // call these three.
+  // call these two.
   MemoryUse memory_use() const;
   void reset_peak_memory() const;
-  // Counts memory from elsewhere in those figures, until the result is released.
-  std::shared_ptr<void> count_memory(Purpose purpose, std::size_t bytes) const;
-  // Whether a graph of the caller's, whose replays nothing here can refuse, uses part of `buffer`.
-  bool is_in_adopted_graph(const Buffer& buffer) const;
 
   // These wait for the device, so they are refused during capture. New memory is zeroed. A wait
   // throws, rather than go on, once the group has failed.
@@ -103,8 +96,6 @@ class Rank : public std::enable_shared_from_this<Rank> {
   // Collective. Returns every rank's buffer, by index, mapped for this rank's kernels. If any rank
   // cannot map one, all throw Unavailable.
   std::vector<Buffer> share(const Buffer& mine);
-  // For when mapped memory turns out not to work: share() throws `reason` from now on.
-  void stop_sharing(const std::string& reason);
   // Collective the first time. If there can be none, all ranks throw Unavailable.
   const Communicator& connect();
   // Null until connect() has succeeded.

@@ -5,13 +5,14 @@
 #include <string_view>
 #include <vector>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/membership.hpp"
 #include "draftgraph/rank.hpp"
 
 namespace draftgraph {
 
 // This process's ranks, each with a thread to drive it.
-class RankGroup {
+class DRAFTGRAPH_API RankGroup {
  public:
   static constexpr int kMaxRanks = 64;
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "draftgraph/buffer.hpp"
+#include "draftgraph/export.hpp"
 #include "draftgraph/handles.hpp"
 #include "draftgraph/launch.hpp"
 
@@ -19,7 +20,7 @@ class Recorder;
 using Step = std::function<void(Recorder&)>;
 
 // Returns to the rank's pool all scratch that was taken during its lifetime.
-class ScratchScope {
+class DRAFTGRAPH_API ScratchScope {
  public:
   explicit ScratchScope(Rank& rank);
   ~ScratchScope();
@@ -33,7 +34,7 @@ class ScratchScope {
 
 // The way ops reach a stream. Each launch is checked against this thread's capture intent first:
 // with none it must run eagerly, and with one it must be captured.
-class Recorder {
+class DRAFTGRAPH_API Recorder {
  public:
   explicit Recorder(Rank& rank);
   // The caller orders `stream` against the rank's other work, with which it shares scratch.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "draftgraph/driver.hpp"
+#include "draftgraph/export.hpp"
 #include "draftgraph/graph_shape.hpp"
 
 namespace draftgraph {
@@ -32,7 +33,7 @@ struct Call {
 };
 
 // Forwards to another driver and logs its calls, so a test sees one log on every backend.
-class RecordingDriver final : public Driver {
+class DRAFTGRAPH_API RecordingDriver final : public Driver {
  public:
   explicit RecordingDriver(std::shared_ptr<Driver> inner);
   ~RecordingDriver() override;

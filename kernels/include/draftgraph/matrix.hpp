@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "draftgraph/buffer.hpp"
+#include "draftgraph/export.hpp"
 
 namespace draftgraph {
 
@@ -18,10 +19,10 @@ constexpr std::size_t size_of(DType dtype) {
   return dtype == DType::BF16 || dtype == DType::F16 ? 2 : 4;
 }
 
-std::string_view name_of(DType dtype);
+DRAFTGRAPH_API std::string_view name_of(DType dtype);
 
 // A row-major view of device memory. A default one is empty, and stands for "none".
-struct Matrix {
+struct DRAFTGRAPH_API Matrix {
   Buffer buffer;
   DType dtype = DType::F32;
   int rows = 0;

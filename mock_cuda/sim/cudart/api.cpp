@@ -1,5 +1,7 @@
 #include "sim/cudart/api.hpp"
 
+#include "draftgraph/internal/fail.hpp"
+
 namespace draftgraph::sim {
 namespace {
 

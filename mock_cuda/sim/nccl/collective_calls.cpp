@@ -1,3 +1,4 @@
+#include "draftgraph/internal/fail.hpp"
 #include "sim/nccl/api.hpp"
 #include "sim/nccl/reductions.hpp"
 

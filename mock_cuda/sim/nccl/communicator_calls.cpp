@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "draftgraph/internal/fail.hpp"
 #include "sim/nccl/api.hpp"
 
 using namespace draftgraph;

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/swap_space.hpp"
 #include "draftgraph/tensor.hpp"
 
@@ -33,7 +34,7 @@ struct BlockManagerOptions {
 
 // A hold on one block, which may outlive its manager. The block is let go with the last copy, so
 // keep one until the work that uses it has run, or is ahead of the next user's in their stream.
-class Block {
+class DRAFTGRAPH_API Block {
  public:
   Tier tier() const noexcept { return tier_; }
   // Its place in the tier's pool, which is what block tables name.
@@ -88,7 +89,7 @@ struct BlockCounts {
 //
 // A call that has blocks to move does so on its `stream`, and waits for that. One that finds no
 // room waits for its `patience`, and then throws OutOfMemory, having changed nothing.
-class BlockManager {
+class DRAFTGRAPH_API BlockManager {
  public:
   using Patience = std::chrono::milliseconds;
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/matrix.hpp"
 
 namespace draftgraph {
@@ -18,7 +19,7 @@ struct HostTensor {
 };
 
 // A model's settings and weights, in Hugging Face's names. Ranks may read one at the same time.
-class Checkpoint {
+class DRAFTGRAPH_API Checkpoint {
  public:
   virtual ~Checkpoint() = default;
 
@@ -35,8 +36,8 @@ class Checkpoint {
 };
 
 // Maps a folder's model.safetensors, or the files that its model.safetensors.index.json names.
-std::shared_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder);
+DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder);
 // The same, but a folder with neither has no tensors. That is enough for most drafters' `target`.
-std::shared_ptr<Checkpoint> open_config(const std::filesystem::path& folder);
+DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_config(const std::filesystem::path& folder);
 
 }  // namespace draftgraph

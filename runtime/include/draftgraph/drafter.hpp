@@ -6,6 +6,7 @@
 
 #include "draftgraph/batch.hpp"
 #include "draftgraph/checkpoint.hpp"
+#include "draftgraph/export.hpp"
 #include "draftgraph/rank.hpp"
 
 namespace draftgraph {
@@ -70,11 +71,11 @@ struct DraftOutputs {
 };
 
 // open_checkpoint(), except that the name "ngram" stands for prompt lookup, which has no files.
-std::shared_ptr<Checkpoint> open_drafter(const std::filesystem::path& folder);
+DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_drafter(const std::filesystem::path& folder);
 
 // One rank's shard of a draft model, with its request slots and K and V. Every rank makes the same
 // calls in the same order. The caller orders the streams that it gives to one rank.
-class Drafter {
+class DRAFTGRAPH_API Drafter {
  public:
   static DrafterSpec describe(const Checkpoint& checkpoint, const DrafterOptions& options = {});
 

@@ -10,6 +10,7 @@
 #include "draftgraph/block_manager.hpp"
 #include "draftgraph/drafter.hpp"
 #include "draftgraph/engine_stats.hpp"
+#include "draftgraph/export.hpp"
 #include "draftgraph/offload_policy.hpp"
 #include "draftgraph/rank_group.hpp"
 
@@ -24,7 +25,7 @@ struct Request {
 };
 
 // What a target's checkpoint allows.
-struct TargetSpec {
+struct DRAFTGRAPH_API TargetSpec {
   int vocabulary = 0;
   int max_context = 0;  // prompt and output together
   std::vector<std::int32_t> stop_tokens;
@@ -43,7 +44,6 @@ struct EngineOptions {
   // Queues the next graph before reading this one's results, so that the device never waits for the
   // host. A request submitted meanwhile is admitted after that one.
   bool run_ahead = true;
-  bool time_rounds = false;  // for last_round_ms()
   bool check_ranks = false;  // compares every rank's drafts and tokens after each round
   // Starts a prompt from the K and V that earlier requests have left of it, in pages of 16 tokens.
   bool reuse_prefixes = true;
@@ -97,7 +97,7 @@ struct Progress {
 // A target and an optional drafter, sharded over a group, generating for a batch of requests.
 // Engines may share a group, if only one of them is in a call at a time. Where ranks are processes,
 // each has an Engine, makes the same calls on it and gets the same results.
-class Engine {
+class DRAFTGRAPH_API Engine {
  public:
   static TargetSpec describe(const Checkpoint& target);
 
@@ -139,10 +139,9 @@ class Engine {
   const std::vector<RoundCost>& round_costs() const noexcept;
   // In words: how its ranks exchange data, and why not otherwise.
   const std::string& transport() const noexcept;
-  // With `time_rounds`, the first rank's device time for the newest round whose results were read.
-  std::optional<double> last_round_ms() const noexcept;
 
  private:
+  friend struct EngineProbe;
   class State;
   std::unique_ptr<State> state_;
 };

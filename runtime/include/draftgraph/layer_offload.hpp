@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/swap_space.hpp"
 #include "draftgraph/tensor.hpp"
 
@@ -12,7 +13,7 @@ namespace draftgraph {
 
 // Keeps a model's layers in pinned arenas, and streams them through two fixed slots on the device.
 // A copy stream fills one slot while the other is in use, eagerly or inside a graph.
-class LayerOffload {
+class DRAFTGRAPH_API LayerOffload {
  public:
   static constexpr std::size_t kSmallestOffloadedBuffer = std::size_t{1} << 20;
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/matrix.hpp"
 #include "draftgraph/rank.hpp"
 
@@ -34,6 +35,6 @@ struct Factors {
 };
 
 // It works in fp64 on the rank's device, allocates and waits, and is not collective.
-Factors factorise(Rank& rank, const Matrix& weight, const LowRankOptions& options);
+DRAFTGRAPH_API Factors factorise(Rank& rank, const Matrix& weight, const LowRankOptions& options);
 
 }  // namespace draftgraph

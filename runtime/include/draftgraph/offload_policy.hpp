@@ -1,12 +1,11 @@
 #pragma once
 
-#include <array>
 #include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "draftgraph/driver.hpp"
+#include "draftgraph/export.hpp"
 
 namespace draftgraph {
 
@@ -20,20 +19,6 @@ struct OffloadFlags {
   bool operator==(const OffloadFlags&) const = default;
 };
 
-struct OffloadFlag {
-  std::string_view name;  // as --offload takes it
-  bool OffloadFlags::* member;
-};
-
-inline constexpr std::array kOffloadFlags{
-    OffloadFlag{"target", &OffloadFlags::target_offload},
-    OffloadFlag{"layers", &OffloadFlags::layerwise_offload},
-    OffloadFlag{"drafter", &OffloadFlags::drafter_offload},
-    OffloadFlag{"embeddings", &OffloadFlags::embedding_offload},
-    OffloadFlag{"kv", &OffloadFlags::kv_offload},
-};
-static_assert(kOffloadFlags.size() * sizeof(bool) == sizeof(OffloadFlags), "list every flag");
-
 struct MemorySettings {
   OffloadFlags offload;
   bool fuse_layers = true;      // kernels read ahead across layers, so all must be resident
@@ -44,7 +29,7 @@ struct MemorySettings {
 };
 
 // Turns the settings that were asked for into those that suit a device. Each worker has its own.
-class OffloadPolicy {
+class DRAFTGRAPH_API OffloadPolicy {
  public:
   // Probes no device and settles no conflict, since the workers' devices are not known yet.
   static OffloadPolicy for_serving(const MemorySettings& asked);

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/rank.hpp"
 #include "draftgraph/tensor.hpp"
 
@@ -9,7 +10,7 @@ namespace draftgraph {
 
 // Copies of tensors, packed into one page-aligned region of registered host memory. Views keep the
 // region and its registration alive.
-class PinnedArena {
+class DRAFTGRAPH_API PinnedArena {
  public:
   // Copies on the rank's stream, and waits for that.
   PinnedArena(Rank& rank, const Tensors& tensors);

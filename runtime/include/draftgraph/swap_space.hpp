@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "draftgraph/export.hpp"
 #include "draftgraph/rank.hpp"
 
 namespace draftgraph {
@@ -16,7 +17,7 @@ enum class Contents : std::uint8_t {
 
 // Device memory that can be given back and had again at the same addresses, so that graphs stay
 // valid. Peers and NCCL must not be given it. Copies of this share one space.
-class SwapSpace {
+class DRAFTGRAPH_API SwapSpace {
  public:
   // Without `pin_host_memory` the host's copies are pageable, and slower to move.
   explicit SwapSpace(Rank& rank, bool pin_host_memory = true);
@@ -33,10 +34,9 @@ class SwapSpace {
   void sleep() const;
   void wake() const;
   bool is_asleep() const noexcept;
-  // Where a buffer's contents were at the last sleep, and will be at the next. Empty if nowhere.
-  Buffer host_copy(const Buffer& buffer) const;
 
  private:
+  friend struct SwapProbe;
   class State;
   std::shared_ptr<State> state_;
 };

@@ -7,11 +7,12 @@
 #include <vector>
 
 #include "draftgraph/buffer.hpp"
+#include "draftgraph/export.hpp"
 
 namespace draftgraph {
 
 // As DLPack has it. The memory classes only move elements, so they take any type.
-struct ElementType {
+struct DRAFTGRAPH_API ElementType {
   // fp8 (e4m3fn), fp16, bf16, fp32, or u or i with 8, 16, 32 or 64, in either case.
   static ElementType named(std::string_view name);
 

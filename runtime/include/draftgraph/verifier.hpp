@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "draftgraph/batch.hpp"
+#include "draftgraph/export.hpp"
 #include "draftgraph/rank.hpp"
 
 namespace draftgraph {
@@ -25,7 +26,7 @@ struct VerifierOutputs {
 
 // Rejection sampling. What comes out has the target's distribution after temperature, top-k and
 // top-p, whoever made the drafts. Every rank makes the same calls in the same order.
-class Verifier {
+class DRAFTGRAPH_API Verifier {
  public:
   // Collective.
   Verifier(std::shared_ptr<Rank> rank, const VerifierOptions& options);

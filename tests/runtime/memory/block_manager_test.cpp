@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "draftgraph/capture_context.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/mock_driver.hpp"
 #include "runtime/memory/tensors.hpp"
 

@@ -3,6 +3,7 @@
 #include <future>
 
 #include "draftgraph/block_manager.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "runtime/memory/tensors.hpp"
 
 namespace draftgraph::test {

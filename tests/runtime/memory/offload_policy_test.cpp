@@ -5,6 +5,7 @@
 
 #include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
+#include "memory/offload_flags.hpp"
 
 namespace draftgraph::test {
 namespace {

@@ -1,6 +1,8 @@
 #include "draftgraph/swap_space.hpp"
 
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/mock_driver.hpp"
+#include "memory/swap_probe.hpp"
 #include "runtime/memory/tensors.hpp"
 
 namespace draftgraph::test {
@@ -20,7 +22,7 @@ TEST_P(SwapSpaceTest, SecondSleepReusesItsPinnedAddressesAndCarriesChanges) {
     space.sleep();
     std::vector<const void*> places;
     for (const Buffer& part : model) {
-      places.push_back(space.host_copy(part).data());
+      places.push_back(SwapProbe::host_copy(space, part).data());
       EXPECT_TRUE(is_page_locked(places.back()));
     }
     if (seed == 1) first_places = places;
@@ -38,8 +40,8 @@ TEST_P(SwapSpaceTest, PageableCopiesServeToo) {
   const Buffer lost = space.allocate(1000, Purpose::Scratch, Contents::Disposable);
   for (const Buffer& part : {kept, lost}) upload_all(rank(), part, random_bytes(1000, 1));
   space.sleep();
-  EXPECT_FALSE(is_page_locked(space.host_copy(kept).data()));
-  EXPECT_TRUE(space.host_copy(lost).empty());
+  EXPECT_FALSE(is_page_locked(SwapProbe::host_copy(space, kept).data()));
+  EXPECT_TRUE(SwapProbe::host_copy(space, lost).empty());
   space.wake();
   EXPECT_EQ(bytes_in(rank(), kept), random_bytes(1000, 1));
   EXPECT_EQ(bytes_in(rank(), lost), Bytes(1000));

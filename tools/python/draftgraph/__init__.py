@@ -12,6 +12,7 @@ from draftgraph._group import Deadlines, RankGroup, join
 from draftgraph._layers import LayerOffload
 from draftgraph._low_rank import Factors, factorise
 from draftgraph._memory_use import MemoryBytes, MemoryUse
+from draftgraph._native import version as __version__
 from draftgraph._plan import MemoryPlan, plan_memory
 from draftgraph._policy import MemorySettings, OffloadPolicy
 from draftgraph._rank import Rank
@@ -58,6 +59,7 @@ __all__ = [
     "TierCounts",
     "Verifier",
     "VerifierOutputs",
+    "__version__",
     "factorise",
     "join",
     "plan_memory",

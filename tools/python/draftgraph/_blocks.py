@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar, overload
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, overload
 
 from draftgraph import _native
 from draftgraph._arguments import int32, integer, of_kind, one_of, token_ids
@@ -76,13 +77,15 @@ class BlockList(_Listed[Block]):
         self.cached_tokens = cached_tokens
 
 
-class TierCounts(NamedTuple):
+@dataclass(frozen=True)
+class TierCounts:
     free: int
     cached: int  # held by nobody, and kept for their prefix until the room is needed
     held: int
 
 
-class BlockCounts(NamedTuple):
+@dataclass(frozen=True)
+class BlockCounts:
     host: TierCounts
     device: TierCounts
     evicted: int  # to the host, so far

@@ -1,11 +1,12 @@
 """What the library holds on a device, in bytes."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from draftgraph import _native
 
 
-class MemoryBytes(NamedTuple):
+@dataclass(frozen=True)
+class MemoryBytes:
     weights: int
     kv: int
     graphs: int  # as costed from their launches; CUDA does not tell
@@ -13,7 +14,8 @@ class MemoryBytes(NamedTuple):
     total: int
 
 
-class MemoryUse(NamedTuple):
+@dataclass(frozen=True)
+class MemoryUse:
     current: MemoryBytes
     peak: MemoryBytes  # each at its own highest, so `total` may be less than the sum
 

@@ -1,7 +1,7 @@
 """What loading something would take, found without a device and without allocating it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from draftgraph import _native
 from draftgraph._arguments import int32
@@ -10,7 +10,8 @@ from draftgraph._memory_use import MemoryUse, read_use
 from draftgraph._rank import Rank
 
 
-class MemoryPlan(NamedTuple):
+@dataclass(frozen=True)
+class MemoryPlan:
     """Of one rank. It leaves out CUDA's own context and code, and NCCL's buffers."""
 
     device: MemoryUse  # `current` is what stays once it is loaded

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 
@@ -16,7 +16,8 @@ TINY_TARGET = Path(__file__).parent / "models" / "tiny-qwen3"
 TINY_DRAFTER = Path(__file__).parent / "models" / "tiny-dspark"
 
 
-class Call(NamedTuple):
+@dataclass(frozen=True)
+class Call:
     # launch, launch_graph, begin_capture, create_stream, allocate, free, copy or zero
     kind: str
     device: int

@@ -21,11 +21,6 @@ namespace draftgraph::test {
 
 enum class Backend : std::uint8_t { CpuModel, OneGpu, TwoGpu };
 
-inline std::string backend_name(const testing::TestParamInfo<Backend>& info) {
-  if (info.param == Backend::CpuModel) return "cpu_model";
-  return info.param == Backend::OneGpu ? "one_gpu" : "two_gpu";
-}
-
 // The first device of each card, by UUID.
 inline std::vector<int> distinct_cards(Driver& driver) {
   std::vector<int> devices;
@@ -36,16 +31,26 @@ inline std::vector<int> distinct_cards(Driver& driver) {
   return devices;
 }
 
+namespace detail {
+
+inline std::string backend_name(const testing::TestParamInfo<Backend>& info) {
+  if (info.param == Backend::CpuModel) return "cpu_model";
+  return info.param == Backend::OneGpu ? "one_gpu" : "two_gpu";
+}
+
 // Whether DRAFTGRAPH_REQUIRE names the backend's hardware, or more.
 inline bool is_required(Backend backend) {
   const char* setting = std::getenv("DRAFTGRAPH_REQUIRE");
-  const std::string_view label = setting != nullptr ? setting : "";
+  const std::string label = setting != nullptr ? setting : "";
   if (label.empty() || label == "cpu-model") return false;
   if (label == "one-gpu" || label == "two-gpu") {
     return label == "two-gpu" || backend == Backend::OneGpu;
   }
-  fail(ErrorCode::InvalidInput, "DRAFTGRAPH_REQUIRE takes one-gpu or two-gpu, not '", label, "'");
+  throw Error(ErrorCode::InvalidInput,
+              "DRAFTGRAPH_REQUIRE takes one-gpu or two-gpu, not '" + label + "'");
 }
+
+}  // namespace detail
 
 // Skips, with the reason, where the machine lacks the backend, or fails if that is required. On the
 // CPU model, a finding that the test has not taken fails it.
@@ -60,10 +65,12 @@ class BackendTest : public testing::TestWithParam<Backend> {
     }
     if (cuda_device_count() > 0) cards_ = distinct_cards(*make_cuda_driver());
     if (std::ssize(cards_) < device_count()) {
-      const std::string reason =
-          concat("needs ", device_count(), " distinct GPU(s), and found ", cards_.size());
+      const std::string reason = "needs " + std::to_string(device_count()) +
+                                 " distinct GPU(s), and found " + std::to_string(cards_.size());
       // Thrown, so that the SetUp() of a derived fixture ends too.
-      if (is_required(GetParam())) fail(ErrorCode::Device, reason, "; DRAFTGRAPH_REQUIRE is set");
+      if (detail::is_required(GetParam())) {
+        throw Error(ErrorCode::Device, reason + "; DRAFTGRAPH_REQUIRE is set");
+      }
       GTEST_SKIP() << reason;
     }
     driver_ = std::make_shared<RecordingDriver>(make_cuda_driver());
@@ -84,7 +91,8 @@ class BackendTest : public testing::TestWithParam<Backend> {
     const std::string_view text = setting;
     const auto [end, error] = std::from_chars(text.begin(), text.end(), options.seed);
     if (error != std::errc() || end != text.end()) {
-      fail(ErrorCode::InvalidInput, "DRAFTGRAPH_SEED takes a whole number, not '", text, "'");
+      throw Error(ErrorCode::InvalidInput,
+                  "DRAFTGRAPH_SEED takes a whole number, not '" + std::string(text) + "'");
     }
     return options;
   }
@@ -127,7 +135,7 @@ class BackendTest : public testing::TestWithParam<Backend> {
 
 #define DRAFTGRAPH_TEST_ON(suite, ...)                              \
   INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values(__VA_ARGS__), \
-                           ::draftgraph::test::backend_name)
+                           ::draftgraph::test::detail::backend_name)
 
 #define DRAFTGRAPH_TEST_EVERYWHERE(suite)                          \
   DRAFTGRAPH_TEST_ON(suite, ::draftgraph::test::Backend::CpuModel, \

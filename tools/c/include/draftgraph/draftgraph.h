@@ -28,6 +28,9 @@ typedef enum dg_status {
   DG_QUEUE_FULL   /* an engine has as many waiting requests as it takes */
 } dg_status;
 
+/* Of the library that is loaded, such as "0.1.0". */
+const char* dg_version(void);
+
 /* Of this thread's last failed call. The text lasts until its next. The culprit is a rank, or -1.
  */
 const char* dg_last_error(void);
@@ -71,8 +74,9 @@ typedef dg_status (*dg_task)(dg_rank* rank, void* context);
  * failure releases the ranks that wait, and is the one returned. */
 dg_status dg_group_run(dg_group* group, dg_task task, void* context);
 
-/* These four return -1, or null or zero, for a null rank. */
+/* These five return -1, or null or zero, for a null rank. */
 int32_t dg_rank_index(const dg_rank* rank);
+int32_t dg_rank_world_size(const dg_rank* rank);
 int32_t dg_rank_device(const dg_rank* rank);
 void* dg_rank_stream(const dg_rank* rank);
 size_t dg_rank_device_bytes(const dg_rank* rank);
@@ -80,6 +84,8 @@ size_t dg_rank_device_bytes(const dg_rank* rank);
 /* Waits for the work on `stream`. It fails, rather than go on, if a peer has. */
 dg_status dg_rank_synchronize(dg_rank* rank, void* stream);
 dg_status dg_rank_check_status(dg_rank* rank);
+/* Both are collective. */
+dg_status dg_rank_barrier(dg_rank* rank);
 dg_status dg_rank_reset(dg_rank* rank);
 
 /* ---- Capture. Any call that fails meanwhile also fails the capture, which would lack its work. */
@@ -215,6 +221,7 @@ void dg_drafter_destroy(dg_drafter* drafter);
 dg_status dg_drafter_get_outputs(const dg_drafter* drafter, dg_draft_outputs* outputs);
 dg_status dg_drafter_prime(dg_drafter* drafter, void* stream);
 dg_status dg_drafter_page_elements(const dg_drafter* drafter, int32_t* elements);
+dg_status dg_drafter_page_alignment(const dg_drafter* drafter, int32_t* elements);
 dg_status dg_drafter_attach_pages(dg_drafter* drafter, const dg_matrix* pages,
                                   const dg_matrix* block_table);
 
@@ -231,6 +238,7 @@ dg_status dg_drafter_draft(dg_drafter* drafter, void* stream, const dg_batch* ba
 /* Both are collective. */
 dg_status dg_drafter_sleep(dg_drafter* drafter);
 dg_status dg_drafter_wake(dg_drafter* drafter);
+int dg_drafter_is_asleep(const dg_drafter* drafter);
 
 /* ---- The verifier */
 

@@ -8,9 +8,9 @@ from math import ceil
 from typing import Self
 
 from draftgraph import EngineStats, _native
+from draftgraph._commands.generate import expect_valid
+from draftgraph._commands.prompts import Prompt
 from draftgraph._engine_stats import read_stats
-from draftgraph._generate import expect_valid
-from draftgraph._prompts import Prompt
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,7 @@ class LoadReport:
         return f"{self.models}: {load}; {self.placement}"
 
     def to_json(self) -> str:
-        record = asdict(self)
-        for result in record["results"]:
-            use = result["stats"]["memory"]._asdict()
-            result["stats"]["memory"] = {name: sizes._asdict() for name, sizes in use.items()}
-        return json.dumps(record, indent=1)
+        return json.dumps(asdict(self), indent=1)
 
 
 def _cells(result: LoadResult) -> dict[str, str]:

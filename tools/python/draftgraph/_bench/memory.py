@@ -11,7 +11,7 @@ from statistics import median
 
 from draftgraph import Drafter, RankGroup, _native, _plan
 from draftgraph._bench.rows import Row, Workload
-from draftgraph._generate import EngineSettings
+from draftgraph._commands.generate import EngineSettings
 
 _MIB = 1 << 20
 _PIECE_BYTES = 32 << 10

@@ -6,7 +6,7 @@ from statistics import median
 from draftgraph import _native
 from draftgraph._bench.memory import MemoryRows
 from draftgraph._bench.rows import Row, Workload
-from draftgraph._placement import Backend, Precision, place
+from draftgraph._commands.placement import Backend, Precision, place
 
 # TensorRT-LLM's authors give 6 to 7 us for its one-shot all-reduce between two H100s.
 NVLINK_EXCHANGE_MS = 0.0065

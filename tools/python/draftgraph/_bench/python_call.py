@@ -6,7 +6,7 @@ import torch
 
 import draftgraph.torch
 from draftgraph import Batch, Drafter
-from draftgraph._models import BUNDLED_DRAFTER
+from draftgraph._commands.models import BUNDLED_DRAFTER
 
 _WARM_UPS = 3
 

@@ -7,7 +7,7 @@ from draftgraph._bench import baselines, floors, ours
 from draftgraph._bench.report import Report, Result
 from draftgraph._bench.rows import Baseline, Row, Workload
 from draftgraph._bench.worker import Worker, WorkerError
-from draftgraph._placement import Backend, Placement
+from draftgraph._commands.placement import Backend, Placement
 
 
 class Run:

@@ -2,12 +2,12 @@
 
 import os
 import sys
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperGroup
 
-from draftgraph import Error
+from draftgraph import Error, __version__
 from draftgraph._cli import (
     bench,
     bench_load,
@@ -48,6 +48,22 @@ app.command()(bench.bench)
 app.command("bench load")(bench_load.load)
 app.command("bench schedule")(bench_schedule.schedule)
 app.command()(doctor.doctor)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"draftgraph {__version__}", flush=True)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 def _exit_with(error: object) -> NoReturn:

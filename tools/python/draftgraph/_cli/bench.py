@@ -15,7 +15,7 @@ from draftgraph._cli.options import (
     parse_devices,
     say,
 )
-from draftgraph._placement import MAX_RANKS, Backend, Precision, place
+from draftgraph._commands.placement import MAX_RANKS, Backend, Precision, place
 
 
 def bench(

@@ -11,7 +11,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from tokenizers import Tokenizer
 from typer import Option
 
-from draftgraph import Error, _generate, _models, _native
+from draftgraph import Error, _native
 from draftgraph._bench import chart, load_report
 from draftgraph._bench.load import replay
 from draftgraph._cli.options import (
@@ -30,8 +30,10 @@ from draftgraph._cli.options import (
     TpOption,
     parse_devices,
 )
-from draftgraph._placement import Backend, Precision, place
-from draftgraph._prompts import read_prompts
+from draftgraph._commands import generate
+from draftgraph._commands import models as _models
+from draftgraph._commands.placement import Backend, Precision, place
+from draftgraph._commands.prompts import read_prompts
 
 MAX_REQUESTS = 1_000_000
 
@@ -78,7 +80,7 @@ def load(
     top_p: TopPOption = 1.0,
     seed: int = 0,
     ignore_eos: IgnoreEosOption = False,
-    kv_tokens: KvTokensOption = _generate.DEFAULT_KV_TOKENS,
+    kv_tokens: KvTokensOption = generate.DEFAULT_KV_TOKENS,
     prefix_reuse: Annotated[
         bool, Option(help="Off by default, since prompts that go round again would be free.")
     ] = False,
@@ -100,21 +102,21 @@ def load(
     models, target_model, draft_model, tokenizer = _open_models(target, drafter, shape)
     if draft_model is None and (draft_tokens or schedule):
         raise Error("--draft-tokens and --schedule need a --drafter")
-    sampling = _generate.Settings(max_tokens, temperature, top_k, top_p, seed, ignore_eos)
-    made = _generate.make_requests(
+    sampling = generate.Settings(max_tokens, temperature, top_k, top_p, seed, ignore_eos)
+    made = generate.make_requests(
         inputs, tokenizer, _native.Engine.describe(target_model), sampling
     )
     concurrency = min(concurrency, len(made))
-    plain = _generate.EngineSettings(
+    plain = generate.EngineSettings(
         placement.dtype,
-        min(concurrency, _generate.MAX_BATCH),
+        min(concurrency, generate.MAX_BATCH),
         max(request.positions for request in made),
         kv_tokens,
         reuse_prefixes=prefix_reuse,
         round_after_last_token=False,
     )
     drafted = replace(plain, draft_tokens=draft_tokens or 0)
-    runs: list[tuple[str, _generate.EngineSettings, _native.Checkpoint | None]]
+    runs: list[tuple[str, generate.EngineSettings, _native.Checkpoint | None]]
     runs = [("no drafter", plain, None)]
     if draft_model is not None:
         runs.append(("drafter", drafted, draft_model))

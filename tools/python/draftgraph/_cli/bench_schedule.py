@@ -9,8 +9,8 @@ from typer import Option
 from draftgraph import Error, _native
 from draftgraph._arguments import int32
 from draftgraph._cli.options import BackendOption
-from draftgraph._placement import Backend, Precision, place
-from draftgraph._prompts import INT32_MAX, parse_integers
+from draftgraph._commands.placement import Backend, Precision, place
+from draftgraph._commands.prompts import INT32_MAX, parse_integers
 
 PAPERS_ACCEPTED_LENGTH = 4.73  # DSpark's, on Qwen3-4B
 

@@ -2,8 +2,9 @@
 
 import typer
 
-from draftgraph import Error, _check
+from draftgraph import Error
 from draftgraph._cli.options import ProgramArgument, ReportOption, say
+from draftgraph._watch import check as _check
 
 
 def check(command: ProgramArgument, report: ReportOption = None) -> None:

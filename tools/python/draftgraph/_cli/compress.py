@@ -9,12 +9,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from draftgraph import Error, _compress, _models
+from draftgraph import Error
 from draftgraph._cli.options import BackendOption, DtypeOption, say
+from draftgraph._commands import compress as _compress
+from draftgraph._commands import models
+from draftgraph._commands.new_folder import expect_free
+from draftgraph._commands.placement import MAX_RANKS, Backend, Precision, place
+from draftgraph._commands.prompts import read_prompts
 from draftgraph._low_rank import DEFAULT_MAX_ERROR
-from draftgraph._new_folder import expect_free
-from draftgraph._placement import MAX_RANKS, Backend, Precision, place
-from draftgraph._prompts import read_prompts
 
 
 class Method(StrEnum):
@@ -108,7 +110,7 @@ def compress(
     )
     expect_free(output)
     placement = place(backend, dtype, devices=[device])
-    pair = _models.open_pair(target, drafter)
+    pair = models.open_pair(target, drafter)
     if pair.drafter_folder is None:
         raise Error("give --drafter a checkpoint to compress")
     # Python's handler would wait for a factorisation, which can take minutes.

@@ -7,16 +7,17 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from draftgraph import Error, _models
+from draftgraph import Error
 from draftgraph._cli.options import say
-from draftgraph._new_folder import expect_free, new_checkpoint
+from draftgraph._commands import models
+from draftgraph._commands.new_folder import expect_free, new_checkpoint
 
 
 def _pickles_in(folder: Path) -> list[Path]:
     single, index = folder / "pytorch_model.bin", folder / "pytorch_model.bin.index.json"
-    if _models.is_present(single):
+    if models.is_present(single):
         return [single]
-    if not _models.is_present(index):
+    if not models.is_present(index):
         raise Error(f"{folder} has no {single.name} or {index.name}")
     try:
         names = set(json.loads(index.read_bytes())["weight_map"].values())
@@ -55,8 +56,8 @@ def convert(
     except ImportError as error:
         raise Error("convert needs more packages: pip install torch safetensors numpy") from error
     expect_free(output)
-    folder = _models.find_pickled(model)
-    if not _models.is_present(folder / "config.json"):
+    folder = models.find_pickled(model)
+    if not models.is_present(folder / "config.json"):
         raise Error(f"{folder} has no config.json")
     tensors: dict[str, Any] = {}
     for file in _pickles_in(folder):

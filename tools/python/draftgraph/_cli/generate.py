@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from draftgraph import Error, MemorySettings, _caveats, _generate, _models, _native
+from draftgraph import Error, MemorySettings, _native
 from draftgraph._cli.options import (
     BackendOption,
     DevicesOption,
@@ -27,9 +27,11 @@ from draftgraph._cli.options import (
     parse_devices,
     say,
 )
-from draftgraph._placement import Backend, Links, Placement, Precision, Transport, place
-from draftgraph._printing import JsonPrinter, TextPrinter
-from draftgraph._prompts import Prompt, parse_integers, read_prompts
+from draftgraph._commands import caveats, models
+from draftgraph._commands import generate as _generate
+from draftgraph._commands.placement import Backend, Links, Placement, Precision, Transport, place
+from draftgraph._commands.printing import JsonPrinter, TextPrinter
+from draftgraph._commands.prompts import Prompt, parse_integers, read_prompts
 
 DEFAULT_PROMPT = "def __eq__(self, other):"
 
@@ -54,7 +56,7 @@ def _announce(
     drafted = f"drafted by {drafter}" if drafter else "with no drafter"
     seed = f", seed {settings.seed}" if settings.temperature > 0 else ""
     exchanges = f"; exchanges by {transport}" if placement.group.world_size > 1 else ""
-    name = target or _models.BUNDLED_TARGET.name
+    name = target or models.BUNDLED_TARGET.name
     say(f"{name} {drafted}: {placement.describe()}{seed}{exchanges}")
 
 
@@ -131,7 +133,7 @@ def generate(
     links = Links(transport, deadline, join_launcher=True)
     cpu_ranks = 2 if target is None else 1
     placement = place(backend, dtype, tp, parse_devices(devices), cpu_ranks, links)
-    pair = _models.open_pair(target, drafter)
+    pair = models.open_pair(target, drafter)
     if draft_tokens and pair.drafter is None:
         raise Error("--draft-tokens needs a --drafter")
     tokenizer = pair.tokenizer
@@ -158,9 +160,9 @@ def generate(
             pass
         return
 
-    drafter_name = (drafter or _models.BUNDLED_DRAFTER.name) if pair.drafter else None
+    drafter_name = (drafter or models.BUNDLED_DRAFTER.name) if pair.drafter else None
     _announce(target, drafter_name, placement, engine.transport, settings)
-    for caveat in _caveats.find(pair, positions):
+    for caveat in caveats.find(pair, positions):
         say(f"warning: {caveat}")
     for line in engine.offload_log if offload else []:
         say(line)

@@ -4,14 +4,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from draftgraph import Error, MemorySettings, _generate, _inspect, _models, _native
+from draftgraph import Error, MemorySettings, _native
 from draftgraph._cli.options import (
     DraftTokensOption,
     HostKvTokensOption,
     KvTokensOption,
     OffloadOption,
 )
-from draftgraph._placement import MAX_RANKS, Precision
+from draftgraph._commands import generate
+from draftgraph._commands import inspect as _inspect
+from draftgraph._commands import models as _models
+from draftgraph._commands.placement import MAX_RANKS, Precision
 
 
 def inspect(
@@ -22,9 +25,9 @@ def inspect(
     draft_tokens: DraftTokensOption = None,
     tp: Annotated[int, Option(min=1, max=MAX_RANKS, help="Ranks to shard over.")] = 1,
     dtype: Annotated[Precision, Option(help="auto is bf16.")] = Precision.AUTO,
-    max_batch: Annotated[int, Option(min=1, max=_generate.MAX_BATCH, help="Requests at once.")] = 8,
+    max_batch: Annotated[int, Option(min=1, max=generate.MAX_BATCH, help="Requests at once.")] = 8,
     max_context: Annotated[int, Option(min=2, max=2**24, help="Tokens of one request.")] = 4096,
-    kv_tokens: KvTokensOption = _generate.DEFAULT_KV_TOKENS,
+    kv_tokens: KvTokensOption = generate.DEFAULT_KV_TOKENS,
     host_kv_tokens: HostKvTokensOption = 0,
     offload: OffloadOption = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, with sizes in bytes.")] = False,
@@ -42,7 +45,7 @@ def inspect(
         if others and models[0].role == "target" and drafter != _models.LOOKUP:
             models.append(_inspect.describe(str(drafter), others[0], tp, first, depth))
         context = min(max_context, models[0].sizes["max_positions"])
-        settings = _generate.EngineSettings(
+        settings = generate.EngineSettings(
             precision, max_batch, context, kv_tokens, host_kv_tokens, memory, draft_tokens=depth
         )
         if models[0].role == "drafter" and not others:

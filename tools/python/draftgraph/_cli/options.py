@@ -8,9 +8,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from draftgraph import Error
-from draftgraph._generate import DEFAULT_MAX_TOKENS
-from draftgraph._placement import MAX_RANKS, Backend, Precision
-from draftgraph._prompts import INT32_MAX, parse_integers
+from draftgraph._commands.generate import DEFAULT_MAX_TOKENS
+from draftgraph._commands.placement import MAX_RANKS, Backend, Precision
+from draftgraph._commands.prompts import INT32_MAX, parse_integers
 
 BackendOption = Annotated[Backend, Option(help="auto is CUDA if there is a GPU.")]
 DtypeOption = Annotated[

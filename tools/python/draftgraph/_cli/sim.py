@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from draftgraph import Error, _sim
+from draftgraph import Error
 from draftgraph._cli.options import ProgramArgument, ReportOption
+from draftgraph._watch import sim as _sim
 
 
 def sim(

@@ -1,0 +1,34 @@
+#include "graphs/thread_state.hpp"
+
+#include "draftgraph/internal/during_capture.hpp"
+#include "draftgraph/internal/fail.hpp"
+
+namespace draftgraph {
+
+ThreadState& this_thread_state() noexcept {
+  thread_local ThreadState state;
+  return state;
+}
+
+void enforce(const rules::Verdict& verdict) {
+  if (!verdict) return;
+  const rules::Finding& finding = *verdict;
+  failing_the_capture([&] { fail(ErrorCode::Misuse, finding.message, " [", finding.rule, "]"); });
+}
+
+void refuse_during_capture(std::string_view call) {
+  const ThreadState& state = this_thread_state();
+  enforce(state.rules.unsafe_call(
+      call, state.captures.empty() ? nullptr : &state.captures.begin()->second.boundary.origin()));
+}
+
+void release_outside_capture(std::function<void()> release) noexcept {
+  ThreadState& state = this_thread_state();
+  if (state.rules.has_intent()) {
+    state.deferred_releases.push_back(std::move(release));
+  } else {
+    release();
+  }
+}
+
+}  // namespace draftgraph

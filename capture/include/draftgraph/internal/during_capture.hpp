@@ -1,0 +1,14 @@
+// Keeps the calls that would invalidate a capture out of it.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+namespace draftgraph {
+
+// For code that waits or allocates: throws, and so fails the capture, if this thread has an intent.
+void refuse_during_capture(std::string_view call);
+// Runs `release` now, or when this thread's intent ends: a free would invalidate its capture.
+void release_outside_capture(std::function<void()> release) noexcept;
+
+}  // namespace draftgraph

@@ -1,0 +1,25 @@
+// What the layers above, but no user, may ask of a Rank.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "draftgraph/rank.hpp"
+
+namespace draftgraph {
+
+inline bool shares_device(const Rank& rank) noexcept {
+  return rank.sm_budget() < rank.device_info().sm_count;
+}
+const TransportOptions& transport_options(const Rank& rank) noexcept;
+// For when mapped memory turns out not to work: Rank::share() throws `reason` from now on.
+void stop_sharing(Rank& rank, const std::string& reason);
+
+// What the hungriest step primed so far needs.
+std::size_t scratch_pool_bytes(const Rank& rank) noexcept;
+// Counts memory from elsewhere as the rank's, until the result is released. Any thread may call it.
+std::shared_ptr<void> count_memory(const Rank& rank, Purpose purpose, std::size_t bytes);
+// Whether a graph of the caller's, whose replays nothing here can refuse, uses part of `buffer`.
+bool is_in_adopted_graph(const Rank& rank, const Buffer& buffer);
+
+}  // namespace draftgraph

@@ -1,0 +1,1 @@
+"""Runs a user's program under `sim` or `check`, and reports its findings."""
