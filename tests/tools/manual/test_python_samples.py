@@ -1,0 +1,168 @@
+"""Runs each Python sample as it stands. A test supplies the names that the sample leaves open."""
+
+import shutil
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+import torch
+
+import draftgraph.torch
+from draftgraph.testing import TINY_DRAFTER
+from embedding_support import DRAFTS, VOCABULARY, Server
+from manual_support import sample, samples
+from sim_support import needs_gpu
+
+# This one needs the server, so package/test_completions_server.py runs it.
+RUN = {"engine: An example server"}
+
+
+def runs(place):
+    """Gives the test `execute(**names)`, which returns the names afterwards."""
+    RUN.add(place)
+
+    def execute(**given):
+        names = vars(draftgraph) | {"torch": torch, "draftgraph": draftgraph} | given
+        exec(compile(sample(place, "python"), place, "exec"), names)
+        return names
+
+    return pytest.mark.parametrize("execute", [execute], ids=["sample"])
+
+
+def request_on(device):
+    """Its prompt has 8 tokens."""
+    ints = partial(torch.tensor, device=device)
+    return {
+        "device": device,
+        "slot": 0,
+        "slots": ints([0]),
+        "starts": ints([0]),
+        "positions": ints([8]),
+        "anchors": ints([42]),
+        "taps": torch.randn(8, 576, device=device).bfloat16(),
+    }
+
+
+def assert_drafted(drafter):
+    assert torch.from_dlpack(drafter.outputs.faults)[0] == 0
+    assert torch.from_dlpack(drafter.outputs.confidences)[0].min() > 0
+
+
+def test_every_sample_has_a_test():
+    assert sorted(each.place for each in samples("python")) == sorted(RUN)
+
+
+@runs("README: Add it to your server")
+def test_the_readmes_server(execute, device, tmp_path, monkeypatch):
+    shutil.copytree(TINY_DRAFTER, tmp_path / "checkpoints" / "dspark")
+    monkeypatch.chdir(tmp_path)
+    names = execute(**request_on(device))
+    assert_drafted(names["drafter"])
+    assert names["tokens"].shape[1] == DRAFTS
+
+
+@runs("embedding: A request's life")
+def test_a_requests_life(execute, device):
+    request = request_on(device)
+
+    def target(anchors, drafts):
+        """Agrees with every draft."""
+        wanted = torch.cat([drafts[0].long(), anchors])
+        return 100.0 * torch.nn.functional.one_hot(wanted, VOCABULARY), request["taps"]
+
+    draws = {"temperatures": torch.ones(1, device=device), "seeds": request["slots"]}
+    names = execute(tp_group=None, folder=TINY_DRAFTER, target=target, n=1, **request, **draws)
+    assert_drafted(names["drafter"])
+    assert torch.from_dlpack(names["verifier"].outputs.counts)[0] == DRAFTS + 1
+
+
+@runs("embedding: Inside your own graph")
+def test_on_a_gpu_your_own_graph(execute):
+    needs_gpu()
+    rank = draftgraph.torch.join("cuda")
+    server, graph = Server(rank), torch.cuda.CUDAGraph()
+    server.start(0, 8)
+    expected = server.draft(0, 8)
+    batch, stream = server.batch(0, 8), torch.cuda.Stream()
+    execute(rank=rank, drafter=server.drafter, batch=batch, graph=graph, stream=stream)
+    server.output("tokens").zero_()
+    graph.replay()
+    assert server.results() == expected
+
+
+@runs("embedding: Your pages")
+def test_your_pages(execute, rank, device):
+    table = torch.full((8, 2), -1, dtype=torch.int32, device=device)
+    table[0] = torch.tensor([3, 1])
+    request = request_on(device)
+    pages = {"page_count": 4, "block_table": table, "shared_positions": 0}
+    drafter = execute(rank=rank, folder=TINY_DRAFTER, **request, **pages)["drafter"]
+    drafter.insert(request["taps"], request["slots"], request["starts"])
+    drafter.draft(draftgraph.Batch(request["slots"], request["positions"], request["anchors"]))
+    assert_drafted(drafter)
+
+
+@runs("engine: The engine")
+def test_the_engine(execute, capsys):
+    execute()
+    ended = [line for line in capsys.readouterr().out.splitlines() if not line.endswith("None")]
+    assert sorted(line.split()[0] for line in ended) == ["0", "1"]
+
+
+@runs("memory: Will it fit?")
+def test_a_plan(execute, rank):
+    assert execute(rank=rank, folder=TINY_DRAFTER)["plan"].device.peak.weights > 0
+
+
+@runs("memory: Blocks")
+def test_blocks(execute):
+    prompt = list(range(40))
+    names = execute(prompt=prompt, count=3, layer=2)
+    assert names["keys_and_values"].shape == (1, 1, 2, 16, 1024)
+    assert names["manager"].lease(prompt, 3, identity="my target and drafter").cached_tokens == 32
+
+
+@runs("memory: Sleep")
+def test_sleep(execute, rank):
+    server = Server(rank)
+    server.start(0, 8)
+    before = server.draft(0, 8)
+    execute(drafter=server.drafter)
+    assert server.draft(0, 8) == before
+
+
+@runs("memory: Your own layers")
+@torch.no_grad()
+def test_your_own_layers(execute, rank, device):
+    layers = torch.nn.Sequential(*(torch.nn.Linear(8, 8, device=device) for _ in range(5)))
+    x = torch.randn(2, 8, device=device)
+    expected = layers(x)
+    forward = execute(rank=rank, model=torch.nn.ModuleDict({"layers": layers}))["forward"]
+    torch.testing.assert_close(forward(x), expected)
+
+
+@runs("python: Capturing PyTorch code")
+@torch.no_grad()
+def test_capturing_pytorch_code(execute, rank, device):
+    model = torch.nn.Embedding(16, 4, device=device)
+    tokens = torch.arange(8, device=device)
+    logits = execute(rank=rank, model=model, tokens=tokens, other_tokens=tokens + 8)["logits"]
+    assert torch.equal(logits, model(tokens[:3]))
+
+
+@runs("compress: The library call")
+def test_factorising(execute, rank, device):
+    layer = torch.nn.Linear(32, 24, device=device)
+    names = execute(rank=rank, layer=layer, samples=torch.randn(64, 32, device=device))
+    assert torch.from_dlpack(names["left"]).shape == (24, 8)
+    assert 0 < names["error"] < 1
+
+
+RUN.add(PYTEST_SAMPLE := "python: Tests without a GPU")
+
+
+def test_a_test_without_a_gpu(tmp_path):
+    (tmp_path / "test_mine.py").write_text(sample(PYTEST_SAMPLE, "python"))
+    command = [sys.executable, "-m", "pytest", "-p", "draftgraph.testing", tmp_path]
+    assert "1 passed" in subprocess.run(command, capture_output=True, text=True).stdout

@@ -1,0 +1,111 @@
+"""What is installed and exported is what docs/compatibility.md lists."""
+
+import ctypes
+import importlib
+import re
+
+import pytest
+import typer
+
+import draftgraph
+from draftgraph import _native
+from draftgraph._cli import app
+from manual_support import ROOT
+from package_support import build_project, exported, run
+
+PAGE = (ROOT / "docs/compatibility.md").read_text()
+ROWS = {
+    first.strip("`"): set(re.findall(r"`([^`]+)`", rest))
+    for first, rest in re.findall(r"^\| (.+?) \| (.+) \|$", PAGE, re.M)
+}
+TARGETS = {name: headers for name, headers in ROWS.items() if name.startswith("draftgraph::")}
+
+
+def headers(installed):
+    folder = installed / "include/draftgraph"
+    return {str(path.relative_to(folder)): path for path in folder.rglob("*")}
+
+
+def test_the_listed_targets_and_headers_are_installed_and_no_others(installed):
+    assert headers(installed).keys() == set().union(*TARGETS.values())
+    (targets,) = installed.rglob("draftgraphTargets.cmake")
+    assert set(re.findall(r"add_library\((\S+)", targets.read_text())) == TARGETS.keys()
+    assert "Apache License" in (installed / "share/doc/draftgraph/LICENSE").read_text()
+
+
+def test_every_header_stands_alone(installed):
+    for path in headers(installed).values():
+        language = ("-xc", "-std=c99") if path.suffix == ".h" else ("-xc++", "-std=c++20")
+        assert run("c++", *language, "-fsyntax-only", "-w", "-I", installed / "include", path) == ""
+
+
+@pytest.mark.parametrize("module", ["draftgraph", "draftgraph.torch", "draftgraph.testing"])
+def test_the_listed_python_names_are_the_public_ones(module):
+    assert set(importlib.import_module(module).__all__) == ROWS[module]
+
+
+def test_the_listed_commands_are_all():
+    assert typer.main.get_command(app).commands.keys() == ROWS["commands"]
+
+
+def test_the_version_is_the_same_everywhere(installed, cli):
+    numbers = re.findall(r"#define \w+ (\d+)", headers(installed)["version.hpp"].read_text())
+    assert draftgraph.__version__ == ".".join(numbers)
+    dg_version = ctypes.CDLL(next(installed.rglob("libdraftgraph.so.1"))).dg_version
+    dg_version.restype = ctypes.c_char_p
+    assert dg_version().decode() == draftgraph.__version__
+    assert cli.run("--version").stdout == f"draftgraph {draftgraph.__version__}\n"
+
+
+def test_the_c_library_and_the_extension_export_only_their_interfaces(installed):
+    declared = re.findall(r"\b(dg_\w+)\(", headers(installed)["draftgraph.h"].read_text())
+    (library,) = installed.rglob("libdraftgraph.so.1")
+    assert exported(library) == set(declared)
+    assert exported(_native.__file__) == {"PyInit__native"}
+    for file in library, _native.__file__:  # so that they load without CUDA's libraries
+        assert not re.findall(r"NEEDED.*lib(?:cu|nccl).*", run("readelf", "--dynamic", file))
+
+
+def test_a_users_shared_library_exports_none_of_our_private_names(installed, tmp_path):
+    (tmp_path / "plugin.cpp").write_text("""
+#include <draftgraph/cpu_driver.hpp>
+#include <draftgraph/engine.hpp>
+using namespace draftgraph;
+void serve(const Checkpoint& target) {
+  const auto group = std::make_shared<RankGroup>(make_cpu_driver(1), std::vector{0});
+  Engine(group, target, nullptr, {}).step();
+}""")
+    (tmp_path / "CMakeLists.txt").write_text("""
+cmake_minimum_required(VERSION 3.25)
+project(plugin CXX)
+find_package(draftgraph REQUIRED)
+add_library(plugin SHARED plugin.cpp)
+target_link_libraries(plugin PRIVATE draftgraph::runtime draftgraph::mock_cuda)""")
+    build = build_project(tmp_path, tmp_path / "build", f"-DCMAKE_PREFIX_PATH={installed}")
+    symbols = exported(build / "libplugin.so")
+    ours = {match[1] for symbol in symbols if (match := re.match(r"draftgraph::(\w+)", symbol))}
+    public = "".join(path.read_text() for path in headers(installed).values())
+    marked = re.findall(
+        r"(?:class|struct) (?:DRAFTGRAPH_API )?(\w+)[^;{]*\{|API \S+ (\w+)\(", public
+    )
+    assert "Engine" in ours
+    assert ours <= {name for pair in marked for name in pair}
+
+
+def test_add_subdirectory_works_and_adds_no_tests_or_installs(tmp_path):
+    (tmp_path / "main.cpp").write_text("""
+#include <draftgraph/cuda_driver.hpp>
+#include <draftgraph/graph_cache.hpp>
+int main() { return draftgraph::cuda_device_count() + draftgraph::Buckets::up_to(8).fit(3) - 4; }
+""")
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+cmake_minimum_required(VERSION 3.25)
+project(server CXX)
+add_subdirectory("{ROOT}" draftgraph)
+add_executable(server main.cpp)
+target_link_libraries(server PRIVATE draftgraph::capture)""")
+    build = build_project(tmp_path, tmp_path / "build", target="server")
+    run(build / "server")
+    run("cmake", "--install", build, "--prefix", tmp_path / "prefix")
+    assert not (tmp_path / "prefix").exists()
+    assert not (build / "draftgraph/tests").exists()
