@@ -3,6 +3,7 @@
 
 #include <atomic>
 
+#include "draftgraph/internal/rank_access.hpp"
 #include "draftgraph/rank.hpp"
 #include "ranks/post.hpp"
 

@@ -4,6 +4,7 @@
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "graphs/thread_state.hpp"
 #include "ranks/rank_state.hpp"
 #include "ranks/socket_post.hpp"
@@ -33,7 +34,7 @@ std::shared_ptr<Collectives> make_end(Rank& rank) {
     fail(ErrorCode::Device, "NCCL takes one rank of a process on each card, and these share one");
   }
   CollectiveSetup setup{own.driver, own.index,     own.world_size,
-                        own.device, own.deadlines, rank.status()};
+                        own.device, own.deadlines, wait_status(rank)};
   setup.stream = rank.stream();
   if (!own.transport.lent.empty()) setup.lent = own.transport.lent.front();
   if (setup.lent && rank.device_info().is_virtual) {

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "process_wide.hpp"
+
 namespace draftgraph::on_cuda {
 
 // The threads that destroy or abort this process's ranks of one communicator. Those calls may wait
@@ -16,7 +18,8 @@ namespace draftgraph::on_cuda {
 class NcclEndings {
  public:
   // The same for every rank that has this unique id.
-  static std::shared_ptr<NcclEndings> of(const std::string& id, std::chrono::milliseconds deadline);
+  DRAFTGRAPH_PROCESS_WIDE static std::shared_ptr<NcclEndings> of(
+      const std::string& id, std::chrono::milliseconds deadline);
 
   explicit NcclEndings(std::chrono::milliseconds deadline) : deadline_(deadline) {}
   ~NcclEndings();

@@ -9,6 +9,7 @@
 
 #include "draftgraph/capture_context.hpp"
 #include "graphs/graph_contents.hpp"
+#include "process_wide.hpp"
 #include "ranks/turns.hpp"
 #include "rules/boundary.hpp"
 #include "rules/rules.hpp"
@@ -31,7 +32,7 @@ struct ThreadState {
   Turns* turns = nullptr;  // set while the driver decides when this thread runs
 };
 
-ThreadState& this_thread_state() noexcept;
+DRAFTGRAPH_PROCESS_WIDE ThreadState& this_thread_state() noexcept;
 
 // Remembers a failure, so that a step that swallows it cannot yield a graph with work missing.
 template <typename Action>

@@ -6,17 +6,15 @@
 #include "draftgraph/internal/buffer_origin.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "graphs/thread_state.hpp"
+#include "process_wide.hpp"
 #include "ranks/rank_state.hpp"
 
 namespace draftgraph {
-namespace {
 
-std::uint64_t new_step() noexcept {
+DRAFTGRAPH_PROCESS_WIDE std::uint64_t new_scratch_step() noexcept {
   static std::atomic<std::uint64_t> steps = 0;
   return ++steps;
 }
-
-}  // namespace
 
 Buffer ScratchPool::take(std::size_t bytes, bool may_grow) {
   constexpr std::size_t kAlignment = 256;
@@ -36,8 +34,8 @@ Buffer ScratchPool::take(std::size_t bytes, bool may_grow) {
   return taken;
 }
 
-void ScratchPool::open_step() { steps_.push_back(new_step()); }
+void ScratchPool::open_step() { steps_.push_back(new_scratch_step()); }
 
-void ScratchPool::forget_contents() noexcept { std::ranges::generate(steps_, new_step); }
+void ScratchPool::forget_contents() noexcept { std::ranges::generate(steps_, new_scratch_step); }
 
 }  // namespace draftgraph

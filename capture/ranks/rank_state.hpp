@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "draftgraph/error.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "draftgraph/rank.hpp"
 #include "graphs/graph_contents.hpp"
 #include "memory/scratch_pool.hpp"

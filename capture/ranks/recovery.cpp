@@ -6,6 +6,7 @@
 #include "collectives/collectives.hpp"
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "graphs/thread_state.hpp"
 #include "ranks/rank_state.hpp"
 
@@ -128,13 +129,13 @@ void Rank::synchronize(const Event& event) {
   driver()->synchronize_event(event.view());
 }
 
-WaitStatus Rank::status() {
-  std::shared_ptr<WaitStatus> words = state_->status.lock();
+WaitStatus wait_status(Rank& rank) {
+  std::shared_ptr<WaitStatus> words = state_of(rank).status.lock();
   if (!words) {
     words = std::make_shared<WaitStatus>();
-    words->pinned = allocate(sizeof(std::uint32_t), MemoryKind::Pinned);
-    words->on_device = allocate(sizeof(std::uint32_t));
-    state_->status = words;
+    words->pinned = rank.allocate(sizeof(std::uint32_t), MemoryKind::Pinned);
+    words->on_device = rank.allocate(sizeof(std::uint32_t));
+    state_of(rank).status = words;
   }
   return {tied_to(words, words->pinned), tied_to(words, words->on_device)};
 }
@@ -143,10 +144,10 @@ void Rank::check_status() {
   if (const std::optional<Error> error = status_error(*this)) throw Error(*error);
 }
 
-Buffer Rank::allocate_resettable(std::size_t bytes) {
-  const auto holder = std::make_shared<Buffer>(allocate(bytes));
-  std::erase_if(state_->resettable, [](const auto& each) { return each.expired(); });
-  state_->resettable.push_back(holder);
+Buffer allocate_resettable(Rank& rank, std::size_t bytes) {
+  const auto holder = std::make_shared<Buffer>(rank.allocate(bytes));
+  std::erase_if(state_of(rank).resettable, [](const auto& each) { return each.expired(); });
+  state_of(rank).resettable.push_back(holder);
   return tied_to(holder, *holder);
 }
 

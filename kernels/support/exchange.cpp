@@ -4,10 +4,11 @@
 #include <cstring>
 
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 
 namespace draftgraph::kernels {
 
-PeerExchange::PeerExchange(Rank& rank) : rank_(rank), status_(rank.status()) {
+PeerExchange::PeerExchange(Rank& rank) : rank_(rank), status_(wait_status(rank)) {
   mailbox_.deadline = {
       status_.pinned.data<std::uint32_t>(), status_.on_device.data<std::uint32_t>(),
       static_cast<std::uint64_t>(std::chrono::nanoseconds(rank.deadlines().device).count())};
@@ -16,9 +17,9 @@ PeerExchange::PeerExchange(Rank& rank) : rank_(rank), status_(rank.status()) {
 void PeerExchange::connect(int channels) {
   const int world_size = rank_.world_size();
   const std::size_t words = std::size_t{2} * world_size * channels * kChannelWords;
-  epochs_ = rank_.allocate_resettable(channels * sizeof(std::uint32_t));
-  inboxes_ = rank_.share(rank_.allocate_resettable(words * sizeof(std::uint64_t)));
-  arrivals_ = rank_.share(rank_.allocate_resettable(world_size * sizeof(std::uint32_t)));
+  epochs_ = allocate_resettable(rank_, channels * sizeof(std::uint32_t));
+  inboxes_ = rank_.share(allocate_resettable(rank_, words * sizeof(std::uint64_t)));
+  arrivals_ = rank_.share(allocate_resettable(rank_, world_size * sizeof(std::uint32_t)));
   std::vector<std::uint64_t*> addresses;
   addresses.reserve(inboxes_.size());
   for (const Buffer& inbox : inboxes_) addresses.push_back(inbox.data<std::uint64_t>());

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "draftgraph/internal/rank_access.hpp"
 #include "draftgraph/rank.hpp"
 #include "support/portable.hpp"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "ops/attention.hpp"
 #include "ops/product.hpp"
 #include "support/blas.hpp"
@@ -23,9 +24,9 @@ std::size_t handover_words(std::size_t blocks, int rows) {
 Workspace::Workspace(Rank& rank, int rows, int columns)
     : rank_(rank),
       exchange_(rank),
-      barrier_(rank.allocate_resettable(sizeof(std::uint32_t))),
-      handover_(rank.allocate_resettable(handover_words(rank.sm_budget(), rows) *
-                                         sizeof(std::uint32_t))) {
+      barrier_(allocate_resettable(rank, sizeof(std::uint32_t))),
+      handover_(allocate_resettable(
+          rank, handover_words(rank.sm_budget(), rows) * sizeof(std::uint32_t))) {
   const DeviceInfo& device = rank.device_info();
   if (device.compute_capability < 80) {
     fail(ErrorCode::InvalidInput, "device ", rank.device(), " (", device.name, ") is sm_",

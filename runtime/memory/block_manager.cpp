@@ -98,15 +98,15 @@ class BlockManager::RollCall {
 
   BlockPlace call(const Block& block) {
     if (!block.hold_ || block.manager_ != manager_) refuse(block, "is not this manager's");
-    auto seen = seen_[static_cast<int>(block.tier())][block.index()];
+    auto seen = seen_[static_cast<int>(block.tier())][block.pool_index()];
     if (seen) refuse(block, "is given twice");
     seen = true;
-    return {block.tier(), block.index()};
+    return {block.tier(), block.pool_index()};
   }
 
  private:
   [[noreturn, gnu::noinline]] static void refuse(const Block& block, const char* reason) {
-    fail(ErrorCode::Misuse, name_of(block.tier()), " block ", block.index(), " ", reason);
+    fail(ErrorCode::Misuse, name_of(block.tier()), " block ", block.pool_index(), " ", reason);
   }
 
   const State* manager_;
@@ -137,7 +137,8 @@ Block::Block(std::shared_ptr<Hold> hold)
 Tensor Block::tensor() const {
   const BlockPools& pools = hold_->manager->pools;
   const auto [layers, outer, page_size, inner, type] = pools.shape();
-  const Buffer bytes = pools.memory(tier()).slice(index() * pools.stride(), pools.block_bytes());
+  const Buffer bytes =
+      pools.memory(tier()).slice(pool_index() * pools.stride(), pools.block_bytes());
   return {BufferOrigin::held_by(bytes, hold_), type, {1, layers, outer, page_size, inner}};
 }
 

@@ -167,7 +167,7 @@ void KvCache::resize(StreamView stream, std::span<const SlotSize> sizes) {
       return slot * tables.stride + static_cast<int>(blocks.size());
     };
     while (std::ssize(blocks) < count) {
-      changes.push_back({end_of_table(), fresh.back().index()});
+      changes.push_back({end_of_table(), fresh.back().pool_index()});
       blocks.push_back(std::move(fresh.back()));
       fresh.pop_back();
     }
@@ -211,7 +211,7 @@ kernels::SlotWords KvCache::words_of(int slot) const {
 
 void KvCache::occupy(StreamView stream, int slot, int length, std::vector<Block> blocks) {
   std::vector<std::int32_t> table(blocks.size());
-  std::ranges::transform(blocks, table.begin(), &Block::index);
+  std::ranges::transform(blocks, table.begin(), &Block::pool_index);
   Recorder recorder(rank_, stream);
   kernels::reset_slot(recorder, words_of(slot), length, table);
   held_[slot] = std::move(blocks);

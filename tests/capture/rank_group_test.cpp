@@ -1,5 +1,6 @@
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/cpu_driver.hpp"
+#include "draftgraph/internal/rank_access.hpp"
 #include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 #include "support/words.hpp"
@@ -57,7 +58,7 @@ TEST(RankGroup, FailureReleasesWaitingRanksAndIsTheOneReported) {
 TEST(RankGroup, DeviceWaitForARankThatWasItselfWaitingNamesTheStalledOne) {
   const RankGroup group(make_cpu_driver(3), {0, 1, 2}, {.host = 10ms});
   Rank& ahead = *group.rank(1);
-  const WaitStatus status = ahead.status();
+  const WaitStatus status = wait_status(ahead);
   ahead.synchronize();
   *status.pinned.data<std::uint32_t>() = 1 + 2;  // as a kernel that gave up on rank 2 would
   EXPECT_THAT([&] { ahead.check_status(); }, blames(2));

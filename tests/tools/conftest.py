@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from draftgraph import RankGroup, _native
-from draftgraph._commands import models
+from draftgraph import TINY_DRAFTER, TINY_TARGET, RankGroup, _native
 from numpy_pair import Pair
 from package_support import run
 from sim_support import BUILD
@@ -70,12 +69,12 @@ def installed(tmp_path_factory):
 
 @pytest.fixture
 def target(tmp_path):
-    return shutil.copytree(models.BUNDLED_TARGET, tmp_path / "target")
+    return shutil.copytree(TINY_TARGET, tmp_path / "target")
 
 
 @pytest.fixture
 def drafter(tmp_path):
-    return shutil.copytree(models.BUNDLED_DRAFTER, tmp_path / "drafter")
+    return shutil.copytree(TINY_DRAFTER, tmp_path / "drafter")
 
 
 @pytest.fixture

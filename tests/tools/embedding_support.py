@@ -2,8 +2,7 @@
 
 import torch
 
-from draftgraph import Batch, Drafter, DraftFault
-from draftgraph.testing import TINY_DRAFTER
+from draftgraph import TINY_DRAFTER, Batch, Drafter, DraftFault
 
 DRAFTS = 7
 VOCABULARY = 2048

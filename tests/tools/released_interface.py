@@ -4,12 +4,15 @@ import dataclasses
 import enum
 import importlib
 import inspect
+import re
 
 import typer
 
+import draftgraph
 from draftgraph._cli import app
 
 MODULES = "draftgraph", "draftgraph.torch", "draftgraph.testing"
+SETTINGS = {"Deadlines", "MemorySettings"}
 MADE_BY_CALLS = {"Array", "Block", "BlockList", "Graph", "Graphed", "Rank", "Tensor"}
 
 
@@ -23,21 +26,37 @@ def signature(name, function):
             yield f"{name} {where}:{parameter.name}{default}"
 
 
+def attributes(kind):
+    """Those that it, or a base of ours, defines or sets on `self`."""
+    for base in (each for each in kind.__mro__ if each.__module__.startswith("draftgraph")):
+        yield from vars(base)
+        yield from re.findall(
+            r"\bself\.(\w+)(?=(?:, self\.\w+)*(?:: [^=\n]+)? = )", inspect.getsource(base)
+        )
+
+
 def members(name, kind):
     if issubclass(kind, enum.Enum):
         yield from (f"{name}.{member.name}={member.value!r}" for member in kind)
         return
-    if dataclasses.is_dataclass(kind):
-        yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind))
-    is_result = dataclasses.is_dataclass(kind) and kind.__name__ not in (
-        "Deadlines",
-        "MemorySettings",
-    )
-    if not is_result and kind.__name__ not in MADE_BY_CALLS:
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    for field in fields:
+        yield f"{name}.{field.name}"
+        if dataclasses.is_dataclass(field.type) and field.type.__name__ not in draftgraph.__all__:
+            yield from members(f"{name}.{field.name}", field.type)
+    if kind.__name__ in SETTINGS or not (fields or kind.__name__ in MADE_BY_CALLS):
         yield from signature(name, kind)
-    for member in (each for each in vars(kind) if not each.startswith("_")):
-        value = getattr(kind, member)
+    for member in (each for each in attributes(kind) if not each.startswith("_")):
+        value = getattr(kind, member, None)
         yield from signature(f"{name}.{member}", value) if callable(value) else [f"{name}.{member}"]
+
+
+def flags(name, command):
+    for each in command.params:
+        default = getattr(each.default, "value", each.default)
+        shown = "" if default is None or default is False else f"={default}"
+        yield from (f"{name} {flag}{shown}" for flag in each.opts if flag.startswith("-"))
+        yield from (f"{name} {flag}" for flag in each.secondary_opts)
 
 
 def lines():
@@ -49,9 +68,10 @@ def lines():
                 yield from members(name, value)
             elif inspect.isfunction(value):
                 yield from signature(name, value)
-    for name, command in typer.main.get_command(app).commands.items():
-        flags = (flag for each in command.params for flag in (*each.opts, *each.secondary_opts))
-        yield from (f"draftgraph {name} {flag}" for flag in flags if flag.startswith("-"))
+    program = typer.main.get_command(app)
+    yield from flags("draftgraph", program)
+    for name, command in program.commands.items():
+        yield from flags(f"draftgraph {name}", command)
 
 
 if __name__ == "__main__":

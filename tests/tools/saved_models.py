@@ -5,7 +5,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from draftgraph.testing import TINY_DRAFTER
+from draftgraph import TINY_DRAFTER
 
 DATA = Path(__file__).parents[1] / "data"
 DRAFTERS = {"dspark": TINY_DRAFTER, "dflash": DATA / "tiny-dflash", "eagle3": DATA / "tiny-eagle3"}

@@ -8,7 +8,7 @@
 namespace draftgraph::c {
 namespace {
 
-static_assert(DG_QUEUE_FULL == static_cast<int>(ErrorCode::QueueFull) + 1);
+static_assert(DG_QUEUE_FULL == static_cast<int>(ErrorCode::QueueFull));
 
 struct LastFailure {
   Error error{ErrorCode::Misuse, ""};
@@ -17,9 +17,7 @@ struct LastFailure {
 
 thread_local LastFailure last_failure;
 
-dg_status status_for(const Error& error) {
-  return static_cast<dg_status>(static_cast<int>(error.code()) + 1);
-}
+dg_status status_for(const Error& error) { return static_cast<dg_status>(error.code()); }
 
 dg_status remember(const Error& error) {
   last_failure.error = error;
@@ -52,8 +50,8 @@ void expect_ok(const std::function<dg_status()>& callback) {
     throw Error(last_failure.error);
   }
   const bool is_known = status > DG_OK && status <= DG_QUEUE_FULL;
-  fail(is_known ? static_cast<ErrorCode>(status - 1) : ErrorCode::Misuse,
-       "a callback returned status ", status);
+  fail(is_known ? static_cast<ErrorCode>(status) : ErrorCode::Misuse, "a callback returned status ",
+       status);
 }
 
 }  // namespace draftgraph::c

@@ -43,7 +43,7 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     const nb::module_ errors = nb::module_::import_("draftgraph._error");
     const nb::object raised = errors.attr("Error")(
         nb::steal(PyUnicode_FromFormat("%s", error.what())),
-        errors.attr("ErrorCode")(static_cast<int>(error.code()) + 1), error.culprit());
+        errors.attr("ErrorCode")(static_cast<int>(error.code())), error.culprit());
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }

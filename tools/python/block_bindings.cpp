@@ -71,7 +71,7 @@ void bind_records(nb::module_& module) {
   nb::enum_<Tier>(module, "Tier").value("host", Tier::Host).value("device", Tier::Device);
   nb::class_<Block>(module, "Block")
       .def_prop_ro("tier", &Block::tier)
-      .def_prop_ro("index", &Block::index)
+      .def_prop_ro("index", &Block::pool_index)
       .def("tensor", [](const Block& self) { return lend(self.tensor()); })
       .def(
           "layer", [](const Block& self, int layer) { return lend(self.layer(layer)); }, "layer"_a);

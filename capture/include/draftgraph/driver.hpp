@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "draftgraph/error.hpp"
 #include "draftgraph/export.hpp"
 
 namespace draftgraph {

@@ -10,13 +10,13 @@
 namespace draftgraph {
 
 enum class ErrorCode : std::uint8_t {
-  InvalidInput,  // a file, request or setting that cannot be used
-  Misuse,        // a call that breaks a capture rule or an interface's contract
-  Timeout,       // a peer missed a deadline
-  PeerFailure,   // another rank failed first
+  InvalidInput = 1,  // a file, request or setting that cannot be used
+  Misuse,            // a call that breaks a capture rule or an interface's contract
+  Timeout,           // a peer missed a deadline
+  PeerFailure,       // another rank failed first
   OutOfMemory,
   Device,       // the driver or a kernel failed
-  Unavailable,  // these ranks cannot use peer memory, or NCCL; all of them throw it
+  Unavailable,  // peer memory, NCCL, cuBLASLt or cuSOLVER cannot be used here
   QueueFull,    // an engine has as many waiting requests as it takes
 };
 

@@ -21,17 +21,6 @@ namespace draftgraph {
 struct RankSetup;
 struct RankState;
 
-// Where a rank's kernels say that they gave up a wait: a uint32 that holds 1 + the peer that was
-// late, or kOwnBlocksMissing, until Rank::reset().
-struct WaitStatus {
-  static constexpr std::uint32_t kOwnBlocksMissing = 0xffffffff;
-
-  Buffer pinned;
-  // The same, for kernels to poll. Reads of pinned memory take turns, so one from each SM would add
-  // most of a millisecond to any long wait.
-  Buffer on_device;
-};
-
 // One shard's place in the world, with its own capture stream. One thread uses it at a time.
 // Calls marked collective return when every rank has made them, and are refused on all ranks if one
 // makes another.
@@ -101,12 +90,10 @@ class DRAFTGRAPH_API Rank : public std::enable_shared_from_this<Rank> {
   // Null until connect() has succeeded.
   const Communicator* communicator() const noexcept;
 
-  WaitStatus status();
-  // Throws Timeout or PeerFailure, naming the peer, if the status is set. Synchronize first.
+  // Throws Timeout or PeerFailure, naming the peer, if a kernel or a collective has given up a
+  // wait. Synchronize first.
   void check_status();
-  // Device memory that reset() zeroes, for state that an abandoned exchange leaves out of step.
-  Buffer allocate_resettable(std::size_t bytes);
-  // Collective. After a stall has passed, waits for the rank's stream and clears the status. Graphs
+  // Collective. After a stall has passed, waits for the rank's stream and clears that. Graphs
   // stay valid. Throws if a rank has died or NCCL had to be aborted.
   void reset();
 

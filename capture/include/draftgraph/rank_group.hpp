@@ -47,7 +47,7 @@ class DRAFTGRAPH_API RankGroup {
   void run(const std::function<void(Rank&)>& task);
 
  private:
-  class Threads;
+  class DRAFTGRAPH_HIDDEN Threads;
   std::vector<std::shared_ptr<Rank>> ranks_;
   int card_count_ = 0;
   std::unique_ptr<Threads> threads_;

@@ -38,14 +38,14 @@ class DRAFTGRAPH_API Block {
  public:
   Tier tier() const noexcept { return tier_; }
   // Its place in the tier's pool, which is what block tables name.
-  int index() const noexcept { return index_; }
+  int pool_index() const noexcept { return index_; }
   // [1, layers, outer, page_size, inner], and the same with one layer. Both hold the block.
   Tensor tensor() const;
   Tensor layer(int layer) const;
 
  private:
   friend class BlockManager;
-  struct Hold;
+  struct DRAFTGRAPH_HIDDEN Hold;
   explicit Block(std::shared_ptr<Hold> hold);
 
   std::shared_ptr<Hold> hold_;
@@ -115,8 +115,8 @@ class DRAFTGRAPH_API BlockManager {
 
  private:
   friend class Block;
-  class RollCall;
-  class State;
+  class DRAFTGRAPH_HIDDEN RollCall;
+  class DRAFTGRAPH_HIDDEN State;
 
   std::vector<Block> hold(Tier tier, const std::vector<int>& indices) const;
 

@@ -141,7 +141,7 @@ class DRAFTGRAPH_API Drafter {
   void reset();
 
  private:
-  struct State;
+  struct DRAFTGRAPH_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 

@@ -142,7 +142,7 @@ class DRAFTGRAPH_API Engine {
 
  private:
   friend struct EngineProbe;
-  class State;
+  class DRAFTGRAPH_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 

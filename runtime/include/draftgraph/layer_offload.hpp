@@ -54,7 +54,7 @@ class DRAFTGRAPH_API LayerOffload {
   std::vector<Tensors> detach();
 
  private:
-  class State;
+  class DRAFTGRAPH_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 

@@ -27,7 +27,7 @@ class DRAFTGRAPH_API PinnedArena {
   void close() noexcept;
 
  private:
-  struct Memory;
+  struct DRAFTGRAPH_HIDDEN Memory;
   std::shared_ptr<Memory> memory_;
   Tensors views_;
 };

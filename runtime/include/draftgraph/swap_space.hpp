@@ -37,7 +37,7 @@ class DRAFTGRAPH_API SwapSpace {
 
  private:
   friend struct SwapProbe;
-  class State;
+  class DRAFTGRAPH_HIDDEN State;
   std::shared_ptr<State> state_;
 };
 

@@ -47,7 +47,7 @@ class DRAFTGRAPH_API Verifier {
               const Proposal& proposal);
 
  private:
-  struct State;
+  struct DRAFTGRAPH_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 

@@ -58,7 +58,7 @@ TEST_P(BlockManagerTest, BlocksAreDistinctZeroedAndComeBackWithTheirLastView) {
   std::vector<Block> blocks = manager.allocate(Tier::Device, 5, stream());
   std::set<int> indices;
   for (const Block& block : blocks) {
-    indices.insert(block.index());
+    indices.insert(block.pool_index());
     EXPECT_EQ(bytes_in(rank(), block.tensor().buffer), Bytes(2080));
   }
   EXPECT_THAT(indices, testing::ElementsAre(0, 1, 2, 3, 4));
@@ -137,7 +137,7 @@ TEST_P(BlockManagerTest, FullBlocksAreFoundByTheirWholePrefixAndIdentity) {
   const Lease first = serve(manager, counting(0, 11));
   const Lease second = serve(manager, counting(0, 12));
   EXPECT_EQ(second.cached_tokens, 8);
-  EXPECT_EQ(second.blocks[1].index(), first.blocks[1].index());
+  EXPECT_EQ(second.blocks[1].pool_index(), first.blocks[1].pool_index());
   EXPECT_EQ(manager.counts().device.held, 3);
   EXPECT_EQ(serve(manager, counting(0, 12), "another pair").cached_tokens, 0);
   EXPECT_EQ(serve(manager, counting(4, 8)).cached_tokens, 0);
@@ -229,7 +229,7 @@ TEST_P(BlockManagerTest, SleepKeepsHeldAndCachedBlocksAndNoOthers) {
   serve(manager, counting(0, 8));
   std::vector<Block> blocks = manager.allocate(Tier::Device, 2, stream());
   const Buffer dropped =
-      manager.pool(Tier::Device).slice(blocks[0].index() * manager.block_stride(), 8);
+      manager.pool(Tier::Device).slice(blocks[0].pool_index() * manager.block_stride(), 8);
   for (const Block& block : blocks) fill(block, 50);
   blocks.erase(blocks.begin());
   space.sleep();

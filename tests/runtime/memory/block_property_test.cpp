@@ -38,7 +38,7 @@ class Client {
     std::set<int> indices;
     for (const Marked& context : held_) {
       for (const auto& [block, mark] : context) {
-        if (block.tier() == tier) indices.insert(block.index());
+        if (block.tier() == tier) indices.insert(block.pool_index());
       }
     }
     return static_cast<int>(indices.size());
@@ -92,7 +92,7 @@ class Client {
       std::uint64_t found = 0;
       driver_->copy(stream_.view(), &found, block.tensor().buffer.data(), sizeof(found));
       driver_->synchronize(stream_.view());
-      ASSERT_EQ(found, mark) << "in block " << block.index();
+      ASSERT_EQ(found, mark) << "in block " << block.pool_index();
     }
   }
 
@@ -115,7 +115,7 @@ class BlockProperty : public OneRankTest {
          {std::pair(Tier::Device, kDeviceBlocks), {Tier::Host, kHostBlocks}}) {
       std::set<int> indices;
       for (const Block& block : manager.allocate(tier, size, rank().stream())) {
-        indices.insert(block.index());
+        indices.insert(block.pool_index());
       }
       EXPECT_EQ(indices.size(), size);
     }

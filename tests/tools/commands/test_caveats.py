@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from draftgraph.testing import TINY_TARGET
+from draftgraph import TINY_TARGET
 
 
 def warnings_of(cli, *flags):

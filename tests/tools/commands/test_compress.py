@@ -10,8 +10,7 @@ import pytest
 import torch
 from safetensors import safe_open
 
-from draftgraph import Error, factorise
-from draftgraph.testing import TINY_TARGET
+from draftgraph import TINY_TARGET, Error, factorise
 from saved_models import DRAFTERS, drafts_of, load, save
 
 EVERYTHING = "--part", "head", "--part", "mlp", "--part", "attention"

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from draftgraph import TINY_DRAFTER, TINY_TARGET
 from draftgraph._commands import models
 
 
@@ -78,7 +79,7 @@ def test_tightest_filters_are_greedy(cli, reference, flags):
 
 def test_stop_token_ends_the_output_and_is_left_out_of_the_text(cli, reference, target):
     (target / "generation_config.json").write_text(json.dumps({"eos_token_id": [2046, 11]}))
-    flags = ["--target", target, "--drafter", models.BUNDLED_DRAFTER, "--prompt", "class"]
+    flags = ["--target", target, "--drafter", TINY_DRAFTER, "--prompt", "class"]
     (record,) = cli.records(*flags)
     assert (record["output_ids"], record["text"]) == ([7, 493, 868, 11], "(classmethod")
     (record,) = cli.records(*flags, "--ignore-eos", "--max-tokens", 8)
@@ -109,8 +110,8 @@ def test_hub_id_is_fetched_without_pickles(monkeypatch):
 
     def download(name, allow_patterns, **_):
         asked[name] = allow_patterns
-        return str(models.BUNDLED_TARGET)
+        return str(TINY_TARGET)
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
-    assert models.find_model("owner/model") == models.BUNDLED_TARGET
+    assert models.find_model("owner/model") == TINY_TARGET
     assert all(pattern.endswith((".json", ".safetensors")) for pattern in asked["owner/model"])

@@ -8,7 +8,7 @@ import huggingface_hub
 import pytest
 from huggingface_hub.utils import TensorInfo
 
-from draftgraph import _native
+from draftgraph import TINY_DRAFTER, TINY_TARGET, _native
 from draftgraph._cli.options import Offload
 from draftgraph._commands import inspect as _inspect
 from draftgraph._commands import models
@@ -22,7 +22,7 @@ def inspect(cli, *arguments):
 
 
 def test_it_shows_a_pair_its_shards_and_its_plan(cli):
-    pair = models.BUNDLED_TARGET, "--drafter", models.BUNDLED_DRAFTER, "--tp", 2
+    pair = TINY_TARGET, "--drafter", TINY_DRAFTER, "--tp", 2
     found = inspect(cli, *pair)
     target, drafter = found["models"]
     assert (target["role"], drafter["role"], drafter["drafts"]) == ("target", "drafter", 7)
@@ -43,7 +43,7 @@ def test_it_shows_a_pair_its_shards_and_its_plan(cli):
 
 
 def test_tensors_that_follow_from_the_config_are_no_parameters(tmp_path):
-    config, tensors = load(models.BUNDLED_TARGET)
+    config, tensors = load(TINY_TARGET)
     parameters = sum(tensor.numel() for tensor in tensors.values())
     tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = tensors["model.norm.weight"]
     older = save(tmp_path / "older", config, tensors)
@@ -52,8 +52,7 @@ def test_tensors_that_follow_from_the_config_are_no_parameters(tmp_path):
 
 def test_a_drafter_alone_is_planned_as_a_server_would_embed_it(cli):
     small, large = (
-        inspect(cli, models.BUNDLED_DRAFTER, "--max-batch", batch)["plan"][0]["peak"]
-        for batch in (1, 4)
+        inspect(cli, TINY_DRAFTER, "--max-batch", batch)["plan"][0]["peak"] for batch in (1, 4)
     )
     assert small["kv"] == pytest.approx(1024 * 1024, rel=0.01)  # its 1,024 positions, of 1 KiB
     assert large["kv"] == pytest.approx(4 * small["kv"], rel=0.01)
@@ -63,10 +62,10 @@ def test_a_drafter_alone_is_planned_as_a_server_would_embed_it(cli):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((models.BUNDLED_TARGET, "--tp", 5), "rank counts that can"),
-        ((models.BUNDLED_DRAFTER, "--drafter", models.BUNDLED_DRAFTER), "a target must be"),
-        ((models.BUNDLED_DRAFTER, "--offload", "layers"), "inspect the target"),
-        ((models.BUNDLED_TARGET, "--host-kv-tokens", 64), "needs --offload kv"),
+        ((TINY_TARGET, "--tp", 5), "rank counts that can"),
+        ((TINY_DRAFTER, "--drafter", TINY_DRAFTER), "a target must be"),
+        ((TINY_DRAFTER, "--offload", "layers"), "inspect the target"),
+        ((TINY_TARGET, "--host-kv-tokens", 64), "needs --offload kv"),
         (("nowhere",), "there is no folder"),
     ],
 )
@@ -81,11 +80,11 @@ def test_a_hub_model_is_described_without_its_weights(tmp_path, monkeypatch):
     def snapshot_download(name, allow_patterns, **_):
         assert not any(pattern.endswith(".safetensors") for pattern in allow_patterns)
         (tmp_path / "cache").mkdir()
-        shutil.copy(models.BUNDLED_TARGET / "config.json", tmp_path / "cache")
+        shutil.copy(TINY_TARGET / "config.json", tmp_path / "cache")
         return tmp_path / "cache"
 
     def parse_safetensors_file_metadata(name, file):
-        stored = (models.BUNDLED_TARGET / file).read_bytes()
+        stored = (TINY_TARGET / file).read_bytes()
         header = json.loads(stored[8 : 8 + int.from_bytes(stored[:8], "little")])
         header.pop("__metadata__", None)
         return SimpleNamespace(tensors={key: TensorInfo(**info) for key, info in header.items()})
@@ -93,7 +92,7 @@ def test_a_hub_model_is_described_without_its_weights(tmp_path, monkeypatch):
     for stand_in in (snapshot_download, parse_safetensors_file_metadata):
         monkeypatch.setattr(huggingface_hub, stand_in.__name__, stand_in)
     with models.outlines(["some/model"]) as (outline,):
-        assert _inspect.describe("", outline, 2) == _inspect.describe("", models.BUNDLED_TARGET, 2)
+        assert _inspect.describe("", outline, 2) == _inspect.describe("", TINY_TARGET, 2)
 
 
 def test_the_command_line_offers_every_offload_flag():
@@ -139,9 +138,9 @@ def test_drafters_that_depend_on_their_target(cli, tmp_path):
     assert "so inspect that, with --drafter" in cli.run("inspect", eagle).stdout
     for drafter, methods in [
         (eagle, ["eagle3"]),
-        (models.BUNDLED_TARGET, ["model"]),
+        (TINY_TARGET, ["model"]),
         ("ngram", []),
     ]:
-        found = inspect(cli, models.BUNDLED_TARGET, "--drafter", drafter, "--tp", 2)
+        found = inspect(cli, TINY_TARGET, "--drafter", drafter, "--tp", 2)
         assert [model["method"] for model in found["models"]] == [None, *methods]
         assert len(found["plan"]) == 2

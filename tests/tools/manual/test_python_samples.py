@@ -1,7 +1,6 @@
 """Runs each Python sample as it stands. A test supplies the names that the sample leaves open."""
 
 import shutil
-import subprocess
 import sys
 from functools import partial
 
@@ -9,9 +8,10 @@ import pytest
 import torch
 
 import draftgraph.torch
-from draftgraph.testing import TINY_DRAFTER
+from draftgraph import TINY_DRAFTER
 from embedding_support import DRAFTS, VOCABULARY, Server
 from manual_support import sample, samples
+from package_support import run
 from sim_support import needs_gpu
 
 # This one needs the server, so package/test_completions_server.py runs it.
@@ -104,7 +104,8 @@ def test_your_pages(execute, rank, device):
 
 
 @runs("engine: The engine")
-def test_the_engine(execute, capsys):
+def test_the_engine(execute, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "draftgraph.testing", None)  # which needs pytest
     execute()
     ended = [line for line in capsys.readouterr().out.splitlines() if not line.endswith("None")]
     assert sorted(line.split()[0] for line in ended) == ["0", "1"]
@@ -155,8 +156,8 @@ def test_capturing_pytorch_code(execute, rank, device):
 def test_factorising(execute, rank, device):
     layer = torch.nn.Linear(32, 24, device=device)
     names = execute(rank=rank, layer=layer, samples=torch.randn(64, 32, device=device))
-    assert torch.from_dlpack(names["left"]).shape == (24, 8)
-    assert 0 < names["error"] < 1
+    assert names["left"].shape == (24, 8)
+    assert 0 < names["factors"].error < 1
 
 
 RUN.add(PYTEST_SAMPLE := "python: Tests without a GPU")
@@ -165,4 +166,4 @@ RUN.add(PYTEST_SAMPLE := "python: Tests without a GPU")
 def test_a_test_without_a_gpu(tmp_path):
     (tmp_path / "test_mine.py").write_text(sample(PYTEST_SAMPLE, "python"))
     command = [sys.executable, "-m", "pytest", "-p", "draftgraph.testing", tmp_path]
-    assert "1 passed" in subprocess.run(command, capture_output=True, text=True).stdout
+    assert "1 passed" in run(*command)

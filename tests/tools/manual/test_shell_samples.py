@@ -11,8 +11,8 @@ import sys
 import pytest
 import typer
 
+from draftgraph import TINY_DRAFTER, TINY_TARGET
 from draftgraph._cli import app
-from draftgraph.testing import TINY_DRAFTER, TINY_TARGET
 from manual_support import ROOT, sample, samples
 from sim_support import program
 

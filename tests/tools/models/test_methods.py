@@ -6,8 +6,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from draftgraph import Drafter, Error
-from draftgraph.testing import TINY_TARGET
+from draftgraph import TINY_TARGET, Drafter, Error
 from saved_models import DRAFTERS, anchors_of, drafts_of, expected_of, load, save
 
 TOKENS = 24

@@ -9,12 +9,11 @@ import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, processors
 
-from draftgraph import Error, _native
+from draftgraph import TINY_TARGET, Error, _native
 from draftgraph._commands import models as _models
 from draftgraph._commands.generate import Completion
 from draftgraph._commands.printing import TextPrinter
 from draftgraph._commands.prompts import Prompt
-from draftgraph.testing import TINY_TARGET
 from saved_models import DRAFTERS, load, save
 
 PROMPT = "--prompt", "class", "--max-tokens", 8

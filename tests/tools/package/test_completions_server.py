@@ -17,8 +17,8 @@ from aiohttp.test_utils import TestClient as Client
 from aiohttp.test_utils import TestServer as LoopbackServer
 from tokenizers import Tokenizer
 
-from draftgraph import Engine
-from draftgraph.testing import TINY_DRAFTER, TINY_TARGET, VirtualDevices
+from draftgraph import TINY_DRAFTER, TINY_TARGET, Engine
+from draftgraph.testing import VirtualDevices
 from manual_support import sample
 
 SCRIPT = Path(__file__).parents[3] / "tools" / "examples" / "completions_server.py"

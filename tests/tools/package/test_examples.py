@@ -9,8 +9,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from draftgraph import Drafter
-from draftgraph.testing import TINY_DRAFTER, TINY_TARGET
+from draftgraph import TINY_DRAFTER, TINY_TARGET, Drafter
 from package_support import build_project, run
 from saved_models import DRAFTERS, expected_of
 

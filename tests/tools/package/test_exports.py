@@ -20,6 +20,14 @@ ROWS = {
 }
 TARGETS = {name: headers for name, headers in ROWS.items() if name.startswith("draftgraph::")}
 
+# Exported so that copies of the library share their state: see capture/process_wide.hpp.
+PROCESS_WIDE = {
+    "this_thread_state",
+    "adopted_graphs",
+    "new_scratch_step",
+    "on_cuda::NcclEndings::of",
+}
+
 
 def headers(installed):
     folder = installed / "include/draftgraph"
@@ -82,14 +90,49 @@ find_package(draftgraph REQUIRED)
 add_library(plugin SHARED plugin.cpp)
 target_link_libraries(plugin PRIVATE draftgraph::runtime draftgraph::mock_cuda)""")
     build = build_project(tmp_path, tmp_path / "build", f"-DCMAKE_PREFIX_PATH={installed}")
-    symbols = exported(build / "libplugin.so")
-    ours = {match[1] for symbol in symbols if (match := re.match(r"draftgraph::(\w+)", symbol))}
-    public = "".join(path.read_text() for path in headers(installed).values())
-    marked = re.findall(
-        r"(?:class|struct) (?:DRAFTGRAPH_API )?(\w+)[^;{]*\{|API \S+ (\w+)\(", public
-    )
-    assert "Engine" in ours
-    assert ours <= {name for pair in marked for name in pair}
+    # What is of the standard library's templates alone is left aside.
+    own = r"(?:[\w -]+ (?:for|to) )?draftgraph::([\w:]+)"
+    ours = {match[1] for name in exported(build / "libplugin.so") if (match := re.match(own, name))}
+    text = "".join(path.read_text() for path in headers(installed).values())
+    public = set(re.findall(r"DRAFTGRAPH_API (?:\S+ )??(\w+)(?:\(| [{:]| final)", text))
+    hidden = set(re.findall(r"DRAFTGRAPH_HIDDEN (\w+);", text))
+    assert "Engine::step" in ours
+    for name in ours - PROCESS_WIDE:
+        outermost, *inner = name.split("::")
+        assert outermost in public, name
+        assert not hidden.intersection(inner), name
+
+
+def test_a_program_and_its_shared_library_keep_one_capture_intent(installed, tmp_path):
+    (tmp_path / "server.cpp").write_text("""
+#include <draftgraph/rank_group.hpp>
+void capture(draftgraph::Rank& rank, const draftgraph::Step& step) {
+  rank.graphs().capture({"step", {1}}, rank.stream(), step);
+}""")
+    (tmp_path / "main.cpp").write_text("""
+#include <cstdio>
+#include <draftgraph/cpu_driver.hpp>
+#include <draftgraph/rank_group.hpp>
+using namespace draftgraph;
+void capture(Rank&, const Step&);
+int main() {
+  RankGroup group(make_cpu_driver(1), {0});
+  try {
+    capture(*group.rank(0), [](Recorder& recorder) { recorder.rank().barrier(); });
+  } catch (const Error& error) {
+    std::puts(error.what());
+  }
+}""")
+    (tmp_path / "CMakeLists.txt").write_text("""
+cmake_minimum_required(VERSION 3.25)
+project(server CXX)
+find_package(draftgraph REQUIRED)
+add_library(server SHARED server.cpp)
+target_link_libraries(server PUBLIC draftgraph::capture)
+add_executable(main main.cpp)
+target_link_libraries(main PRIVATE server draftgraph::mock_cuda)""")
+    build = build_project(tmp_path, tmp_path / "build", f"-DCMAKE_PREFIX_PATH={installed}")
+    assert "[unsafe-call]" in run(build / "main")
 
 
 def test_add_subdirectory_works_and_adds_no_tests_or_installs(tmp_path):

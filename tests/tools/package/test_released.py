@@ -50,6 +50,10 @@ def test_a_compressed_drafter_gives_the_same_drafts_and_fields(release, cli):
     assert {field: now[field] for field in saved} == saved
 
 
+def test_a_prompt_file_is_read_whole(release, cli):
+    assert len(cli.records("--prompts", release / "prompts.jsonl", "--max-tokens", 1)) == 2
+
+
 def test_saved_benchmarks_open_whole(release, cli):
     saved = json.loads((release / "bench.json").read_text())
     now = json.loads(cli.run("bench", "--from", release / "bench.json", "--json").stdout)

@@ -4,8 +4,16 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from draftgraph import PADDING_SLOT, Batch, Drafter, DraftFault, Error, Verifier
-from draftgraph.testing import TINY_DRAFTER, TINY_TARGET
+from draftgraph import (
+    PADDING_SLOT,
+    TINY_DRAFTER,
+    TINY_TARGET,
+    Batch,
+    Drafter,
+    DraftFault,
+    Error,
+    Verifier,
+)
 from embedding_support import DRAFTS, VOCABULARY, Server
 
 

@@ -5,8 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import draftgraph.torch
-from draftgraph import Batch, Drafter, DraftFault, Error
-from draftgraph.testing import TINY_TARGET
+from draftgraph import TINY_TARGET, Batch, Drafter, DraftFault, Error
 from saved_models import DRAFTERS, expected_of
 
 METHODS = DRAFTERS | {"model": TINY_TARGET, "ngram": "ngram"}

@@ -8,8 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from draftgraph import Drafter, Engine, Error, ErrorCode, Finish, RankGroup, _native
-from draftgraph.testing import TINY_DRAFTER, TINY_TARGET
+from draftgraph import (
+    TINY_DRAFTER,
+    TINY_TARGET,
+    Drafter,
+    Engine,
+    Error,
+    ErrorCode,
+    Finish,
+    RankGroup,
+    _native,
+)
 
 SMALL = {"max_batch": 4, "max_context": 128}
 
@@ -61,6 +70,7 @@ def test_seeds_repeat_and_survive_a_sleep(group):
         for seed in (7, None, None, 7):
             engine.submit([5, 6], max_tokens=12, temperature=1, seed=seed, ignore_eos=True)
         engine.sleep()
+        assert engine.is_asleep
         assert engine.stats().memory.current.weights == 0
         engine.wake()
         tokens, _ = drain(engine)

@@ -8,6 +8,7 @@ import torch
 
 import draftgraph.torch
 from draftgraph import (
+    TINY_DRAFTER,
     Drafter,
     Error,
     LayerOffload,
@@ -18,7 +19,6 @@ from draftgraph import (
     Verifier,
     plan_memory,
 )
-from draftgraph.testing import TINY_DRAFTER
 from embedding_support import Server
 
 

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from draftgraph import (
+    TINY_DRAFTER,
     Batch,
     CaptureContext,
     Deadlines,
@@ -20,7 +21,6 @@ from draftgraph import (
     RankGroup,
     Verifier,
 )
-from draftgraph.testing import TINY_DRAFTER
 from embedding_support import Server
 from sim_support import needs_gpu
 

@@ -9,8 +9,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from draftgraph import Batch, CaptureContext, Error
-from draftgraph.testing import TINY_TARGET
+from draftgraph import TINY_TARGET, Batch, CaptureContext, Error
 from draftgraph.torch import capture, join
 from embedding_support import Server
 from sim_support import needs_gpu

@@ -3,6 +3,7 @@
 from draftgraph._arena import PinnedArena
 from draftgraph._batch import PADDING_SLOT, Batch, DraftFault, Proposal
 from draftgraph._blocks import Block, BlockCounts, BlockList, BlockManager, TierCounts
+from draftgraph._bundled import TINY_DRAFTER, TINY_TARGET
 from draftgraph._capture import CaptureContext, Graph
 from draftgraph._drafter import Drafter, DrafterSpec, DraftOutputs
 from draftgraph._engine import Engine, Finish, Progress
@@ -23,6 +24,8 @@ from draftgraph._verifier import Verifier, VerifierOutputs
 
 __all__ = [
     "PADDING_SLOT",
+    "TINY_DRAFTER",
+    "TINY_TARGET",
     "Array",
     "Batch",
     "Block",

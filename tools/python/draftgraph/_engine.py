@@ -203,6 +203,11 @@ class Engine:
         with self._turn() as engine:
             engine.wake()
 
+    @property
+    def is_asleep(self) -> bool:
+        with self._turn() as engine:
+            return engine.is_asleep()
+
     def stats(self) -> EngineStats:
         with self._turn() as engine:
             return read_stats(engine.stats())

@@ -12,7 +12,7 @@ class ErrorCode(IntEnum):
     PEER_FAILURE = 4  # another rank failed first
     OUT_OF_MEMORY = 5
     DEVICE = 6  # the driver or a kernel failed
-    UNAVAILABLE = 7  # these ranks cannot use peer memory, or NCCL
+    UNAVAILABLE = 7  # peer memory, NCCL, cuBLASLt or cuSOLVER cannot be used here
     QUEUE_FULL = 8  # an engine has as many waiting requests as it takes
 
 

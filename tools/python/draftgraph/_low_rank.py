@@ -1,6 +1,7 @@
 """Replaces a matrix W, of m x n, with a product of m x r and r x n."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from draftgraph import _native
 from draftgraph._arguments import int32, of_kind, one_of
@@ -17,7 +18,8 @@ COMPRESSORS = {
 DEFAULT_MAX_ERROR = 0.5
 
 
-class Factors(NamedTuple):
+@dataclass(frozen=True)
+class Factors:
     left: Array | None  # these two are in W's type, or None if svd-linear leaves W dense
     right: Array | None
     error: float  # relative: of W itself, or for activation-svd of the layer's outputs

@@ -3,17 +3,13 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
 from draftgraph import Deadlines, Error, RankGroup, _native
 from draftgraph._group import Transport
 
-__all__ = ["TINY_DRAFTER", "TINY_TARGET", "Call", "VirtualDevices", "virtual_devices"]
-
-TINY_TARGET = Path(__file__).parent / "models" / "tiny-qwen3"
-TINY_DRAFTER = Path(__file__).parent / "models" / "tiny-dspark"
+__all__ = ["Call", "VirtualDevices", "virtual_devices"]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,21 @@
 
 namespace draftgraph {
 
+// Where a rank's kernels say that they gave up a wait: a uint32 that holds 1 + the peer that was
+// late, or kOwnBlocksMissing, until Rank::reset().
+struct WaitStatus {
+  static constexpr std::uint32_t kOwnBlocksMissing = 0xffffffff;
+
+  Buffer pinned;
+  // The same, for kernels to poll. Reads of pinned memory take turns, so one from each SM would add
+  // most of a millisecond to any long wait.
+  Buffer on_device;
+};
+
+WaitStatus wait_status(Rank& rank);
+// Device memory that Rank::reset() zeroes, for state that an abandoned exchange leaves out of step.
+Buffer allocate_resettable(Rank& rank, std::size_t bytes);
+
 inline bool shares_device(const Rank& rank) noexcept {
   return rank.sm_budget() < rank.device_info().sm_count;
 }

@@ -24,7 +24,7 @@ typedef enum dg_status {
   DG_PEER_FAILURE,  /* another rank failed first */
   DG_OUT_OF_MEMORY,
   DG_DEVICE,      /* the driver or a kernel failed */
-  DG_UNAVAILABLE, /* these ranks cannot use peer memory, or NCCL */
+  DG_UNAVAILABLE, /* peer memory, NCCL, cuBLASLt or cuSOLVER cannot be used here */
   DG_QUEUE_FULL   /* an engine has as many waiting requests as it takes */
 } dg_status;
 

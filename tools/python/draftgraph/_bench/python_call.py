@@ -5,8 +5,7 @@ from time import perf_counter
 import torch
 
 import draftgraph.torch
-from draftgraph import Batch, Drafter
-from draftgraph._commands.models import BUNDLED_DRAFTER
+from draftgraph import TINY_DRAFTER, Batch, Drafter
 
 _WARM_UPS = 3
 
@@ -14,7 +13,7 @@ _WARM_UPS = 3
 def time_draft_calls(device: str, requests: int, repeats: int) -> tuple[list[float], list[float]]:
     """The host's milliseconds for each, in pairs. The model's size does not change the gap."""
     rank = draftgraph.torch.join(device)
-    drafter = Drafter(rank, BUNDLED_DRAFTER, slots=requests, max_context=64)
+    drafter = Drafter(rank, TINY_DRAFTER, slots=requests, max_context=64)
     for slot in range(requests):
         drafter.add(slot)
     slots = torch.arange(requests, device=device)

@@ -11,7 +11,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from tokenizers import Tokenizer
 from typer import Option
 
-from draftgraph import Error, _native
+from draftgraph import TINY_DRAFTER, TINY_TARGET, Error, _native
 from draftgraph._bench import chart, load_report
 from draftgraph._bench.load import replay
 from draftgraph._cli.options import (
@@ -43,9 +43,9 @@ def _open_models(
 ) -> tuple[str, _native.Checkpoint, _native.Checkpoint | None, Tokenizer | None]:
     if shape is None:
         pair = _models.open_pair(target, drafter)
-        name = target or _models.BUNDLED_TARGET.name
+        name = target or TINY_TARGET.name
         if pair.drafter is not None:
-            name += f" with {drafter or _models.BUNDLED_DRAFTER.name}"
+            name += f" with {drafter or TINY_DRAFTER.name}"
         return name, pair.target, pair.drafter, pair.tokenizer
     if target is not None or drafter is not None:
         raise Error("--shape makes up both models, so it goes with neither --target nor --drafter")

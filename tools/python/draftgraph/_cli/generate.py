@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from draftgraph import Error, MemorySettings, _native
+from draftgraph import TINY_DRAFTER, TINY_TARGET, Error, MemorySettings, _native
 from draftgraph._cli.options import (
     BackendOption,
     DevicesOption,
@@ -56,7 +56,7 @@ def _announce(
     drafted = f"drafted by {drafter}" if drafter else "with no drafter"
     seed = f", seed {settings.seed}" if settings.temperature > 0 else ""
     exchanges = f"; exchanges by {transport}" if placement.group.world_size > 1 else ""
-    name = target or models.BUNDLED_TARGET.name
+    name = target or TINY_TARGET.name
     say(f"{name} {drafted}: {placement.describe()}{seed}{exchanges}")
 
 
@@ -160,7 +160,7 @@ def generate(
             pass
         return
 
-    drafter_name = (drafter or models.BUNDLED_DRAFTER.name) if pair.drafter else None
+    drafter_name = (drafter or TINY_DRAFTER.name) if pair.drafter else None
     _announce(target, drafter_name, placement, engine.transport, settings)
     for caveat in caveats.find(pair, positions):
         say(f"warning: {caveat}")

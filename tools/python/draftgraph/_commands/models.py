@@ -13,10 +13,8 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from draftgraph import Error, _native
+from draftgraph import TINY_DRAFTER, TINY_TARGET, Error, _native
 
-BUNDLED_TARGET = Path(__file__).parents[1] / "models" / "tiny-qwen3"
-BUNDLED_DRAFTER = Path(__file__).parents[1] / "models" / "tiny-dspark"
 LOOKUP = "ngram"
 
 _INDEX = "model.safetensors.index.json"
@@ -119,9 +117,9 @@ class Pair:
 
 def open_pair(target: str | None, drafter: str | None) -> Pair:
     """From the values of --target and --drafter."""
-    target_folder = BUNDLED_TARGET if target is None else find_model(target)
+    target_folder = TINY_TARGET if target is None else find_model(target)
     if drafter is None:
-        folder = BUNDLED_DRAFTER if target is None else None
+        folder = TINY_DRAFTER if target is None else None
     else:
         folder = None if drafter in ("none", LOOKUP) else find_model(drafter)
     target_model = _native.open_checkpoint(target_folder)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 
-from draftgraph import Error, _native
-from draftgraph._commands import models
+from draftgraph import TINY_DRAFTER, TINY_TARGET, Error, _native
 from draftgraph._doctor.machine import Machine
 
 
@@ -46,7 +45,7 @@ _NCCL_REPLAYS = {Evidence.CPU_MODEL: 100, Evidence.ONE_GPU: 1000, Evidence.TWO_G
 
 
 def _tokens(subject: _native.Subject, transport: _native.Transport) -> str:
-    target, drafter = map(_native.open_checkpoint, (models.BUNDLED_TARGET, models.BUNDLED_DRAFTER))
+    target, drafter = map(_native.open_checkpoint, (TINY_TARGET, TINY_DRAFTER))
     return subject.check_tokens(target, drafter, transport)
 
 
