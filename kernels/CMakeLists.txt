@@ -1,7 +1,7 @@
 draftgraph_layer(kernels
   SOURCES
-    support/doubles.cpp support/exchange.cpp support/matrix.cpp support/scalars.cpp
-    support/transport.cpp support/workspace.cpp
+    support/doubles.cpp support/exchange.cpp support/matrix.cpp support/sanitized_ranges.cpp
+    support/scalars.cpp support/transport.cpp support/workspace.cpp
     ops/accept.cpp ops/attention.cpp ops/bookkeeping.cpp ops/clock.cpp ops/context.cpp ops/copy.cpp
     ops/distribution.cpp ops/draft_outputs.cpp ops/elementwise.cpp ops/epilogue.cpp ops/lookup.cpp
     ops/markov_cell.cpp ops/norm.cpp ops/page_states.cpp ops/pipeline.cpp ops/product.cpp
@@ -17,6 +17,9 @@ draftgraph_layer(kernels
 
 # Lets the twins' dot products vectorise, without the OpenMP runtime.
 target_compile_options(draftgraph_kernels PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)
+# See support/sanitized_ranges.hpp.
+set_source_files_properties(support/scalars.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-sanitize=address,thread,null,alignment,pointer-overflow,object-size")
 target_link_libraries(draftgraph_kernels PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 if(DRAFTGRAPH_CUDA)
   target_link_libraries(draftgraph_kernels PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

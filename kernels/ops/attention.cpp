@@ -45,7 +45,7 @@ float attend_one(const Attention& attention, int sequence, int offset, int head,
     load(position, 1);
     const float weight = std::exp2(scores[position] - max);
     sum += weight;
-    for (int i = 0; i < size; ++i) values[i] += weight * vector[i];
+    add_scaled(values.data(), weight, vector.data(), size);
   }
   return sum;
 }

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "support/sanitized_ranges.hpp"
+
 namespace draftgraph::kernels {
 namespace {
 
@@ -38,6 +40,8 @@ void with_element(DType dtype, const Action& action) {
 
 void load_floats(DType dtype, const void* base, std::ptrdiff_t offset, std::span<float> values) {
   const std::byte* from = static_cast<const std::byte*>(base) + offset * size_of(dtype);
+  sanitize_read(from, values.size() * size_of(dtype));
+  sanitize_bounds(values.data(), values.size_bytes());
   with_element(dtype, [&](auto element) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       std::memcpy(&element, from + i * sizeof(element), sizeof(element));
@@ -54,6 +58,8 @@ std::vector<float> load_floats(DType dtype, const void* base, std::ptrdiff_t off
 
 void store_floats(DType dtype, void* base, std::ptrdiff_t offset, std::span<const float> values) {
   std::byte* to = static_cast<std::byte*>(base) + offset * size_of(dtype);
+  sanitize_write(to, values.size() * size_of(dtype));
+  sanitize_bounds(values.data(), values.size_bytes());
   with_element(dtype, [&](auto element) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       element = static_cast<decltype(element)>(values[i]);
@@ -63,10 +69,18 @@ void store_floats(DType dtype, void* base, std::ptrdiff_t offset, std::span<cons
 }
 
 float dot(const float* a, const float* b, int count) {
+  sanitize_bounds(a, sizeof(float) * count);
+  sanitize_bounds(b, sizeof(float) * count);
   float sum = 0;
 #pragma omp simd reduction(+ : sum) simdlen(16)
   for (int i = 0; i < count; ++i) sum += a[i] * b[i];
   return sum;
+}
+
+void add_scaled(float* sums, float scale, const float* values, int count) {
+  sanitize_bounds(sums, sizeof(float) * count);
+  sanitize_bounds(values, sizeof(float) * count);
+  for (int i = 0; i < count; ++i) sums[i] += scale * values[i];
 }
 
 }  // namespace draftgraph::kernels

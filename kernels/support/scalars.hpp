@@ -1,4 +1,4 @@
-// Host-side conversion between float and the storage types.
+// The twins' inner loops: conversion between float and the storage types, and arithmetic on that.
 #pragma once
 
 #include <cstddef>
@@ -16,5 +16,6 @@ std::vector<float> load_floats(DType dtype, const void* base, std::ptrdiff_t off
 void store_floats(DType dtype, void* base, std::ptrdiff_t offset, std::span<const float> values);
 
 float dot(const float* a, const float* b, int count);
+void add_scaled(float* sums, float scale, const float* values, int count);
 
 }  // namespace draftgraph::kernels
