@@ -1,10 +1,11 @@
 """Lists the Python interface and the flags. As a script, prints a release's interface.txt."""
 
 import dataclasses
+import dis
 import enum
 import importlib
 import inspect
-import re
+from itertools import pairwise
 
 import typer
 
@@ -30,9 +31,11 @@ def attributes(kind):
     """Those that it, or a base of ours, defines or sets on `self`."""
     for base in (each for each in kind.__mro__ if each.__module__.startswith("draftgraph")):
         yield from vars(base)
-        yield from re.findall(
-            r"\bself\.(\w+)(?=(?:, self\.\w+)*(?:: [^=\n]+)? = )", inspect.getsource(base)
-        )
+        for method in filter(inspect.isfunction, vars(base).values()):
+            steps = pairwise(dis.get_instructions(inspect.unwrap(method)))
+            yield from (
+                b.argval for a, b in steps if (a.argval, b.opname) == ("self", "STORE_ATTR")
+            )
 
 
 def members(name, kind):

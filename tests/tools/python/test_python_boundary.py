@@ -215,8 +215,8 @@ def test_on_a_gpu_threads_that_share_it_are_refused_its_default_stream():
 @pytest.mark.parametrize("imports", ["torch, draftgraph", "draftgraph, torch"])
 def test_on_a_gpu_either_may_be_imported_first(imports):
     needs_gpu()
-    code = f"""import {imports}, draftgraph.testing
-drafter = draftgraph.Drafter(draftgraph.RankGroup([0]).ranks[0], draftgraph.testing.TINY_DRAFTER)
+    code = f"""import {imports}
+drafter = draftgraph.Drafter(draftgraph.RankGroup([0]).ranks[0], draftgraph.TINY_DRAFTER)
 drafter.add(0)
 drafter.draft(draftgraph.Batch(*torch.tensor([[0], [3], [1]], device="cuda")))
 print(int(torch.from_dlpack(drafter.outputs.faults)[0]))"""
