@@ -27,15 +27,20 @@ def signature(name, function):
             yield f"{name} {where}:{parameter.name}{default}"
 
 
+def set_on_self(code):
+    for load, store in pairwise(dis.get_instructions(code)):
+        if (load.argval, store.opname) == ("self", "STORE_ATTR"):
+            yield store.argval
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from set_on_self(inner)
+
+
 def attributes(kind):
     """Those that it, or a base of ours, defines or sets on `self`."""
     for base in (each for each in kind.__mro__ if each.__module__.startswith("draftgraph")):
         yield from vars(base)
         for method in filter(inspect.isfunction, vars(base).values()):
-            steps = pairwise(dis.get_instructions(inspect.unwrap(method)))
-            yield from (
-                b.argval for a, b in steps if (a.argval, b.opname) == ("self", "STORE_ATTR")
-            )
+            yield from set_on_self(inspect.unwrap(method).__code__)
 
 
 def members(name, kind):
