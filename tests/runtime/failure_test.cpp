@@ -91,7 +91,7 @@ TEST_P(Failure, EngineGoesOnAfterAStallAsIfThereHadBeenNone) {
 TEST_P(ModelledFailure, EndlessStallOrDeathIsNamedAndTeardownReturns) {
   for (const Transport transport : transports()) {
     for (const bool dies : {false, true}) {
-      const auto driver = make_cpu_driver({.devices = 4, .patience = 5ms});
+      const auto driver = make_cpu_driver(4);
       Engine engine(std::make_shared<RankGroup>(driver, std::vector{0, 1, 2, 3}, kInstant,
                                                 TransportOptions{transport}),
                     *toy_target(4), toy_drafter(4).get(), kToyOptions);
@@ -148,33 +148,39 @@ TEST_P(Failure, TokenDivergenceDoesNotHappen) {
   }
 }
 
-class EveryCall : public testing::TestWithParam<Transport> {};
+// The calls are dealt out to several tests, since ThreadSanitizer's memory grows with each engine.
+constexpr int kShares = 8;
+class EveryCall : public testing::TestWithParam<std::tuple<Transport, int>> {};
 INSTANTIATE_TEST_SUITE_P(Failure, EveryCall,
-                         testing::Values(Transport::Auto, Transport::Peer, Transport::Nccl));
+                         testing::Combine(testing::Values(Transport::Auto, Transport::Peer,
+                                                          Transport::Nccl),
+                                          testing::Range(0, kShares)));
 
 TEST_P(EveryCall, OfAStartUpAndARoundCanFailWithNoHangOrLeak) {
   const auto target = toy_target();
   const auto drafter = toy_drafter();
   const auto run = [&](const std::shared_ptr<Driver>& driver) {
     Engine engine(std::make_shared<RankGroup>(driver, std::vector{0, 1}, kInstant,
-                                              TransportOptions{GetParam()}),
+                                              TransportOptions{std::get<Transport>(GetParam())}),
                   *target, drafter.get(), {.max_batch = 1, .max_context = 4});
     return generate(engine, {{{1, 2}, 2, {1}, true}});
   };
   const std::vector<Generation> expected = run(make_cpu_driver(2));
   ASSERT_EQ(expected.front().rounds.size(), 1);
 
-  int nth = 1;
-  for (bool was_reached = true; was_reached && !HasFailure(); ++nth) {
+  int nth = 1 + std::get<int>(GetParam());
+  for (bool was_reached = true; was_reached && !HasFailure(); nth += kShares) {
     SCOPED_TRACE(concat("call ", nth));
-    const auto driver = make_cpu_driver({.devices = 2, .patience = 20ms});
+    const auto driver = make_cpu_driver(2);
     driver->fail_call("", nth);
     try {
       // Where one transport fails to start, the other may serve.
       EXPECT_EQ(run(driver), expected);
-      // The first run to end before its failure leaves that to the very next call.
-      was_reached =
-          !testing::Value(once([&] { driver->device_info(0); }), testing::Throws<Error>());
+      // The first run to end before its failure leaves that to one of the next few calls.
+      const auto call_on = [&] {
+        for (int call = 0; call < kShares; ++call) driver->device_info(0);
+      };
+      was_reached = !testing::Value(once(call_on), testing::Throws<Error>());
     } catch (const Error& error) {
       EXPECT_THAT(error.what(), testing::HasSubstr("made to fail"));
     }
