@@ -91,7 +91,8 @@ TEST_P(Failure, EngineGoesOnAfterAStallAsIfThereHadBeenNone) {
 TEST_P(ModelledFailure, EndlessStallOrDeathIsNamedAndTeardownReturns) {
   for (const Transport transport : transports()) {
     for (const bool dies : {false, true}) {
-      const auto driver = make_cpu_driver(4);
+      // Teardown waits this long many times over, but a start-up that pauses for as long fails.
+      const auto driver = make_cpu_driver({.devices = 4, .patience = 250ms});
       Engine engine(std::make_shared<RankGroup>(driver, std::vector{0, 1, 2, 3}, kInstant,
                                                 TransportOptions{transport}),
                     *toy_target(4), toy_drafter(4).get(), kToyOptions);
