@@ -95,6 +95,7 @@ target_link_libraries(plugin PRIVATE draftgraph::runtime draftgraph::mock_cuda)"
     ours = {match[1] for name in exported(build / "libplugin.so") if (match := re.match(own, name))}
     text = "".join(path.read_text() for path in headers(installed).values())
     public = set(re.findall(r"DRAFTGRAPH_API (?:\S+ )??(\w+)(?:\(| [{:]| final)", text))
+    public |= set(re.findall(r"^struct (\w+) \{", text, re.M))  # the plugin defines their members
     hidden = set(re.findall(r"DRAFTGRAPH_HIDDEN (\w+);", text))
     assert "Engine::step" in ours
     for name in ours - PROCESS_WIDE:
