@@ -16,8 +16,8 @@ inline constexpr int kHeldTiles = 3;
 inline constexpr int kHeldSlices = 4;  // of kBoxWidth; a deeper W2 is not kept
 inline constexpr int kSlotSlices = 2;  // a ring's slot holds this many boxes
 inline constexpr int kMaxBiasSlots = 4;
-inline constexpr int kStayingBoxes =
-    10;  // a segment's last, which L2 is asked to keep; more do not fit
+// A segment's last, which L2 is asked to keep. More do not fit.
+inline constexpr int kStayingBoxes = 10;
 inline constexpr int kBiasBoxBytes = kReductionTile * kBoxRowBytes;
 inline constexpr int kLatentBoxBytes = kBiasRows * kBoxRowBytes;
 inline constexpr int kLogitStride = kMaxSegmentTiles * kReductionTile + 4;  // padded for the banks

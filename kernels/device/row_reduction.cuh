@@ -93,8 +93,8 @@ __device__ void reduce_rows(const Reduction& reduction, const ReductionPlan& pla
   const int first_row = static_cast<int>(blockIdx.y) * kReductionWarps;
   const int row_step = static_cast<int>(gridDim.y) * kReductionWarps;
   for (int first = first_row; first < reduction.rows(); first += row_step) {
-    const WarpShare share(
-        min(reduction.rows() - first, +kReductionWarps));  // only the last shares rows
+    // Only the last group of rows is short, and so shares them among warps.
+    const WarpShare share(min(reduction.rows() - first, +kReductionWarps));
     const int index = first + share.row;
     Summary summary;
     float inverse_temperature = 1;

@@ -33,7 +33,7 @@ void draft_outputs_on_cpu(const DraftReport& report) {
 
 void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const ConfidenceHead& head,
                          const Matrix& probabilities, const Matrix& confidences,
-                         const Matrix& invalid) {
+                         const Matrix& faults) {
   const Matrix& hidden = drafts.hidden.values;
   const int batch = drafts.logits.base.batch();
   const int head_inputs = static_cast<int>(head.weight.size() / sizeof(float));
@@ -53,7 +53,7 @@ void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const C
       head.bias,
       writes<float>(launch, probabilities.slice_rows(0, drafts.logits.base.values.rows)),
       writes<float>(launch, confidences.slice_rows(0, batch)),
-      writes<DraftFault>(launch, invalid.slice_rows(0, batch)),
+      writes<DraftFault>(launch, faults.slice_rows(0, batch)),
       launch.reads<std::int32_t>(drafts.lost_rows),
       static_cast<int>(drafts.lost_rows.size() / sizeof(std::int32_t)),
       drafts.status.empty() ? nullptr

@@ -21,10 +21,10 @@ struct ChosenDrafts {
 };
 
 // `probabilities` is like the logits and `confidences` is [batch, positions]; either may be empty.
-// `invalid` is [batch, 1], of DraftFault.
+// `faults` is [batch, 1], of DraftFault.
 void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const ConfidenceHead& head,
                          const Matrix& probabilities, const Matrix& confidences,
-                         const Matrix& invalid);
+                         const Matrix& faults);
 
 // ---- Between draft_outputs.cpp and draft_outputs.cu.
 
@@ -42,7 +42,7 @@ struct DraftReport {
   float bias = 0;
   Strided<float> probabilities;
   Strided<float> confidences;
-  Strided<DraftFault> invalid;
+  Strided<DraftFault> faults;
   const std::int32_t* lost_rows = nullptr;
   int slots = 0;
   const std::uint32_t* status = nullptr;
@@ -77,7 +77,7 @@ struct DraftReport {
   }
 
   DRAFTGRAPH_PORTABLE void write_invalid(int index) const {
-    *invalid.row(index) = find_fault(index);
+    *faults.row(index) = find_fault(index);
   }
 
   // `kQuads` of them, `step` columns apart. A greedy row's q does not depend on its logits, so

@@ -33,8 +33,8 @@ class CollectiveGate final : public Gate {
       if (meeting->complete) {
         clock.join(meeting->clock);
       } else {
-        meeting->arrived[side] =
-            false;  // aborted, so its buffers may be gone by the time peers come
+        // Aborted, so its buffers may be gone by the time peers come.
+        meeting->arrived[side] = false;
       }
     }
   }

@@ -16,7 +16,7 @@ class Proposer {
                 rig.output("q", DType::F32, rows,
                            sparse ? kernels::kTopTokens : base.values.columns, !sparse),
                 sparse ? rig.output("top ids", DType::I32, rows, kernels::kTopTokens) : Matrix{}};
-    invalid = rig.output("invalid", DType::I32, base.batch(), 1);
+    faults = rig.output("faults", DType::I32, base.batch(), 1);
     confidences_ = rig.output("confidences", DType::F32, base.batch(), base.rows_each);
     drafts_ = {logits, rig.rank.allocate(rows * sizeof(kernels::Summary)), proposal.tokens,
                rig.normed_input(rows)};
@@ -31,12 +31,11 @@ class Proposer {
                                         sparse_ ? proposal.probabilities : Matrix{}};
     kernels::select_chain(recorder, workspace, drafts_.logits, anchors_, chosen);
     kernels::write_draft_outputs(recorder, drafts_, head_,
-                                 sparse_ ? Matrix{} : proposal.probabilities, confidences_,
-                                 invalid);
+                                 sparse_ ? Matrix{} : proposal.probabilities, confidences_, faults);
   }
 
   kernels::Proposal proposal;
-  Matrix invalid;
+  Matrix faults;
 
  private:
   bool sparse_;

@@ -91,7 +91,7 @@ TEST_P(Select, UnusableRowsGiveAValidTokenAndAFlagOnTwoRanks) {
                const std::vector<float> tokens = download_matrix(rank, chain.proposal.tokens);
                EXPECT_THAT(tokens, Each(testing::AllOf(testing::Ge(0), testing::Lt(7))));
                EXPECT_EQ(tokens.back(), 6);
-               EXPECT_THAT(download_matrix(rank, chain.invalid), ElementsAre(1, 1, 1, 0));
+               EXPECT_THAT(download_matrix(rank, chain.faults), ElementsAre(1, 1, 1, 0));
              });
     }
   }

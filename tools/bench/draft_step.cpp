@@ -95,10 +95,10 @@ Times DraftStep::time(const Load& load, int replays) {
   return times.front();
 }
 
-void expect_usable_drafts(Rank& rank, const Matrix& invalid) {
-  for (int row = 0; row < invalid.rows; ++row) {
+void expect_usable_drafts(Rank& rank, const Matrix& faults) {
+  for (int row = 0; row < faults.rows; ++row) {
     DraftFault fault = DraftFault::None;
-    rank.download(std::as_writable_bytes(std::span(&fault, 1)), invalid.slice_rows(row, 1).buffer);
+    rank.download(std::as_writable_bytes(std::span(&fault, 1)), faults.slice_rows(row, 1).buffer);
     if (fault == DraftFault::None) continue;
     fail(ErrorCode::Device, "sequence ", row, " got unusable drafts (DraftFault ",
          static_cast<int>(fault), "), so the time means nothing");

@@ -32,6 +32,6 @@ class DraftStep {
 };
 
 // Throws if any row of a DraftOutputs::faults holds a fault.
-void expect_usable_drafts(Rank& rank, const Matrix& invalid);
+void expect_usable_drafts(Rank& rank, const Matrix& faults);
 
 }  // namespace draftgraph::bench

@@ -44,13 +44,13 @@ Times time_select_chain(Rank& rank, const ModelShape& shape, int batch, int repl
                                       rank.allocate(sizeof(kernels::Summary) * rows)};
   const Matrix probabilities = Matrix::allocate(rank, DType::F32, rows, shape.vocabulary);
   const Matrix confidences = Matrix::allocate(rank, DType::F32, batch, shape.drafts);
-  const Matrix invalid = Matrix::allocate(rank, DType::I32, batch, 1);
+  const Matrix faults = Matrix::allocate(rank, DType::I32, batch, 1);
   const CacheFlush flush(rank);
 
   const Step chain = [&](Recorder& recorder) {
     kernels::select_chain(recorder, workspace, logits, anchors, chosen);
     kernels::write_draft_outputs(recorder, {logits, chosen.summaries, chosen.tokens, hidden}, head,
-                                 probabilities, confidences, invalid);
+                                 probabilities, confidences, faults);
   };
   Times times = time_graph(rank, chain, replays, [&] {
     // The chain adds its bias in place.
@@ -58,7 +58,7 @@ Times time_select_chain(Rank& rank, const ModelShape& shape, int batch, int repl
                         unbiased.buffer.size());
     flush.enqueue();
   });
-  expect_usable_drafts(rank, invalid);
+  expect_usable_drafts(rank, faults);
   return times;
 }
 

@@ -44,8 +44,8 @@ struct Compute {
 // Adds one to a counter, usually in a peer's memory.
 struct Signal {
   std::uint32_t* counter = nullptr;
-  const std::uint32_t* unless =
-      nullptr;  // a status that, once set, keeps the signal from being sent
+  // A status that, once set, keeps the signal from being sent.
+  const std::uint32_t* unless = nullptr;
 };
 
 // Holds the stream until `*counter` reaches `*until`. At the deadline, or at once if `*status` is
