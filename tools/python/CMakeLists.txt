@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS bench_bindings.cpp bindings.cpp
                     block_bindings.cpp compress_bindings.cpp doctor_bindings.cpp drafter_bindings.cpp
                     engine_bindings.cpp inspect_bindings.cpp memory_bindings.cpp ordered_rank.cpp
-                    rank_bindings.cpp tensor_export.cpp tensor_import.cpp)
+                    rank_bindings.cpp tensor_export.cpp tensor_import.cpp testing_bindings.cpp)
 draftgraph_compile_options(_native)
 draftgraph_export_only(_native PyInit__native)
 target_link_libraries(_native PRIVATE draftgraph_runtime_internal draftgraph::mock_cuda

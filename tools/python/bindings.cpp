@@ -26,6 +26,7 @@
 #include "python/memory_bindings.hpp"
 #include "python/rank_bindings.hpp"
 #include "python/tensor_export.hpp"
+#include "python/testing_bindings.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -143,10 +144,12 @@ void bind_models(nb::module_& module) {
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // other libraries' views of our memory may last until the exit
   nb::register_exception_translator(draftgraph::translate_error);
+  module.attr("version") = DRAFTGRAPH_VERSION;
   draftgraph::bind_devices(module);
   draftgraph::bind_groups(module);
   draftgraph::bind_models(module);
   draftgraph::python::bind_ranks(module);
+  draftgraph::python::bind_testing(module);
   draftgraph::python::bind_exports(module);
   draftgraph::python::bind_drafting(module);
   draftgraph::python::bind_memory(module);

@@ -6,6 +6,7 @@
 
 #include "doctor/checks.hpp"
 #include "draftgraph/cuda_driver.hpp"
+#include "python/gil.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -13,13 +14,12 @@ using namespace nb::literals;
 namespace draftgraph::doctor {
 
 void bind(nb::module_& module) {
-  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+  using python::WithoutGil;
   nb::class_<CudaVersions>(module, "CudaVersions")
       .def_ro("driver", &CudaVersions::driver)
       .def_ro("runtime", &CudaVersions::runtime)
       .def_ro("nccl", &CudaVersions::nccl);
   module.def("cuda_versions", &cuda_versions);
-  module.attr("version") = DRAFTGRAPH_VERSION;
   nb::class_<Subject>(module, "Subject")
       .def(nb::init<std::shared_ptr<Driver>, std::vector<int>>(), "driver"_a, "devices"_a)
       .def("find_transport", &find_transport, WithoutGil())

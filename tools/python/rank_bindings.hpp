@@ -17,7 +17,7 @@ inline StreamView view_of(const StreamPair& stream) {
           reinterpret_cast<void*>(stream.second)};  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Ranks, their captures, and the virtual devices' log.
+// Ranks and their captures.
 void bind_ranks(nanobind::module_& module);
 
 }  // namespace draftgraph::python
