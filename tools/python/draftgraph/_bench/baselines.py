@@ -31,16 +31,8 @@ class Baselines:
         self._say = say
         cores = len(os.sched_getaffinity(0))
         count = max(1, min(len(self._compiled), cores, _MAX_WORKERS))
-        # torch first, or it would be given the cuBLASLt that draftgraph links instead of its own.
-        self._workers = [
-            Worker(
-                "draftgraph._bench.pytorch.session:Session",
-                device,
-                -(-cores // count),
-                import_first="torch",
-            )
-            for _ in range(count)
-        ]
+        session = "draftgraph._bench.pytorch.session:Session"
+        self._workers = [Worker(session, device, -(-cores // count)) for _ in range(count)]
 
     def start(self) -> str:
         """Returns PyTorch's version. Raises WorkerError if it cannot use the device."""

@@ -23,10 +23,9 @@ class WorkerError(Exception):
 
 
 class Worker:
-    def __init__(self, factory: str, *arguments: object, import_first: str = "sys") -> None:
-        """`factory` is "module:Class". `import_first` loads before draftgraph's own libraries."""
+    def __init__(self, factory: str, *arguments: object) -> None:
+        """`factory` is "module:Class"."""
         self._construction = (factory, arguments)
-        self._import_first = import_first
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     def call(self, method: str, *arguments: object) -> Any:
@@ -58,7 +57,7 @@ class Worker:
     def _connect(self) -> Connection:
         if self._running is None:
             ours, theirs = Pipe()
-            code = f"import {self._import_first}, {__name__} as w; w.serve({theirs.fileno()})"
+            code = f"import {__name__} as w; w.serve({theirs.fileno()})"
             with theirs:
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-c", code],
