@@ -4,7 +4,7 @@ import re
 import pytest
 
 from draftgraph import TINY_DRAFTER, TINY_TARGET
-from draftgraph._commands import models
+from draftgraph._commands.model_files import find_model
 
 
 def test_no_arguments_runs_the_bundled_pair_and_says_where(cli):
@@ -113,5 +113,5 @@ def test_hub_id_is_fetched_without_pickles(monkeypatch):
         return str(TINY_TARGET)
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
-    assert models.find_model("owner/model") == TINY_TARGET
+    assert find_model("owner/model") == TINY_TARGET
     assert all(pattern.endswith((".json", ".safetensors")) for pattern in asked["owner/model"])

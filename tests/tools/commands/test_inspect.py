@@ -11,7 +11,7 @@ from huggingface_hub.utils import TensorInfo
 from draftgraph import TINY_DRAFTER, TINY_TARGET, _native
 from draftgraph._cli.options import Offload
 from draftgraph._commands import inspect as _inspect
-from draftgraph._commands import models
+from draftgraph._commands.model_files import outlines
 from saved_models import DRAFTERS, load, save
 
 
@@ -91,7 +91,7 @@ def test_a_hub_model_is_described_without_its_weights(tmp_path, monkeypatch):
 
     for stand_in in (snapshot_download, parse_safetensors_file_metadata):
         monkeypatch.setattr(huggingface_hub, stand_in.__name__, stand_in)
-    with models.outlines(["some/model"]) as (outline,):
+    with outlines(["some/model"]) as (outline,):
         assert _inspect.describe("", outline, 2) == _inspect.describe("", TINY_TARGET, 2)
 
 

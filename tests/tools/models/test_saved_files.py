@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, processors
 
 from draftgraph import TINY_TARGET, Error, _native
-from draftgraph._commands import models as _models
 from draftgraph._commands.generate import Completion
+from draftgraph._commands.model_files import find_model
 from draftgraph._commands.printing import TextPrinter
 from draftgraph._commands.prompts import Prompt
 from saved_models import DRAFTERS, load, save
@@ -157,11 +157,11 @@ def test_hub_model_that_cannot_run_is_refused_before_its_weights_are_fetched(mon
     monkeypatch.setattr("huggingface_hub.file_exists", lambda _, file: file == "pytorch_model.bin")
     (target / "model.safetensors").unlink()
     with pytest.raises(Error, match="draftgraph convert owner/model NEW_FOLDER"):
-        _models.find_model("owner/model")
+        find_model("owner/model")
     asked.clear()
     (target / "config.json").write_text('{"architectures": ["MixtralForCausalLM"]}')
     with pytest.raises(Error, match="is MixtralForCausalLM"):
-        _models.find_model("owner/model")
+        find_model("owner/model")
     assert all(file.endswith(".json") for file in asked)
 
 

@@ -31,7 +31,7 @@ from draftgraph._cli.options import (
     parse_devices,
 )
 from draftgraph._commands import generate
-from draftgraph._commands import models as _models
+from draftgraph._commands.models import open_pair
 from draftgraph._commands.placement import Backend, Precision, place
 from draftgraph._commands.prompts import read_prompts
 
@@ -42,7 +42,7 @@ def _open_models(
     target: str | None, drafter: str | None, shape: str | None
 ) -> tuple[str, _native.Checkpoint, _native.Checkpoint | None, Tokenizer | None]:
     if shape is None:
-        pair = _models.open_pair(target, drafter)
+        pair = open_pair(target, drafter)
         name = target or TINY_TARGET.name
         if pair.drafter is not None:
             name += f" with {drafter or TINY_DRAFTER.name}"

@@ -13,7 +13,7 @@ from draftgraph._cli.options import (
 )
 from draftgraph._commands import generate
 from draftgraph._commands import inspect as _inspect
-from draftgraph._commands import models as _models
+from draftgraph._commands.model_files import LOOKUP, outlines
 from draftgraph._commands.placement import MAX_RANKS, Precision
 
 
@@ -36,13 +36,13 @@ def inspect(
     precision = _native.DType["bf16" if dtype is Precision.AUTO else dtype.value]
     memory = MemorySettings([each.value for each in offload or []])
     names = [model] if drafter in (None, "none") else [model, str(drafter)]
-    if model == _models.LOOKUP:
+    if model == LOOKUP:
         raise Error("prompt lookup has no files; inspect a target, with --drafter ngram")
-    with _models.outlines(names) as folders:
+    with outlines(names) as folders:
         first, *others = folders
         depth = draft_tokens or 0
         models = [_inspect.describe(model, first, tp, draft_tokens=depth)]
-        if others and models[0].role == "target" and drafter != _models.LOOKUP:
+        if others and models[0].role == "target" and drafter != LOOKUP:
             models.append(_inspect.describe(str(drafter), others[0], tp, first, depth))
         context = min(max_context, models[0].sizes["max_positions"])
         settings = generate.EngineSettings(

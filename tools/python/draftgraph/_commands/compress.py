@@ -7,6 +7,7 @@ from pathlib import Path
 
 from draftgraph import _native
 from draftgraph._commands import generate, models
+from draftgraph._commands.model_files import side_files
 from draftgraph._commands.new_folder import new_checkpoint
 from draftgraph._commands.placement import Placement
 from draftgraph._commands.prompts import Prompt
@@ -66,7 +67,7 @@ class Compression:
     def write(self, source: Path, output: Path, say: Callable[[str], None]) -> Report:
         plan = self._plan
         # So that a broken link or a bad prompt is found before the long work.
-        models.side_files(source)
+        side_files(source)
         if plan.prompts:
             self._requests(plan.prompts, _MEASURED_TOKENS, None)
         factored, matrices = self._factor(source, say)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from draftgraph import Error
-from draftgraph._commands.models import side_files
+from draftgraph._commands.model_files import side_files
 
 
 def expect_free(path: Path) -> None:
