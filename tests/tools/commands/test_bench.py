@@ -174,6 +174,13 @@ def test_saved_results_name_a_missing_key(cli, saved):
     assert "it has no 'group'" in result.stderr
 
 
+def test_saved_results_that_are_nested_too_deeply_are_refused(cli, saved):
+    saved.write_text("[" * 100_000)
+    result = cli.run("bench", "--from", saved)
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"error: {saved} is not the output of `bench --json`")
+
+
 def test_saved_details_may_be_text(cli, saved):
     details = '"details": {"scratch_mib": "unknown"}'
     saved.write_text(saved.read_text().replace('"details": {}', details, 1))

@@ -57,6 +57,8 @@ def test_factors_match_pytorchs_svd(rank, device, shape):
     assert torch.from_dlpack(factorise(rank, weight.bfloat16(), 7).left).dtype == torch.bfloat16
     with pytest.raises(Error, match="method must be one of"):
         factorise(rank, weight, 7, "qr")
+    with pytest.raises(Error, match="max_error must be a number"):
+        factorise(rank, weight, 7, "svd-linear", max_error=None)
 
 
 @pytest.mark.parametrize("drafter", [*DRAFTERS.values(), TINY_TARGET], ids=lambda path: path.name)

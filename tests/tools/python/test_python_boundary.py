@@ -93,6 +93,27 @@ def test_bad_options_are_refused_by_name(virtual_devices, options, reason):
         Drafter(virtual_devices.group([0]).ranks[0], TINY_DRAFTER, **options)
 
 
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"devices": 2}, "devices must list a device for each rank"),
+        ({"deadlines": 5}, "deadlines must be a Deadlines"),
+        ({"deadlines": Deadlines(host="60")}, "a deadline must be a number"),
+        ({"deadlines": Deadlines(device=0)}, "a deadline is 0.001 to"),
+        ({"transport": ["nccl"]}, "transport must be one of"),
+    ],
+)
+def test_bad_options_of_a_group_are_refused_by_name(options, reason):
+    with pytest.raises(Error, match=reason):
+        RankGroup(**{"devices": [0], "virtual": True} | options)
+
+
+def test_a_seed_that_is_no_number_is_refused_by_name(request, monkeypatch):
+    monkeypatch.setenv("DRAFTGRAPH_SEED", "seven")
+    with pytest.raises(Error, match="DRAFTGRAPH_SEED takes a whole number, not 'seven'"):
+        request.getfixturevalue("virtual_devices")
+
+
 def test_parameters_and_inference_tensors_cross(rank):
     server = Server(rank)
     server.start(0, 8)

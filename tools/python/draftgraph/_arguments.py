@@ -40,7 +40,7 @@ def token_ids(name: str, tokens: Iterable[int]) -> list[int]:
 
 
 def one_of(name: str, value: str, choices: Mapping[str, T]) -> T:
-    if value not in choices:
+    if not isinstance(value, str) or value not in choices:
         raise Error(f"{name} must be one of {', '.join(choices)}, not {value!r}")
     return choices[value]
 

@@ -1,12 +1,12 @@
 """Makes ranks: all of them as threads, or one for each process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass
 from datetime import timedelta
 from typing import Literal, TypeAlias, TypeVar
 
 from draftgraph import _native
-from draftgraph._arguments import int32, one_of
+from draftgraph._arguments import int32, of_kind, one_of, real
 from draftgraph._error import Error
 from draftgraph._rank import Rank
 
@@ -27,7 +27,8 @@ class Deadlines:
 def _links(
     deadlines: Deadlines | None, transport: Transport
 ) -> tuple[_native.Deadlines, _native.Transport]:
-    seconds = astuple(deadlines or Deadlines())
+    given = of_kind("deadlines", Deadlines() if deadlines is None else deadlines, Deadlines)
+    seconds = [real("a deadline", each) for each in astuple(given)]
     if not all(0.001 <= each <= 86_400 for each in seconds):
         raise Error(f"a deadline is 0.001 to 86400 seconds, but these are {deadlines}")
     return (
@@ -60,6 +61,8 @@ class RankGroup:
         deadlines: Deadlines | None,
         transport: Transport,
     ) -> None:
+        if not isinstance(devices, Iterable):
+            raise Error(f"devices must list a device for each rank, not be {devices!r}")
         indices = [int32("a device", device) for device in devices]
         self._adopt(_native.start_threads(driver, indices, *_links(deadlines, transport)), indices)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from draftgraph import _native
-from draftgraph._arguments import int32, of_kind, one_of
+from draftgraph._arguments import int32, of_kind, one_of, real
 from draftgraph._rank import Rank
 from draftgraph._refusals import not_captured
 from draftgraph._tensors import Array, Tensor
@@ -47,7 +47,7 @@ def factorise(
         weight,
         one_of("method", method, COMPRESSORS),
         int32("r", r),
-        float(max_error),
+        real("max_error", max_error),
         inputs,
         covariance,
     )

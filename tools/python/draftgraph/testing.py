@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from draftgraph import Deadlines, Error, RankGroup, _native
+from draftgraph._arguments import integer
 from draftgraph._group import Transport
 
 __all__ = ["Call", "VirtualDevices", "virtual_devices"]
@@ -25,7 +26,7 @@ class VirtualDevices:
     """Eight devices. `seed` chooses among the legal orders of their work."""
 
     def __init__(self, seed: int = 0) -> None:
-        self._model = _native.LoggedModel(8, seed)
+        self._model = _native.LoggedModel(8, integer("seed", seed) % 2**64)
 
     def group(
         self,
@@ -66,8 +67,10 @@ class VirtualDevices:
 @pytest.fixture
 def virtual_devices() -> Iterator[VirtualDevices]:
     """A finding that the test has not taken fails it. DRAFTGRAPH_SEED sets the seed."""
-    seed = int(os.environ.get("DRAFTGRAPH_SEED", "0"))
-    devices = VirtualDevices(seed)
+    seed = os.environ.get("DRAFTGRAPH_SEED", "0")
+    if not seed.isdecimal():
+        raise Error(f"DRAFTGRAPH_SEED takes a whole number, not '{seed}'")
+    devices = VirtualDevices(int(seed))
     yield devices
     if findings := devices.take_findings():
         pytest.fail("\n".join([f"with schedule seed {seed}:", *findings]), pytrace=False)

@@ -96,6 +96,6 @@ def read_report(path: Path) -> Report:
         record = _fields_of(Report, json.loads(path.read_bytes()))
         record["results"] = [Result(**_fields_of(Result, result)) for result in record["results"]]
         return Report(**record)
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise Error(f"{path} is not the output of `bench --json`: {cause}") from error
