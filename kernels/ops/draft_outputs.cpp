@@ -17,7 +17,7 @@ float project_confidence(const DraftReport& report, int row) {
 }
 
 void draft_outputs_on_cpu(const DraftReport& report) {
-  for (int index = 0; index < report.logits.batch; ++index) report.write_invalid(index);
+  for (int index = 0; index < report.logits.batch; ++index) report.write_fault(index);
   for (int row = 0; row < report.logits.rows(); ++row) {
     if (report.confidences.data != nullptr) {
       report.write_confidence(row, project_confidence(report, row));

@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kThreads)
   }
   if (report.confidences.data != nullptr) write_confidence<T>(report, row);
   if (thread_index() == kThreads - 1 && row % report.logits.rows_each == 0) {
-    report.write_invalid(row / report.logits.rows_each);
+    report.write_fault(row / report.logits.rows_each);
   }
 }
 

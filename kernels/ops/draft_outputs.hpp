@@ -76,9 +76,7 @@ struct DraftReport {
     return valid ? DraftFault::None : DraftFault::Logits;
   }
 
-  DRAFTGRAPH_PORTABLE void write_invalid(int index) const {
-    *faults.row(index) = find_fault(index);
-  }
+  DRAFTGRAPH_PORTABLE void write_fault(int index) const { *faults.row(index) = find_fault(index); }
 
   // `kQuads` of them, `step` columns apart. A greedy row's q does not depend on its logits, so
   // those are not read.
