@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from types import MappingProxyType, SimpleNamespace
+from types import MappingProxyType
 
 from draftgraph import _native
 from draftgraph._arguments import int32, of_kind
@@ -15,8 +15,6 @@ from draftgraph._tensors import Array, Tensor, by_name, lend_all
 
 class LayerOffload:
     """A copy stream fills one slot while the other is in use, eagerly or inside a graph."""
-
-    outputs = SimpleNamespace()  # with prime(), what draftgraph.torch.capture() asks of a part
 
     def __init__(self, rank: Rank, *, space: SwapSpace | None = None) -> None:
         """The slots come from `space`, if there is one."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from draftgraph import Array, Rank
+from draftgraph import Array, Drafter, Rank, Verifier
 from draftgraph._rank import Part, PartCall
 from draftgraph.torch._guard import refusal
 from draftgraph.torch._ranks import device_of
@@ -83,7 +83,8 @@ def audit(
     log = OpLog()
     saved = Undo(device_of(rank), "that is too much to audit")
     for part in parts:
-        for name, output in vars(part.outputs).items():
+        outputs_of_part = vars(part.outputs) if isinstance(part, Drafter | Verifier) else {}
+        for name, output in outputs_of_part.items():
             if isinstance(output, Array) and name != "status":
                 saved.save(torch.from_dlpack(output), f"the {type(part).__name__}, for its {name},")
     try:
