@@ -108,6 +108,22 @@ def test_bad_options_of_a_group_are_refused_by_name(options, reason):
         RankGroup(**{"devices": [0], "virtual": True} | options)
 
 
+@pytest.mark.parametrize(
+    ("key", "reason"),
+    [
+        (("step", 1), "shape must be a sequence of sizes"),
+        (("step", [1.5]), "a size in shape must be a 32-bit integer"),
+        ((1, [1]), "name must be a str"),
+    ],
+)
+def test_a_bad_key_of_a_graph_is_refused_by_name(virtual_devices, key, reason):
+    drafter = Drafter(virtual_devices.group([0]).ranks[0], TINY_DRAFTER)
+    with pytest.raises(Error, match=reason):
+        drafter.capture(*key, lambda: None)
+    with pytest.raises(Error, match=reason):
+        drafter.replay(*key)
+
+
 def test_a_seed_that_is_no_number_is_refused_by_name(request, monkeypatch):
     monkeypatch.setenv("DRAFTGRAPH_SEED", "seven")
     with pytest.raises(Error, match="DRAFTGRAPH_SEED takes a whole number, not 'seven'"):

@@ -1,6 +1,7 @@
 """Refuses by name the plain values that C++ could not even be given."""
 
 import operator
+import os
 import reprlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import SupportsIndex, TypeVar
 from draftgraph._error import Error
 
 T = TypeVar("T")
+Folder = str | os.PathLike[str]
 
 
 def int32(name: str, value: SupportsIndex) -> int:
@@ -37,6 +39,19 @@ def token_ids(name: str, tokens: Iterable[int]) -> list[int]:
         if not isinstance(tokens, str | bytes):
             return [int32("a token", token) for token in tokens]
     raise Error(f"{name} must be a sequence of token ids, not {reprlib.repr(tokens)}")
+
+
+def folder(name: str, value: Folder) -> str:
+    """As typed, but for a leading ~. A Path would drop the "./" that tells ./ngram from ngram."""
+    with suppress(TypeError):
+        return os.path.expanduser(value)  # noqa: PTH111
+    raise Error(f"{name} must be a folder's path, not a {type(value).__name__}")
+
+
+def graph_key(name: str, shape: Iterable[int]) -> tuple[str, list[int]]:
+    with suppress(TypeError):
+        return of_kind("name", name, str), [int32("a size in shape", size) for size in shape]
+    raise Error(f"shape must be a sequence of sizes, not {shape!r}")
 
 
 def one_of(name: str, value: str, choices: Mapping[str, T]) -> T:

@@ -1,21 +1,17 @@
 """One rank's shard of a draft model."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from draftgraph import _native
-from draftgraph._arguments import int32, of_kind, one_of, shard
+from draftgraph._arguments import Folder, folder, graph_key, int32, of_kind, one_of, shard
 from draftgraph._batch import Batch, Proposal
 from draftgraph._capture import on_stream
 from draftgraph._rank import Rank, submit
 from draftgraph._refusals import not_captured, noting_refusals
 from draftgraph._streams import StreamLike
 from draftgraph._tensors import Array, Tensor
-
-Folder = str | os.PathLike[str]
 
 _DTYPES = {
     "bfloat16": _native.DType.bf16,
@@ -47,8 +43,8 @@ def _open(
     checkpoint: Folder, target: Folder | None
 ) -> tuple[_native.Checkpoint, _native.Checkpoint | None]:
     return (
-        _native.open_drafter(os.path.expanduser(checkpoint)),  # noqa: PTH111  # Path drops "./"
-        None if target is None else _native.open_config(Path(target).expanduser()),
+        _native.open_drafter(folder("checkpoint", checkpoint)),
+        None if target is None else _native.open_config(folder("target", target)),
     )
 
 
@@ -263,8 +259,10 @@ class Drafter:
         stream: StreamLike | None = None,
     ) -> None:
         """CaptureContext.capture(), into the rank's graph cache."""
-        self.rank._native.capture_cached(name, shape, *on_stream(self.rank, body, stream))
+        self.rank._native.capture_cached(
+            *graph_key(name, shape), *on_stream(self.rank, body, stream)
+        )
 
     def replay(self, name: str, shape: Sequence[int], stream: StreamLike | None = None) -> None:
         """Collective. It launches nothing unless every rank is about to replay the same."""
-        self.rank._native.replay_cached(name, shape, self.rank._resolve(stream))
+        self.rank._native.replay_cached(*graph_key(name, shape), self.rank._resolve(stream))

@@ -1,19 +1,17 @@
 """A target and a drafter that generate for requests as they come and go."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 from typing import Self
 
 from draftgraph import _native
-from draftgraph._arguments import int32, integer, of_kind, real, token_ids
+from draftgraph._arguments import Folder, folder, int32, integer, of_kind, real, token_ids
 from draftgraph._blocks import BlockCounts, read_counts
-from draftgraph._drafter import Folder, dtype_named
+from draftgraph._drafter import dtype_named
 from draftgraph._engine_stats import EngineStats, read_stats
 from draftgraph._error import Error, ErrorCode
 from draftgraph._group import RankGroup
@@ -98,10 +96,8 @@ class Engine:
         options.check_ranks = bool(check_ranks)
         local = [ranks] if isinstance(ranks, Rank) else of_kind("ranks", ranks, RankGroup).ranks
 
-        model = _native.open_checkpoint(Path(target).expanduser())
-        drafting = None
-        if drafter is not None:
-            drafting = _native.open_drafter(os.path.expanduser(drafter))  # noqa: PTH111  # keeps "./"
+        model = _native.open_checkpoint(folder("target", target))
+        drafting = None if drafter is None else _native.open_drafter(folder("drafter", drafter))
         self.max_context: int = min(options.max_context, _native.Engine.describe(model).max_context)
         self._lock = threading.Lock()
         self._submitted = 0

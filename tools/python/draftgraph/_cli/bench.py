@@ -12,6 +12,7 @@ from draftgraph._bench import chart, floors, report, rows, run, table
 from draftgraph._cli.options import (
     BackendOption,
     DevicesOption,
+    expand_home,
     parse_devices,
     say,
 )
@@ -48,11 +49,17 @@ def bench(
     ] = floors.H100_TFLOPS,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     chart_file: Annotated[
-        Path | None, Option("--chart", metavar="FILE.svg", help="Also draw the results.")
+        Path | None,
+        Option("--chart", metavar="FILE.svg", callback=expand_home, help="Also draw the results."),
     ] = None,
     saved: Annotated[
         Path | None,
-        Option("--from", metavar="FILE.json", help="Show saved results, and measure nothing."),
+        Option(
+            "--from",
+            metavar="FILE.json",
+            callback=expand_home,
+            help="Show saved results, and measure nothing.",
+        ),
     ] = None,
 ) -> None:
     """Time parts of a round on random weights, beside their floors and PyTorch."""

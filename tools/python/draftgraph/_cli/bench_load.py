@@ -28,6 +28,7 @@ from draftgraph._cli.options import (
     TopKOption,
     TopPOption,
     TpOption,
+    expand_home,
     parse_devices,
 )
 from draftgraph._commands import generate
@@ -56,7 +57,10 @@ def _open_models(
 
 def load(
     prompts: Annotated[
-        Path, Option(metavar="FILE", help='JSON Lines with "text" or "prompt_ids".')
+        Path,
+        Option(
+            metavar="FILE", callback=expand_home, help='JSON Lines with "text" or "prompt_ids".'
+        ),
     ],
     concurrency: Annotated[
         int, Option(min=1, max=MAX_REQUESTS, help="Requests in flight; those past 64 wait.")
@@ -90,7 +94,8 @@ def load(
     dtype: DtypeOption = Precision.AUTO,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     chart_file: Annotated[
-        Path | None, Option("--chart", metavar="FILE.svg", help="Also draw the results.")
+        Path | None,
+        Option("--chart", metavar="FILE.svg", callback=expand_home, help="Also draw the results."),
     ] = None,
 ) -> None:
     """Replay prompts through the engine, with and without the drafter."""

@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from draftgraph import Error
-from draftgraph._cli.options import BackendOption, DtypeOption, say
+from draftgraph._cli.options import BackendOption, DtypeOption, expand_home, say
 from draftgraph._commands import compress as _compress
 from draftgraph._commands import models
 from draftgraph._commands.new_folder import expect_free
@@ -53,7 +53,7 @@ def _print_report(report: _compress.Report, output: Path) -> None:
 
 
 def compress(
-    output: Annotated[Path, Argument(metavar="NEW_FOLDER")],
+    output: Annotated[Path, Argument(metavar="NEW_FOLDER", callback=expand_home)],
     drafter: Annotated[
         str | None, Option(metavar="DIR|HUB_ID", help="What to compress. Default: the bundled one.")
     ] = None,
@@ -78,11 +78,19 @@ def compress(
     ] = None,
     calibration: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Prompts for activation-svd. Default: the target's samples."),
+        Option(
+            metavar="FILE",
+            callback=expand_home,
+            help="Prompts for activation-svd. Default: the target's samples.",
+        ),
     ] = None,
     prompts: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Prompts for the accepted length. Default: other samples."),
+        Option(
+            metavar="FILE",
+            callback=expand_home,
+            help="Prompts for the accepted length. Default: other samples.",
+        ),
     ] = None,
     samples: Annotated[int, Option(min=1, max=4096, help="How many, for each of those.")] = 32,
     device: Annotated[int, Option(min=0, max=MAX_RANKS - 1)] = 0,

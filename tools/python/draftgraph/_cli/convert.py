@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Argument
 
-from draftgraph._cli.options import say
+from draftgraph._cli.options import expand_home, say
 from draftgraph._commands.convert import write_converted
 
 
 def convert(
     model: Annotated[str, Argument(metavar="DIR|HUB_ID", help="With pytorch_model.bin.")],
-    output: Annotated[Path, Argument(metavar="NEW_FOLDER")],
+    output: Annotated[Path, Argument(metavar="NEW_FOLDER", callback=expand_home)],
 ) -> None:
     """Copy a checkpoint, with safetensors in place of its pickled weights.
 

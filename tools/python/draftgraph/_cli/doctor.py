@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from draftgraph._cli.options import expand_home
 from draftgraph._doctor import run as doctor_run
 from draftgraph._doctor.checks import Evidence
 from draftgraph._doctor.machine import Machine
@@ -17,7 +18,10 @@ def doctor(
         Option(help="Fail, rather than skip, if the machine lacks the hardware for this label."),
     ] = None,
     junit: Annotated[
-        Path | None, Option(metavar="FILE.xml", help="Also write the results as JUnit XML.")
+        Path | None,
+        Option(
+            metavar="FILE.xml", callback=expand_home, help="Also write the results as JUnit XML."
+        ),
     ] = None,
     full: Annotated[
         bool, Option("--full", help="Also capture real models. Needs PyTorch and transformers.")

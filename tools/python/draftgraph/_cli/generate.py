@@ -24,6 +24,7 @@ from draftgraph._cli.options import (
     TopKOption,
     TopPOption,
     TpOption,
+    expand_home,
     parse_devices,
     say,
 )
@@ -88,7 +89,11 @@ def generate(
     ] = None,
     prompts: Annotated[
         Path | None,
-        Option(metavar="FILE", help='JSON Lines with "text" or "prompt_ids", run as a batch.'),
+        Option(
+            metavar="FILE",
+            callback=expand_home,
+            help='JSON Lines with "text" or "prompt_ids", run as a batch.',
+        ),
     ] = None,
     tp: TpOption = None,
     devices: DevicesOption = None,

@@ -1,5 +1,6 @@
 """What several commands have in common."""
 
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +12,12 @@ from draftgraph import Error
 from draftgraph._commands.generate import DEFAULT_MAX_TOKENS
 from draftgraph._commands.placement import MAX_RANKS, Backend, Precision
 from draftgraph._commands.prompts import INT32_MAX, parse_integers
+
+
+def expand_home(path: Path | None) -> Path | None:
+    """The callback of every path: a shell leaves the ~ of --flag=~/file, and of quoted words."""
+    return path and Path(os.path.expanduser(path))  # noqa: PTH111  # Path's raises for a ~typo
+
 
 BackendOption = Annotated[Backend, Option(help="auto is CUDA if there is a GPU.")]
 DtypeOption = Annotated[
@@ -48,7 +55,8 @@ ProgramArgument = Annotated[
     list[str], Argument(metavar="PROGRAM", help="With its arguments, after --.")
 ]
 ReportOption = Annotated[
-    Path | None, Option(metavar="FILE", help="Also write findings here, as JSON Lines.")
+    Path | None,
+    Option(metavar="FILE", callback=expand_home, help="Also write findings here, as JSON Lines."),
 ]
 
 

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from draftgraph import Error
-from draftgraph._cli.options import ProgramArgument, ReportOption
+from draftgraph._cli.options import ProgramArgument, ReportOption, expand_home
 from draftgraph._watch import sim as _sim
 
 
@@ -17,7 +17,8 @@ def sim(
     seed: Annotated[int, Option(help="Picks the interleaving.")] = 0,
     report: ReportOption = None,
     dot: Annotated[
-        Path | None, Option(metavar="DIR", help="Write each graph here, for Graphviz.")
+        Path | None,
+        Option(metavar="DIR", callback=expand_home, help="Write each graph here, for Graphviz."),
     ] = None,
     integrated: Annotated[
         bool, Option("--integrated", help="The GPUs share the host's memory.")

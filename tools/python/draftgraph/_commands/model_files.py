@@ -32,7 +32,7 @@ _PICKLES = ["pytorch_model.bin", "pytorch_model.bin.index.json"]
 
 def _find_folder(name: str) -> Path | None:
     """A folder wins over a hub id of the same name. None means a hub id."""
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))  # noqa: PTH111  # Path's raises for an unknown ~user
     if name and path.is_dir():
         return path.absolute() if path == Path(LOOKUP) else path
     if name and path.exists():
