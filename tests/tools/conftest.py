@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import subprocess
@@ -6,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from draftgraph import TINY_DRAFTER, TINY_TARGET, RankGroup, _native
+from draftgraph import TINY_DRAFTER, TINY_TARGET, RankGroup
 from numpy_pair import Pair
 from package_support import run
-from sim_support import BUILD
+from sim_support import BUILD, needs_gpu
 
 pytest_plugins = ["draftgraph.testing"]  # an installed package registers it by itself
 
@@ -43,8 +44,9 @@ def cli():
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     """Where tensors go: "cpu" is for a virtual device."""
-    if request.param == "cuda" and _native.cuda_device_count() == 0:
-        pytest.skip("needs a GPU")
+    if request.param == "cuda":
+        needs_gpu()
+        gc.collect()  # a card's figures count the garbage of earlier tests too
     return request.param
 
 
