@@ -1,5 +1,6 @@
 """Drafts for a transformers model. Usage: transformers_target.py TARGET DRAFTER PROMPT..."""
 
+import inspect
 import json
 import sys
 
@@ -18,6 +19,9 @@ torch.set_grad_enabled(False)
 tokenizer = AutoTokenizer.from_pretrained(target_folder)
 model = AutoModelForCausalLM.from_pretrained(target_folder, dtype=torch.float32).to(device)
 end_tokens = torch.tensor(model.generation_config.eos_token_id or [], device=device)
+# transformers renamed this argument, and a model ignores a name that it does not know.
+arguments = inspect.signature(model.forward).parameters
+cache_name = "cache" if "cache" in arguments else "past_key_values"
 rank = draftgraph.torch.join(device)
 drafter = Drafter(rank, drafter_folder, target=target_folder, dtype=dtype, slots=1)
 if model.config.num_hidden_layers - 1 in drafter.spec.taps:
@@ -32,7 +36,7 @@ slot = torch.tensor([0], device=device)
 
 
 def run_target(tokens: torch.Tensor, cache: DynamicCache) -> tuple[torch.Tensor, Tensor | None]:
-    result = model(tokens, past_key_values=cache, output_hidden_states=True)
+    result = model(tokens, output_hidden_states=True, **{cache_name: cache})
     taps = [result.hidden_states[layer + 1] for layer in drafter.spec.taps]
     return result.logits, torch.cat(taps, -1).to(dtype) if taps else None
 
