@@ -10,7 +10,8 @@ struct RowDistribution {
   Summary summary;
   float floor = -INFINITY;
 
-  DRAFTGRAPH_PORTABLE float probability(float logit, int token, const Sampling& sampling) const {
+  DRAFTGRAPH_PORTABLE float probability(float logit, int token,
+                                        const SeededSampling& sampling) const {
     return logit < floor ? 0 : summary.probability(logit, token, sampling);
   }
 };
@@ -43,7 +44,7 @@ struct Normalisation {
   };
 
   DRAFTGRAPH_PORTABLE int rows() const { return logits.rows(); }
-  DRAFTGRAPH_PORTABLE const Sampling& sampling(int row) const {
+  DRAFTGRAPH_PORTABLE const SeededSampling& sampling(int row) const {
     return logits.sequences[row / logits.rows_each].sampling;
   }
   DRAFTGRAPH_PORTABLE Row open(int row) const {
@@ -64,7 +65,7 @@ class FloorSearch {
   static constexpr int kMaxPasses = 16;
   using Histogram = std::array<float, kBuckets>;
 
-  DRAFTGRAPH_PORTABLE FloorSearch(const RowDistribution& row, const Sampling& sampling)
+  DRAFTGRAPH_PORTABLE FloorSearch(const RowDistribution& row, const SeededSampling& sampling)
       : row_(row), sampling_(sampling) {
     if (is_greedy(sampling) || !row.summary.is_valid()) return;
     if (sampling.top_k > 0) {
@@ -134,7 +135,7 @@ class FloorSearch {
   }
 
   RowDistribution row_;
-  Sampling sampling_;
+  SeededSampling sampling_;
   Phase phase_ = Phase::Done;
   std::uint32_t prefix_ = 0;  // the floor's leading digits
   int shift_ = 0;

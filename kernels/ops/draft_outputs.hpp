@@ -82,7 +82,7 @@ struct DraftReport {
   // those are not read.
   template <int kQuads>
   DRAFTGRAPH_PORTABLE void write_probabilities(int row, int first, int step) const {
-    const Sampling sampling = logits.sequences[row / logits.rows_each].sampling;
+    const SeededSampling sampling = logits.sequences[row / logits.rows_each].sampling;
     const Summary summary = summaries[row];
     std::array<Quad, kQuads> quads{};
     for (int n = 0; n < kQuads && !is_greedy(sampling); ++n)

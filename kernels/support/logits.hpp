@@ -54,11 +54,11 @@ struct LogitRows {
   }
 };
 
-DRAFTGRAPH_PORTABLE inline bool is_greedy(const Sampling& sampling) {
+DRAFTGRAPH_PORTABLE inline bool is_greedy(const SeededSampling& sampling) {
   return !(sampling.temperature >= 1e-6F);
 }
 
-DRAFTGRAPH_PORTABLE inline float inverse_temperature(const Sampling& sampling) {
+DRAFTGRAPH_PORTABLE inline float inverse_temperature(const SeededSampling& sampling) {
   return is_greedy(sampling) ? 1 : reciprocal(sampling.temperature);
 }
 
@@ -118,7 +118,8 @@ struct alignas(16) Summary {
   }
 
   // The chance of drawing `token`, once this covers the whole row.
-  DRAFTGRAPH_PORTABLE float probability(float logit, int token, const Sampling& sampling) const {
+  DRAFTGRAPH_PORTABLE float probability(float logit, int token,
+                                        const SeededSampling& sampling) const {
     if (is_greedy(sampling)) return token == token_of(best) ? 1 : 0;
     return softmax_weight(comparable(logit), max, inverse_temperature(sampling)) * reciprocal(sum);
   }

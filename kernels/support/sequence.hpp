@@ -8,13 +8,21 @@
 
 namespace draftgraph {
 
+// The defaults are those of a Batch that leaves these out.
+struct SeededSampling {
+  float temperature = 0;   // below 1e-6: greedy
+  std::int32_t top_k = 0;  // 0: off
+  float top_p = 1;         // 1: off
+  std::uint64_t seed = 0;
+};
+
 // One entry of a Batch.
 struct Sequence {
   std::int32_t slot = kPaddingSlot;
   std::int32_t position = 0;
   std::int32_t anchor = 0;
   std::uint32_t round = 0;
-  Sampling sampling;
+  SeededSampling sampling;
 };
 
 // Consecutive positions of one request.

@@ -54,7 +54,7 @@ void agree_on_request(Rank& rank, const Request& request) {
                     std::hash<std::string_view>()(bytes), ") for ", max_tokens, " more",
                     ignore_eos ? " past any stop" : "", stops, " at temperature ",
                     sampling.temperature, ", top-k ", sampling.top_k, ", top-p ", sampling.top_p,
-                    " and seed ", sampling.seed));
+                    " and seed ", sampling.seed.value_or(0)));
 }
 
 void agree_on_outcomes(Rank& rank, std::span<const Outcome> outcomes, bool compare) {

@@ -22,6 +22,7 @@ std::int64_t Scheduler::submit(Request request) {
     fail(ErrorCode::QueueFull, "the queue is full: max_waiting is ", max_waiting_,
          ", so try again once some requests have started");
   }
+  if (!request.sampling.seed) request.sampling.seed = submitted_;
   waiting_.emplace(submitted_,
                    Entry{Transcript(std::move(request), stop_tokens_, round_after_last_token_)});
   return submitted_++;

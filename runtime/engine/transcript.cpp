@@ -3,6 +3,13 @@
 #include <algorithm>
 
 namespace draftgraph {
+namespace {
+
+SeededSampling seeded(const Sampling& sampling) {
+  return {sampling.temperature, sampling.top_k, sampling.top_p, sampling.seed.value_or(0)};
+}
+
+}  // namespace
 
 Transcript::Transcript(Request request, std::span<const std::int32_t> stop_tokens,
                        bool round_after_last_token)
@@ -10,7 +17,7 @@ Transcript::Transcript(Request request, std::span<const std::int32_t> stop_token
       stop_tokens_(request_.stop_tokens),
       context_(request_.prompt),
       next_{kPaddingSlot, static_cast<int>(context_.size()) - 1, context_.back(), 0,
-            request_.sampling},
+            seeded(request_.sampling)},
       end_(next_.position + request_.max_tokens + (round_after_last_token ? 1 : 0)) {
   if (!request_.ignore_eos)
     stop_tokens_.insert(stop_tokens_.end(), stop_tokens.begin(), stop_tokens.end());

@@ -138,7 +138,7 @@ void Parity::expect_matches_twin(const Shape& shape, int world_size, const Scena
 }
 
 std::vector<Sequence> mixed_sequences(int count) {
-  const std::vector<Sampling> kinds{{1}, {0}, {0.7F, 20}, {1.3F, 0, 0.8F}, {0.9F, 200, 0.5F}};
+  const std::vector<SeededSampling> kinds{{1}, {0}, {0.7F, 20}, {1.3F, 0, 0.8F}, {0.9F, 200, 0.5F}};
   std::vector<Sequence> sequences;
   for (int i = 0; i < count; ++i) {
     sequences.push_back({i, 10 + i, 3 * i + 1, 4, kinds[i % kinds.size()]});

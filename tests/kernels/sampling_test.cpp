@@ -24,7 +24,8 @@ std::vector<float> draft_logits(int position) {
   return logits;
 }
 
-std::vector<double> exact_distribution(const std::vector<float>& logits, const Sampling& sampling) {
+std::vector<double> exact_distribution(const std::vector<float>& logits,
+                                       const SeededSampling& sampling) {
   std::vector<int> order(logits.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, std::greater(), [&](int token) { return logits[token]; });
@@ -49,7 +50,7 @@ using Counts = std::vector<std::vector<int>>;
 class Distribution : public BackendTest {
  protected:
   struct Trial {
-    Sampling sampling;
+    SeededSampling sampling;
     bool sparse = false;
     bool break_residual = false;  // draws from p after a rejection, instead of from p - q
   };
@@ -64,8 +65,8 @@ class Distribution : public BackendTest {
   }
 
   void expect_target_distribution(int world_size, bool sparse) {
-    for (const Sampling& sampling :
-         std::vector<Sampling>{{1}, {0.7F, 10}, {1.5F, 0, 0.8F}, {1, 60, 0.9F}, {1, 1000}}) {
+    for (const SeededSampling& sampling :
+         std::vector<SeededSampling>{{1}, {0.7F, 10}, {1.5F, 0, 0.8F}, {1, 60, 0.9F}, {1, 1000}}) {
       const Counts counts = sample(world_size, {sampling, sparse});
       for (int position = 0; position <= kDrafts; ++position) {
         SCOPED_TRACE(

@@ -103,7 +103,7 @@ TEST_P(ProcessEngine, StoppedProcessIsNamedAndGenerationGoesOnAfterAReset) {
     // The reset must outlast what is left of the stop.
     Engine engine(join(membership, {Transport::Nccl}, {.host = 4s, .device = 4s}), *toy_target(),
                   toy_drafter().get(), kToyOptions);
-    const Request request{{1, 2}, 12, {1}, true};
+    const Request request{{1, 2}, 12, {.temperature = 1, .seed = 0}, true};
     const std::vector<std::int32_t> expected = generate(engine, {request}).front().tokens;
     engine.submit(request);
     std::vector<std::int32_t> tokens;

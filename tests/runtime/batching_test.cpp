@@ -87,10 +87,21 @@ TEST_P(ExactBatching, FailureWhileSlotsChangeLosesNothingAfterAReset) {
   EXPECT_GT(nth, 50);
 }
 
+TEST_P(Batching, ARequestWithNoSeedTakesItsNumber) {
+  Engine engine(make_group(1), *toy_target(), toy_drafter().get(),
+                {.max_batch = 1, .max_context = 64, .reuse_prefixes = false});
+  const Request unseeded{{1}, 20, {.temperature = 1}, true};
+  Request seeded = unseeded;
+  seeded.sampling.seed = 1;
+  const auto results = generate(engine, {unseeded, unseeded, seeded});
+  EXPECT_NE(results[0].tokens, results[1].tokens);
+  EXPECT_EQ(results[2].tokens, results[1].tokens);
+}
+
 TEST_P(Batching, EachRequestHasItsOwnStopTokens) {
   Engine engine(make_group(1), *toy_target(), toy_drafter().get(),
                 {.max_batch = 1, .max_context = 64});
-  Request request{{1}, 40, {1}, true};
+  Request request{{1}, 40, {.temperature = 1, .seed = 0}, true};
   std::vector<std::int32_t> expected = generate(engine, {request}).front().tokens;
   Request stopping = request;
   stopping.stop_tokens = {expected[20], expected[30]};

@@ -138,7 +138,7 @@ TEST_P(Confidence, StartUpTimesEveryGraphAndLeavesNoTraceOnTwoRanks) {
     EXPECT_THAT(rows, testing::ElementsAre(16, 24, 32, 40, 48));
     EXPECT_EQ(engine.kv_blocks(), plain.kv_blocks());
     EXPECT_EQ(engine.stats().rounds, 0);
-    const std::vector<Request> alone{{{1, 2}, 30, {1}, true}};
+    const std::vector<Request> alone{{{1, 2}, 30, {.temperature = 1, .seed = 0}, true}};
     EXPECT_EQ(generate(engine, alone), generate(plain, alone));
   }
 }

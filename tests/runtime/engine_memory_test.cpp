@@ -220,7 +220,7 @@ TEST_P(EngineMemory, EachFlagTakesItsPartOffTheDevice) {
 }
 
 TEST_P(EngineMemory, UntiedTargetEmbedsFromTheHostAndATiedOneSaysWhyNot) {
-  const std::vector<Request> requests{{{1, 2, 47}, 20, {1}, true}};
+  const std::vector<Request> requests{{{1, 2, 47}, 20, {.temperature = 1, .seed = 0}, true}};
   const auto group = make_group(1);
   EngineOptions options = roomy();
   Engine plain(group, *toy_target(), nullptr, options);

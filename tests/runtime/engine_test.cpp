@@ -108,7 +108,7 @@ TEST_P(EngineTest, EnginesThatShareAGroupLeaveEachOtherAloneOnTwoRanks) {
     return std::make_unique<Engine>(group, *toy_target(), toy_drafter().get(),
                                     EngineOptions{.max_context = 64});
   };
-  const std::vector<Request> requests{{{1, 2}, 20, {1}, true}};
+  const std::vector<Request> requests{{{1, 2}, 20, {.temperature = 1, .seed = 0}, true}};
   auto first = load();
   const std::vector<Generation> alone = generate(*first, requests);
   const auto second = load();

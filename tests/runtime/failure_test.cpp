@@ -49,8 +49,9 @@ TEST_P(Failure, PassingStallMarksDraftsInvalidAndResetKeepsTheGraph) {
 }
 
 TEST_P(Failure, EngineGoesOnAfterAStallAsIfThereHadBeenNone) {
-  const std::vector<Request> requests{
-      {{1, 2}, 12, {1}, true}, {{3}, 9, {0.8F, 5, 0.9F, 7}, true}, {{4, 5, 6}, 6, {}, true}};
+  const std::vector<Request> requests{{{1, 2}, 12, {.temperature = 1, .seed = 0}, true},
+                                      {{3}, 9, {0.8F, 5, 0.9F, 7}, true},
+                                      {{4, 5, 6}, 6, {}, true}};
   for (const Transport transport : transports()) {
     const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
     driver->delegate_to(driver_);

@@ -30,7 +30,7 @@ class TransportTest : public BackendTest {
                                                    Deadlines{.device = std::chrono::seconds(1)},
                                                    TransportOptions{transport});
     const EngineOptions options{.max_batch = 1, .max_context = 16};
-    const std::vector<Request> requests{{{1, 2}, 8, {1}, true}};
+    const std::vector<Request> requests{{{1, 2}, 8, {.temperature = 1, .seed = 0}, true}};
     Engine engine(group, *toy_target(), toy_drafter().get(), options);
     Engine sound(make_group(2), *toy_target(), toy_drafter().get(), options);
     EXPECT_EQ(generate(engine, requests), generate(sound, requests));

@@ -42,7 +42,7 @@ class DraftStep::Shard {
     for (int slot = 0; slot < load.batch; ++slot) {
       drafter_.kv().add(rank_.stream(), slot, load.context + round_rows_ - 1, load.context);
       spans.push_back({slot, load.context - round_rows_, round_rows_});
-      const Sampling sampling{.temperature = 1, .seed = static_cast<std::uint64_t>(slot)};
+      const SeededSampling sampling{.temperature = 1, .seed = static_cast<std::uint64_t>(slot)};
       sequences.push_back({slot, load.context, slot + 1, 0, sampling});
     }
     std::vector<std::int32_t> tokens(spans.size() * round_rows_);

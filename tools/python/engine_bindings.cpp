@@ -20,7 +20,7 @@ void bind_requests(nb::module_& module) {
       .def(
           "__init__",
           [](Request* self, std::vector<std::int32_t> prompt, int max_tokens, float temperature,
-             int top_k, float top_p, std::uint64_t seed, bool ignore_eos,
+             int top_k, float top_p, std::optional<std::uint64_t> seed, bool ignore_eos,
              std::vector<std::int32_t> stop_tokens) {
             new (self) Request{std::move(prompt),
                                max_tokens,
@@ -28,7 +28,7 @@ void bind_requests(nb::module_& module) {
                                ignore_eos,
                                std::move(stop_tokens)};
           },
-          "prompt"_a, "max_tokens"_a, "temperature"_a, "top_k"_a, "top_p"_a, "seed"_a,
+          "prompt"_a, "max_tokens"_a, "temperature"_a, "top_k"_a, "top_p"_a, "seed"_a.none(),
           "ignore_eos"_a, "stop_tokens"_a = std::vector<std::int32_t>())
       .def_prop_ro("positions", [](const Request& request) {
         return std::ssize(request.prompt) + request.max_tokens;

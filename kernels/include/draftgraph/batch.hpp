@@ -11,24 +11,17 @@ namespace draftgraph {
 // An entry with a negative slot only fills out a bucket, and changes no request's state.
 inline constexpr std::int32_t kPaddingSlot = -1;
 
-struct Sampling {
-  float temperature = 0;   // below 1e-6: greedy
-  std::int32_t top_k = 0;  // 0: off
-  float top_p = 1;         // 1: off
-  std::uint64_t seed = 0;
-};
-
 // Requests between two rounds. Each member is [requests, 1], with any stride. Integers are int32 or
-// int64, and the rest fp32. The last five may be empty, and then have Sampling's defaults.
+// int64, and the rest fp32. The last five may be empty.
 struct Batch {
   Matrix slots;
-  Matrix positions;  // of the anchors; the target has run on everything before them
-  Matrix anchors;    // the newest tokens
-  Matrix temperatures;
-  Matrix seeds;  // needed with temperatures
-  Matrix top_k;  // these two shape the target's distribution, and not the drafter's
-  Matrix top_p;
-  Matrix rounds;  // keys the random draws, so no two rounds may share one; default: positions
+  Matrix positions;     // of the anchors; the target has run on everything before them
+  Matrix anchors;       // the newest tokens
+  Matrix temperatures;  // empty, or below 1e-6: greedy
+  Matrix seeds;         // needed with temperatures
+  Matrix top_k;         // these two shape the target's distribution, and not the drafter's
+  Matrix top_p;         // each is off when empty; so is a top_k of 0, and a top_p of 1
+  Matrix rounds;        // keys the random draws, so no two rounds may share one; default: positions
 };
 
 // Which rows of the taps to insert. The first three are [requests, 1] integers, like a Batch's.

@@ -16,6 +16,13 @@
 
 namespace draftgraph {
 
+struct Sampling {
+  float temperature = 0;              // below 1e-6: greedy
+  std::int32_t top_k = 0;             // 0: off
+  float top_p = 1;                    // 1: off
+  std::optional<std::uint64_t> seed;  // none: the request's number
+};
+
 struct Request {
   std::vector<std::int32_t> prompt;
   int max_tokens = 128;

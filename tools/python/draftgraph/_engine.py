@@ -152,7 +152,7 @@ class Engine:
                 real("temperature", temperature),
                 int32("top_k", top_k),
                 real("top_p", top_p),
-                self._submitted if seed is None else integer("seed", seed) % 2**64,
+                None if seed is None else integer("seed", seed) % 2**64,
                 bool(ignore_eos),
                 token_ids("stop_tokens", stop_tokens),
             )
