@@ -18,7 +18,8 @@ dtype = torch.bfloat16 if device == "cuda" else torch.float32  # the drafter's
 torch.set_grad_enabled(False)
 tokenizer = AutoTokenizer.from_pretrained(target_folder)
 model = AutoModelForCausalLM.from_pretrained(target_folder, dtype=torch.float32).to(device)
-end_tokens = torch.tensor(model.generation_config.eos_token_id or [], device=device)
+end = model.generation_config.eos_token_id
+end_tokens = torch.tensor([] if end is None else end, device=device)
 # transformers renamed this argument, and a model ignores a name that it does not know.
 arguments = inspect.signature(model.forward).parameters
 cache_name = "cache" if "cache" in arguments else "past_key_values"
@@ -29,7 +30,7 @@ if model.config.num_hidden_layers - 1 in drafter.spec.taps:
 verifier = Verifier(rank, drafter.spec.vocabulary, drafter.spec.drafts, max_batch=1)
 # Views, which show the results of every later call.
 drafts = torch.from_dlpack(drafter.outputs.tokens)
-faults = torch.from_dlpack(drafter.outputs.faults)
+faults = [torch.from_dlpack(each.faults) for each in (drafter.outputs, verifier.outputs)]
 verified = torch.from_dlpack(verifier.outputs.tokens)
 counts = torch.from_dlpack(verifier.outputs.counts)
 slot = torch.tensor([0], device=device)
@@ -58,15 +59,15 @@ def speculate(prompt: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
         logits, taps = run_target(block, cache)
         verifier.verify(batch, logits, drafter.outputs.proposal)
         drafter.insert(taps, slot, position, tokens=block, counts=counts)
-        if fault := int(faults):
-            sys.exit(f"the drafts have a fault: {DraftFault(fault).name}")
+        if fault := int(faults[0]) or int(faults[1]):
+            sys.exit(f"the round has a fault: {DraftFault(fault).name}")
         lengths.append(int(counts))
         tokens = torch.cat([tokens, verified[:, : lengths[-1]]], 1)
         if rejected := drafter.spec.drafts + 1 - lengths[-1]:
             cache.crop(-rejected)
     drafter.release(0)
     ends = torch.isin(tokens[0, start:], end_tokens).nonzero().flatten().tolist()
-    return tokens[:, : start + min([NEW_TOKENS, *(end + 1 for end in ends)])], lengths
+    return tokens[:, : start + min([NEW_TOKENS, *(place + 1 for place in ends)])], lengths
 
 
 for text in prompts:

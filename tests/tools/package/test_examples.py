@@ -2,16 +2,18 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 from draftgraph import TINY_DRAFTER, TINY_TARGET, Drafter
 from package_support import build_project, run
-from saved_models import DRAFTERS, expected_of
+from saved_models import DRAFTERS, expected_of, load
 
 EXAMPLES = Path(__file__).parents[3] / "tools" / "examples"
 
@@ -55,6 +57,25 @@ def test_a_c_program_drafts_the_references_block(built, device, reference, tmp_p
     assert list(map(int, drafts.split())) == first_round["draft_ids"]
 
 
+@pytest.mark.parametrize(
+    ("drafter", "size", "words"),
+    [
+        (TINY_DRAFTER, None, "No such file"),
+        (TINY_DRAFTER, 0, "whole rows"),
+        (TINY_DRAFTER, 2000, "whole rows"),
+        (TINY_DRAFTER, 2**25 + 1024, "under 32 MiB"),
+        (TINY_TARGET, 1152, "not taps"),
+    ],
+)
+def test_the_c_program_refuses_taps_that_it_cannot_use(built, tmp_path, drafter, size, words):
+    if size is not None:
+        (tmp_path / "taps").write_bytes(bytes(size))
+    command = [built("draft_in_c") / "draft_in_c", "cpu", drafter, tmp_path / "taps", "5"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert words in result.stderr
+
+
 def reference_lengths(prompts):
     """The reference goes one token further than the examples, which may take it another round."""
     lengths = [[each["accepted"] + 1 for each in prompt["rounds"]] for prompt in prompts]
@@ -88,6 +109,24 @@ def test_a_transformers_target_takes_a_drafter_with_no_taps(device, reference):
     (result,) = records(*arguments, device=device)
     assert result["same"]
     assert max(result["accepted_lengths"]) > 1
+
+
+def test_a_transformers_target_stops_at_an_end_token_of_zero(target):
+    _, tensors = load(target)
+    tensors["model.norm.weight"] = torch.zeros_like(tensors["model.norm.weight"])  # token 0 wins
+    save_file(tensors, target / "model.safetensors")
+    (target / "generation_config.json").write_text('{"eos_token_id": 0}')
+    (result,) = records(EXAMPLES / "transformers_target.py", target, "ngram", "def", device="cpu")
+    assert (result["same"], result["accepted_lengths"]) == (True, [])
+
+
+def test_a_transformers_target_reports_the_verifiers_fault(target):
+    _, tensors = load(target)
+    tensors["model.norm.weight"] = torch.full_like(tensors["model.norm.weight"], torch.nan)
+    save_file(tensors, target / "model.safetensors")
+    (target / "generation_config.json").write_text('{"eos_token_id": 1}')
+    with pytest.raises(AssertionError, match="the round has a fault: LOGITS"):
+        records(EXAMPLES / "transformers_target.py", target, TINY_DRAFTER, "def", device="cpu")
 
 
 @pytest.mark.parametrize("draft_ranks", [2, 1])

@@ -5,10 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void check(dg_status status) {
-  if (status == DG_OK) return;
-  fprintf(stderr, "error: %s\n", dg_last_error());
+static void fail(const char* why) {
+  fprintf(stderr, "error: %s\n", why);
   exit(1);
+}
+
+static void check(dg_status status) {
+  if (status != DG_OK) fail(dg_last_error());
 }
 
 static dg_matrix integer(dg_rank* rank, int32_t value) {
@@ -20,15 +23,20 @@ static dg_matrix integer(dg_rank* rank, int32_t value) {
 /* A server has these on the device already, and would only fill in a dg_matrix. */
 static dg_matrix read_taps(dg_rank* rank, FILE* file, int32_t width) {
   static uint16_t values[1 << 24];
-  const size_t rows = fread(values, sizeof *values, sizeof values / sizeof *values, file) / width;
+  if (width == 0) fail("this drafter reads tokens, and not taps");
+  const size_t bytes = fread(values, 1, sizeof values, file);
+  if (bytes == sizeof values) fail("TAPS must be under 32 MiB");
+  const size_t rows = bytes / sizeof *values / width;
+  if (rows == 0 || rows * width * sizeof *values != bytes) fail("TAPS must hold whole rows");
   dg_matrix taps;
   check(dg_matrix_create(rank, DG_BF16, (int32_t)rows, width, values, &taps));
   return taps;
 }
 
 int main(int argc, char** argv) {
-  FILE* file = argc == 5 ? fopen(argv[3], "rb") : NULL;
-  if (file == NULL) return fputs("usage: draft_in_c cpu|cuda DRAFTER TAPS ANCHOR\n", stderr), 2;
+  if (argc != 5) return fputs("usage: draft_in_c cpu|cuda DRAFTER TAPS ANCHOR\n", stderr), 2;
+  FILE* file = fopen(argv[3], "rb");
+  if (file == NULL) return perror(argv[3]), 1;
   const dg_group_options place = {.size = sizeof place, .is_virtual = strcmp(argv[1], "cpu") == 0};
   const dg_drafter_options options = {.size = sizeof options, .slots = 1};
   dg_drafter_spec spec = {.size = sizeof spec};
