@@ -15,6 +15,8 @@ from draftgraph._cli import app
 MODULES = "draftgraph", "draftgraph.torch", "draftgraph.testing"
 SETTINGS = {"Deadlines", "MemorySettings"}
 MADE_BY_CALLS = {"Array", "Block", "BlockList", "Graph", "Graphed", "Rank", "Tensor"}
+PROTOCOLS = {"__call__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__"}
+PROTOCOLS |= {"__cuda_stream__", "__dlpack__", "__dlpack_device__"}
 
 
 def signature(name, function):
@@ -54,6 +56,7 @@ def members(name, kind):
             yield from members(f"{name}.{field.name}", field.type)
     if kind.__name__ in SETTINGS or not (fields or kind.__name__ in MADE_BY_CALLS):
         yield from signature(name, kind)
+    yield from (f"{name}.{member}" for member in PROTOCOLS.intersection(attributes(kind)))
     for member in (each for each in attributes(kind) if not each.startswith("_")):
         value = getattr(kind, member, None)
         yield from signature(f"{name}.{member}", value) if callable(value) else [f"{name}.{member}"]
