@@ -66,6 +66,8 @@ void refuse_broken_link(const std::filesystem::path& path) {
          "pytorch_model.bin and convert it with: draftgraph convert ",
          quote(folder), " NEW_FOLDER");
   }
+  if (!files.contains(folder / "config.json"))
+    fail(ErrorCode::InvalidInput, missing, ", and so is config.json; give one model's own folder");
   fail(ErrorCode::InvalidInput, missing);
 }
 

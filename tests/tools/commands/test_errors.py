@@ -8,6 +8,8 @@ import sys
 import numpy as np
 import pytest
 
+from draftgraph import TINY_TARGET
+
 LLAMA = {
     "architectures": None,
     "model_type": "llama",
@@ -120,6 +122,10 @@ def test_drafter_that_does_not_fit(cli, drafter, changes, cause):
         (["--prompt-ids", "1," * 1000, "--max-tokens", 25], "can be at most 24"),
         (["--prompt", ""], "the prompt is empty"),
         (["--prompt", "a", "--prompt-ids", "1"], "only one of"),
+        (["--prompt", "a", "--prompt", "b"], "only once"),
+        (["--prompt-ids", "1", "--prompt-ids", "2"], "only once"),
+        (["--prompts", "a.jsonl", "--prompts", "b.jsonl"], "only once"),
+        (["--target", TINY_TARGET.parent], "and so is config.json"),
         (["--prompts", "absent.jsonl"], "cannot read absent.jsonl"),
         (["--draft-tokens", 8], "makes at most 7 drafts"),
         (["--drafter", "none", "--draft-tokens", 2], "needs a --drafter"),

@@ -37,14 +37,18 @@ from draftgraph._commands.prompts import Prompt, parse_integers, read_prompts
 DEFAULT_PROMPT = "def __eq__(self, other):"
 
 
-def _choose_prompts(text: str | None, ids: str | None, file: Path | None) -> list[Prompt]:
-    if sum(given is not None for given in (text, ids, file)) > 1:
-        raise Error("give only one of --prompt, --prompt-ids and --prompts")
-    if file is not None:
-        return read_prompts(file)
-    if ids is not None:
-        return [Prompt("--prompt-ids", parse_integers(ids, "--prompt-ids"))]
-    return [Prompt("--prompt", DEFAULT_PROMPT if text is None else text)]
+def _choose_prompts(texts: list[str], ids: list[str], files: list[Path]) -> list[Prompt]:
+    """The flags are lists so that a repeated one is refused, and does not lose a prompt."""
+    if len(texts) + len(ids) + len(files) > 1:
+        raise Error(
+            "give only one of --prompt, --prompt-ids and --prompts, and only once; "
+            "a --prompts file can hold many"
+        )
+    if files:
+        return read_prompts(files[0])
+    if ids:
+        return [Prompt("--prompt-ids", parse_integers(ids[0], "--prompt-ids"))]
+    return [Prompt("--prompt", texts[0] if texts else DEFAULT_PROMPT)]
 
 
 def _announce(
@@ -83,15 +87,15 @@ def generate(
     target: TargetOption = None,
     drafter: DrafterOption = None,
     draft_tokens: DraftTokensOption = None,
-    prompt: Annotated[str | None, Option(help="The text to continue.")] = None,
+    prompt: Annotated[list[str] | None, Option(help="The text to continue.")] = None,
     prompt_ids: Annotated[
-        str | None, Option(metavar="1,2,3", help="The tokens to continue.")
+        list[str] | None, Option(metavar="1,2,3", help="The tokens to continue.")
     ] = None,
     prompts: Annotated[
-        Path | None,
+        list[Path] | None,
         Option(
             metavar="FILE",
-            callback=expand_home,
+            callback=lambda paths: [expand_home(path) for path in paths or []],
             help='JSON Lines with "text" or "prompt_ids", run as a batch.',
         ),
     ] = None,
@@ -134,7 +138,7 @@ def generate(
 
     Under torchrun or mpirun each process is one rank, and rank 0 prints.
     """
-    inputs = _choose_prompts(prompt, prompt_ids, prompts)
+    inputs = _choose_prompts(prompt or [], prompt_ids or [], prompts or [])
     links = Links(transport, deadline, join_launcher=True)
     cpu_ranks = 2 if target is None else 1
     placement = place(backend, dtype, tp, parse_devices(devices), cpu_ranks, links)
