@@ -104,7 +104,7 @@ def test_static_runtime_is_explained(tmp_path):
 )
 def test_bad_option_is_refused_before_the_program_runs(options, words):
     result = sim("echo", "ran", options=options)
-    assert (result.returncode != 0, result.stdout) == (True, "")
+    assert (result.returncode, result.stdout) == (2, "")
     assert words in result.stderr
 
 

@@ -2,8 +2,7 @@
 
 import typer
 
-from draftgraph import Error
-from draftgraph._cli.options import ProgramArgument, ReportOption, say
+from draftgraph._cli.options import ProgramArgument, ReportOption, errors_as_not_checked
 from draftgraph._watch import check as _check
 
 
@@ -12,9 +11,6 @@ def check(command: ProgramArgument, report: ReportOption = None) -> None:
 
     The program needs no change: PyTorch, a statically linked runtime and child processes are all watched. A tensor that is freed inside a caching allocator is not seen.
     """  # noqa: E501
-    try:
+    with errors_as_not_checked():
         status = _check.run(command, report)
-    except (Error, OSError) as error:
-        say(f"error: {error}")
-        status = _check.NOT_CHECKED_STATUS  # 1 would mean a finding
     raise typer.Exit(status)

@@ -2,16 +2,19 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from draftgraph import Error
 from draftgraph._commands.generate import DEFAULT_MAX_TOKENS
 from draftgraph._commands.placement import MAX_RANKS, Backend, Precision
 from draftgraph._commands.prompts import INT32_MAX, parse_integers
+from draftgraph._watch.watched import NOT_CHECKED_STATUS
 
 
 def expand_home(path: Path | None) -> Path | None:
@@ -94,3 +97,13 @@ def parse_devices(text: str | None) -> list[int] | None:
     if not all(0 <= device < MAX_RANKS for device in devices):
         raise Error(f"--devices takes numbers from 0 to {MAX_RANKS - 1}, not {text}")
     return devices
+
+
+@contextmanager
+def errors_as_not_checked() -> Iterator[None]:
+    """For sim and check, whose status 1 means a finding."""
+    try:
+        yield
+    except (Error, OSError) as error:
+        say(f"error: {error}")
+        raise Exit(NOT_CHECKED_STATUS) from error

@@ -7,7 +7,12 @@ import typer
 from typer import Option
 
 from draftgraph import Error
-from draftgraph._cli.options import ProgramArgument, ReportOption, expand_home
+from draftgraph._cli.options import (
+    ProgramArgument,
+    ReportOption,
+    errors_as_not_checked,
+    expand_home,
+)
 from draftgraph._watch import sim as _sim
 
 
@@ -42,15 +47,17 @@ def sim(
 
     Build it with nvcc -cudart shared. Copies, memsets, host functions and NCCL collectives really run. Kernel bodies do not run, unless the program registers a CPU twin.
     """  # noqa: E501
-    if not 0.001 <= patience <= 86_400:
-        raise Error(f"--patience takes 0.001 to 86400 seconds, not {patience}")
-    settings = _sim.Settings(
-        devices,
-        seed % 2**64,
-        integrated,
-        round(patience * 1000),
-        [_sim.parse_failure(text) for text in fail or []],
-        [_sim.parse_trouble("--stall", text, devices) for text in stall or []],
-        [_sim.parse_trouble("--kill", text, devices) for text in kill or []],
-    )
-    raise typer.Exit(_sim.run(command, settings, report, dot))
+    with errors_as_not_checked():
+        if not 0.001 <= patience <= 86_400:
+            raise Error(f"--patience takes 0.001 to 86400 seconds, not {patience}")
+        settings = _sim.Settings(
+            devices,
+            seed % 2**64,
+            integrated,
+            round(patience * 1000),
+            [_sim.parse_failure(text) for text in fail or []],
+            [_sim.parse_trouble("--stall", text, devices) for text in stall or []],
+            [_sim.parse_trouble("--kill", text, devices) for text in kill or []],
+        )
+        status = _sim.run(command, settings, report, dot)
+    raise typer.Exit(status)

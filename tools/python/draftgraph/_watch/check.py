@@ -10,7 +10,6 @@ from draftgraph._watch import watched
 LIBRARY = Path(_native.__file__).absolute().with_name("libdraftgraph_check.so")
 INJECTION = "CUDA_INJECTION64_PATH"
 FAILED = "failed: "
-NOT_CHECKED_STATUS = 2
 
 
 def _require_library() -> None:
@@ -46,4 +45,4 @@ def run(command: list[str], report: Path | None) -> int:
         gaps.append("no process of the program started CUDA on a GPU, so nothing was checked")
     for gap in gaps:
         watched.say(gap)
-    return outcome.conclude() or (NOT_CHECKED_STATUS if gaps else 0)
+    return outcome.conclude() or (watched.NOT_CHECKED_STATUS if gaps else 0)

@@ -15,6 +15,7 @@ from draftgraph import Error
 from draftgraph._watch.findings import Reporter
 
 POLL_SECONDS = 0.02
+NOT_CHECKED_STATUS = 2
 
 
 def say(message: str) -> None:
