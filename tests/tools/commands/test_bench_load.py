@@ -63,6 +63,7 @@ def test_table_for_one_token_each_past_the_largest_batch(cli, prompts_file):
         (["--drafter=ngram", "--schedule"], "confidence head"),
         (["--shape=tiny-qwen3"], "line 1: the target's tokenizer.json is missing"),
         (["--shape=tiny-qwen3", "--drafter=ngram"], "--shape makes up both"),
+        (["--prompts=more.jsonl"], "--prompts only once"),
         (["--chart=load.txt"], "--chart takes"),
     ],
 )

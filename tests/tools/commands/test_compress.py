@@ -164,6 +164,13 @@ def test_later_format_and_second_compression_are_refused(cli, tmp_path):
     )
 
 
+@pytest.mark.parametrize("flag", ["--prompts", "--calibration"])
+def test_a_second_prompt_file_is_refused(cli, tmp_path, flag):
+    result = cli.run("compress", tmp_path / "out", flag, "a.jsonl", flag, "b.jsonl")
+    assert result.returncode == 1
+    assert f"{flag} only once" in result.stderr
+
+
 def test_nothing_is_overwritten_or_left_half_written(cli, tmp_path):
     (tmp_path / "notes").write_text("mine")
     assert "exists already" in cli.run("compress", tmp_path).stderr

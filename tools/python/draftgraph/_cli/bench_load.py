@@ -29,6 +29,7 @@ from draftgraph._cli.options import (
     TopPOption,
     TpOption,
     expand_home,
+    one_prompt_file,
     parse_devices,
 )
 from draftgraph._commands import generate
@@ -57,9 +58,9 @@ def _open_models(
 
 def load(
     prompts: Annotated[
-        Path,
+        list[Path],
         Option(
-            metavar="FILE", callback=expand_home, help='JSON Lines with "text" or "prompt_ids".'
+            metavar="FILE", callback=one_prompt_file, help='JSON Lines with "text" or "prompt_ids".'
         ),
     ],
     concurrency: Annotated[
@@ -101,7 +102,7 @@ def load(
     """Replay prompts through the engine, with and without the drafter."""
     if chart_file is not None:
         chart.check_drawable(chart_file)
-    inputs = read_prompts(prompts)
+    inputs = read_prompts(prompts[0])
     inputs = list(islice(cycle(inputs), requests or len(inputs)))
     placement = place(backend, dtype, tp, parse_devices(devices))
     models, target_model, draft_model, tokenizer = _open_models(target, drafter, shape)

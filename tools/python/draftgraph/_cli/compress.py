@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from draftgraph import Error
-from draftgraph._cli.options import BackendOption, DtypeOption, expand_home, say
+from draftgraph._cli.options import BackendOption, DtypeOption, expand_home, one_prompt_file, say
 from draftgraph._commands import compress as _compress
 from draftgraph._commands import models
 from draftgraph._commands.new_folder import expect_free
@@ -77,18 +77,18 @@ def compress(
         Option(help=f"Past which svd-linear leaves a matrix dense. Default: {DEFAULT_MAX_ERROR}."),
     ] = None,
     calibration: Annotated[
-        Path | None,
+        list[Path] | None,
         Option(
             metavar="FILE",
-            callback=expand_home,
+            callback=one_prompt_file,
             help="Prompts for activation-svd. Default: the target's samples.",
         ),
     ] = None,
     prompts: Annotated[
-        Path | None,
+        list[Path] | None,
         Option(
             metavar="FILE",
-            callback=expand_home,
+            callback=one_prompt_file,
             help="Prompts for the accepted length. Default: other samples.",
         ),
     ] = None,
@@ -113,8 +113,8 @@ def compress(
         shortlist or 0,
         DEFAULT_MAX_ERROR if max_error is None else max_error,
         samples,
-        read_prompts(calibration) if calibration else None,
-        read_prompts(prompts) if prompts else None,
+        read_prompts(calibration[0]) if calibration else None,
+        read_prompts(prompts[0]) if prompts else None,
     )
     expect_free(output)
     placement = place(backend, dtype, devices=[device])

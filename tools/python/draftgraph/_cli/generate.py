@@ -24,7 +24,7 @@ from draftgraph._cli.options import (
     TopKOption,
     TopPOption,
     TpOption,
-    expand_home,
+    one_prompt_file,
     parse_devices,
     say,
 )
@@ -87,7 +87,9 @@ def generate(
     target: TargetOption = None,
     drafter: DrafterOption = None,
     draft_tokens: DraftTokensOption = None,
-    prompt: Annotated[list[str] | None, Option(help="The text to continue.")] = None,
+    prompt: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="The text to continue.")
+    ] = None,
     prompt_ids: Annotated[
         list[str] | None, Option(metavar="1,2,3", help="The tokens to continue.")
     ] = None,
@@ -95,7 +97,7 @@ def generate(
         list[Path] | None,
         Option(
             metavar="FILE",
-            callback=lambda paths: [expand_home(path) for path in paths or []],
+            callback=one_prompt_file,
             help='JSON Lines with "text" or "prompt_ids", run as a batch.',
         ),
     ] = None,

@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, CallbackParam, Exit, Option
 
 from draftgraph import Error
 from draftgraph._commands.generate import DEFAULT_MAX_TOKENS
@@ -20,6 +20,13 @@ from draftgraph._watch.watched import NOT_CHECKED_STATUS
 def expand_home(path: Path | None) -> Path | None:
     """The callback of every path: a shell leaves the ~ of --flag=~/file, and of quoted words."""
     return path and Path(os.path.expanduser(path))  # noqa: PTH111  # Path's raises for a ~typo
+
+
+def one_prompt_file(flag: CallbackParam, paths: list[Path] | None) -> list[Path | None]:
+    """Such a flag is a list so that a repeat is refused, and does not lose the first file."""
+    if paths and len(paths) > 1:
+        raise Error(f"give {flag.opts[0]} only once; one file can hold all the prompts")
+    return [expand_home(path) for path in paths or []]
 
 
 BackendOption = Annotated[Backend, Option(help="auto is CUDA if there is a GPU.")]
