@@ -65,12 +65,13 @@ def test_a_c_program_drafts_the_references_block(built, device, reference, tmp_p
         (TINY_DRAFTER, 2000, "whole rows"),
         (TINY_DRAFTER, 2**25 + 1024, "under 32 MiB"),
         (TINY_TARGET, 1152, "not taps"),
+        (TINY_DRAFTER, 1152, "ANCHOR must be"),
     ],
 )
-def test_the_c_program_refuses_taps_that_it_cannot_use(built, tmp_path, drafter, size, words):
+def test_the_c_program_refuses_input_that_it_cannot_use(built, tmp_path, drafter, size, words):
     if size is not None:
         (tmp_path / "taps").write_bytes(bytes(size))
-    command = [built("draft_in_c") / "draft_in_c", "cpu", drafter, tmp_path / "taps", "5"]
+    command = [built("draft_in_c") / "draft_in_c", "cpu", drafter, tmp_path / "taps", "five"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (result.returncode, result.stdout) == (1, "")
     assert words in result.stderr

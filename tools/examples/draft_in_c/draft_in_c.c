@@ -20,6 +20,13 @@ static dg_matrix integer(dg_rank* rank, int32_t value) {
   return matrix;
 }
 
+static int32_t parse_token(const char* text) {
+  char* end;
+  const long token = strtol(text, &end, 10);
+  if (end == text || *end != '\0' || token != (int32_t)token) fail("ANCHOR must be a token id");
+  return (int32_t)token;
+}
+
 /* A server has these on the device already, and would only fill in a dg_matrix. */
 static dg_matrix read_taps(dg_rank* rank, FILE* file, int32_t width) {
   static uint16_t values[1 << 24];
@@ -56,7 +63,7 @@ int main(int argc, char** argv) {
   const dg_batch batch = {.size = sizeof batch,
                           .slots = zero,
                           .positions = integer(rank, taps.rows),
-                          .anchors = integer(rank, (int32_t)strtol(argv[4], NULL, 10))};
+                          .anchors = integer(rank, parse_token(argv[4]))};
   void* stream = dg_rank_stream(rank);
   check(dg_drafter_add(drafter, stream, 0, 0, 0));
   check(dg_drafter_insert(drafter, stream, &taps, &rows));
