@@ -15,11 +15,9 @@ draftgraph_layer(kernels
     ops/shortlist.cu ops/slots.cu ops/verification.cu ops/words.cu
   STANDS_ON draftgraph::capture)
 
-# Lets the twins' dot products vectorise, without the OpenMP runtime.
-target_compile_options(draftgraph_kernels PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fopenmp-simd>)
 # See support/sanitized_ranges.hpp.
 set_source_files_properties(support/scalars.cpp PROPERTIES
-  COMPILE_OPTIONS "-O3;-fno-sanitize=address,thread,null,alignment,pointer-overflow,object-size")
+  COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-sanitize=address,thread,null,alignment,pointer-overflow,object-size")
 target_link_libraries(draftgraph_kernels PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
 if(DRAFTGRAPH_CUDA)
   target_link_libraries(draftgraph_kernels PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})

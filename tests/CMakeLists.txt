@@ -4,26 +4,50 @@ set(DRAFTGRAPH_TEST_TIMEOUT 300 CACHE STRING "Seconds that one test may take")
 # The time goes into compiling GoogleMock's templates, not into running them.
 add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>)
 
-add_library(draftgraph_test_support STATIC support/matrices.cpp support/models.cpp)
+add_library(draftgraph_test_support STATIC support/matrices.cpp support/models.cpp
+                                           support/nice_mock.cpp)
 draftgraph_compile_options(draftgraph_test_support)
 target_include_directories(draftgraph_test_support PUBLIC .)
 target_link_libraries(draftgraph_test_support PUBLIC
   draftgraph_capture_internal draftgraph_runtime_internal draftgraph::testing draftgraph_bench
   draftgraph_doctor GTest::gtest_main)
 target_compile_definitions(draftgraph_test_support PUBLIC DRAFTGRAPH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_precompile_headers(draftgraph_test_support PRIVATE
+  <gmock/gmock.h> <chrono> <filesystem> <random> <span> <thread>)
 
-# One program for a layer. Each test carries the evidence label of its backend.
-function(draftgraph_tests layer)
-  set(target ${layer}_tests)
-  list(TRANSFORM ARGN PREPEND ${layer}/)
-  add_executable(${target} ${ARGN})
+# Gives CTest those of a program's tests that match `filter`, labelled with their evidence and their
+# layer. The target <layer>_layer builds all of that layer's programs.
+function(draftgraph_add_tests target layer evidence filter)
+  set(found ${target}_${evidence})
+  gtest_discover_tests(${target} TEST_FILTER "${filter}" TEST_LIST ${found} NO_PRETTY_VALUES
+                       DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT ${DRAFTGRAPH_TEST_TIMEOUT})
+  # That call cannot pass on a list of labels.
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${found}_labels.cmake)
+  file(WRITE ${script} "set_tests_properties(\${${found}} PROPERTIES LABELS [[${evidence};${layer}]])")
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})
+  if(NOT TARGET ${layer}_layer)
+    add_custom_target(${layer}_layer)
+  endif()
+  add_dependencies(${layer}_layer ${target})
+endfunction()
+
+# One program for a folder, which is a layer's unless LAYER names that.
+function(draftgraph_tests folder)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" LAYER "")
+  set(target ${folder}_tests)
+  if(NOT given_LAYER)
+    set(given_LAYER ${folder})
+  endif()
+  list(TRANSFORM given_UNPARSED_ARGUMENTS PREPEND ${folder}/ OUTPUT_VARIABLE sources)
+  add_executable(${target} ${sources})
   draftgraph_compile_options(${target})
   target_link_libraries(${target} PRIVATE draftgraph_test_support)
+  target_precompile_headers(${target} REUSE_FROM draftgraph_test_support)
+  target_compile_options(${target} PRIVATE -fPIC)  # as that header was compiled
   set(labels cpu-model one-gpu two-gpu)
   set(filters "-*/one_gpu*:*/two_gpu*" "*/one_gpu*" "*/two_gpu*")
   foreach(label filter IN ZIP_LISTS labels filters)
-    gtest_discover_tests(${target} TEST_FILTER "${filter}" NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
-                         PROPERTIES LABELS ${label} TIMEOUT ${DRAFTGRAPH_TEST_TIMEOUT})
+    draftgraph_add_tests(${target} ${given_LAYER} ${label} "${filter}")
   endforeach()
 endfunction()
 
@@ -38,14 +62,14 @@ draftgraph_tests(kernels
   pipeline_test.cpp product_test.cpp ragged_test.cpp sampling_test.cpp select_test.cpp
   verify_test.cpp)
 draftgraph_tests(runtime
-  batching_test.cpp confidence_test.cpp drafter_test.cpp embedded_round_test.cpp
+  batching_test.cpp confidence_test.cpp drafter_test.cpp dtype_test.cpp embedded_round_test.cpp
   engine_memory_test.cpp engine_test.cpp failure_test.cpp fuzz_test.cpp low_rank_test.cpp
   methods_test.cpp reference_test.cpp run_ahead_test.cpp schedule_test.cpp scheduler_test.cpp
   sharding_test.cpp transport_test.cpp verifier_test.cpp
   memory/accounting_test.cpp memory/block_manager_test.cpp memory/block_property_test.cpp
   memory/layer_offload_test.cpp memory/offload_policy_test.cpp memory/pinned_arena_test.cpp
   memory/swap_space_test.cpp)
-draftgraph_tests(processes engine_test.cpp group_test.cpp two_processes.cpp)
+draftgraph_tests(processes LAYER runtime engine_test.cpp group_test.cpp two_processes.cpp)
 if(DRAFTGRAPH_CUDA AND NCCL_INCLUDE_DIR)
   target_sources(processes_tests PRIVATE processes/nccl_test.cpp)
   target_include_directories(processes_tests SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})

@@ -5,6 +5,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${DRAFTGRAPH_BUILD_DIR:-$root/build}
 export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH}
 
+# Without these, ccache would pass over every file that uses the tests' precompiled header.
+export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS:-pch_defines,time_macros}
+
 has_command() { command -v "$1" >/dev/null; }
 has_header() { echo "#if !__has_include(<$1>)
 #error
@@ -72,8 +75,10 @@ lock_build() {
 unlock_build() { exec 9>&-; }
 
 configure() {
+  local launcher
+  launcher=$(command -v ccache || true)
   cmake -S "$root" -B "$build" -G Ninja -DDRAFTGRAPH_PYTHON=ON -DPython_EXECUTABLE="$python" \
-    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "$@" >&2
+    -DCMAKE_{C,CXX,CUDA}_COMPILER_LAUNCHER="$launcher" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "$@" >&2
 }
 
-build_targets() { cmake --build "$build" "$@" | sed -u '/^ninja: no work to do/d; /Re-checking globbed/d' >&2; }
+build_targets() { cmake --build "$build" --parallel "$(nproc)" "$@" | sed -u '/^ninja: no work to do/d; /Re-checking globbed/d' >&2; }

@@ -73,10 +73,7 @@ inline GpuCode refused_on_gpu(const std::string& reason) {
   return {refuse, refuse};
 }
 
-inline GpuCode refuse_head_size(int size) {
-  return refused_on_gpu(concat(
-      "head_dim is ", size, ", but the GPU kernels take multiples of 8 up to ", kMaxGpuHeadSize));
-}
+inline GpuCode refuse_head_size(int size) { return refused_on_gpu(unsuitable_head_size(size)); }
 
 // Calls make(T{}) for the element type that `dtype` names.
 template <typename Make>

@@ -10,7 +10,7 @@ void move_states(Recorder& recorder, const PageStates& pages, const RowLayout& l
   Launch launch{.name = stores ? "store_states" : "recall_states"};
   const auto written_if = [](bool is) { return is ? AccessMode::Write : AccessMode::Read; };
   const StateMove move{KvPages::declare(launch, pages.kv, written_if(stores)),
-                       pages.dtype,
+                       Elements::checked(launch, pages.dtype),
                        pages.first_layer,
                        RowPlaces::declare(launch, layout),
                        {launch.declare<float>(states.buffer, written_if(!stores)), states.stride},

@@ -14,6 +14,8 @@ struct Integers {
   bool is_wide = false;
 
   static Integers declare(Launch& launch, const Matrix& matrix) {
+    if (!matrix.empty() && matrix.dtype != DType::I32 && matrix.dtype != DType::I64)
+      refuse_dtype(launch.name + "'s integers", matrix.dtype);
     return {reads(launch, matrix), matrix.dtype == DType::I64};
   }
 

@@ -30,6 +30,12 @@ Shape shape_of(const Operands& operands, Strided<float> sums) {
           operands.weight.stride,           sums.stride};
 }
 
+cudaDataType cuda_type_of(DType dtype) {
+  if (dtype == DType::BF16) return CUDA_R_16BF;
+  if (dtype == DType::F16) return CUDA_R_16F;
+  refuse_dtype("a cuBLASLt product", dtype);
+}
+
 // cuBLASLt 13 overrates some tiles on sm_90: 256 x 64, and most of 384 weight rows or more. With
 // fp32 sums they take up to 1.5 times as long as a later candidate. Timing the candidates would
 // show that too, but could choose differently from run to run.
@@ -83,7 +89,7 @@ class Blas {
  private:
   Plan make_plan(const Operands& operands, Strided<float> sums) const {
     Plan plan;
-    const cudaDataType type = operands.dtype == DType::BF16 ? CUDA_R_16BF : CUDA_R_16F;
+    const cudaDataType type = cuda_type_of(operands.dtype);
     const cublasOperation_t transposed = CUBLAS_OP_T;
     plan.product = describe_product(CUBLAS_COMPUTE_32F, CUDA_R_32F);
     check(DRAFTGRAPH_BLAS(cublasLtMatmulDescSetAttribute)(

@@ -12,8 +12,14 @@ struct Elements {
   Strided<void> values;
   DType dtype = DType::F32;
 
+  // get() and set() cannot throw on a GPU, so every type that they are given passes through here.
+  static DType checked(const Launch& launch, DType type) {
+    if (type == DType::BF16 || type == DType::F16 || type == DType::F32) return type;
+    refuse_dtype(launch.name + "'s values", type);
+  }
+
   static Elements declare(Launch& launch, const Matrix& matrix, AccessMode mode) {
-    return {{launch.declare(matrix.buffer, mode), matrix.stride}, matrix.dtype};
+    return {{launch.declare(matrix.buffer, mode), matrix.stride}, checked(launch, matrix.dtype)};
   }
 
   DRAFTGRAPH_PORTABLE float get(int row, int column) const {

@@ -42,7 +42,12 @@ std::string_view name_of(DType dtype) {
     case DType::I64:
       return "int64";
   }
-  return "unknown";
+  return "an unknown type";
+}
+
+void refuse_dtype(std::string_view what, DType dtype) {
+  fail(ErrorCode::InvalidInput, what, " cannot be of ", name_of(dtype), " (DType ",
+       static_cast<int>(dtype), ")");
 }
 
 Matrix Matrix::allocate(Rank& rank, DType dtype, int rows, int columns, MemoryKind kind) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <string>
 
 #include "support/portable.hpp"
 #include "support/sequence.hpp"
@@ -11,6 +12,11 @@ inline constexpr int kPageTokens = 16;
 inline constexpr std::int32_t kNoBlock = -1;
 // On a GPU, head sizes are multiples of 8 up to this.
 inline constexpr int kMaxGpuHeadSize = 128;
+
+inline std::string unsuitable_head_size(int size) {
+  return "head_dim is " + std::to_string(size) +
+         ", but the GPU kernels take multiples of 8 up to " + std::to_string(kMaxGpuHeadSize);
+}
 
 // kPageTokens positions are stored as [layers][K, V][kPageTokens][heads][head_size].
 struct KvShape {

@@ -34,6 +34,54 @@ void with_element(DType dtype, const Action& action) {
     case DType::I64:
       return action(std::int64_t{});
   }
+  refuse_dtype("a value", dtype);
+}
+
+// Most of the CPU model's time goes into these loops, so they are also built for AVX2 and F16C, and
+// the loader picks. Both builds give the same bits.
+#ifdef __x86_64__
+#define DRAFTGRAPH_INNER_LOOP [[gnu::target_clones("arch=x86-64-v3", "default")]]
+#else
+#define DRAFTGRAPH_INNER_LOOP
+#endif
+
+template <typename Element>
+DRAFTGRAPH_INNER_LOOP void widen(const std::byte* from, std::span<float> values) noexcept {
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    Element element;
+    std::memcpy(&element, from + i * sizeof(element), sizeof(element));
+    values[i] = static_cast<float>(element);
+  }
+}
+
+template <typename Element>
+DRAFTGRAPH_INNER_LOOP void narrow(std::byte* to, std::span<const float> values) noexcept {
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const auto element = static_cast<Element>(values[i]);
+    std::memcpy(to + i * sizeof(element), &element, sizeof(element));
+  }
+}
+
+// The lanes fix the order of the sum, whatever the width of the processor's vectors.
+DRAFTGRAPH_INNER_LOOP float sum_products(const float* a, const float* b, int count) noexcept {
+  using Lanes [[gnu::vector_size(16)]] = float;
+  constexpr int kWidth = sizeof(Lanes) / sizeof(float);
+  Lanes sums[4]{};
+  int i = 0;
+  while (i + 4 * kWidth <= count) {
+    for (Lanes& sum : sums) {
+      Lanes x;
+      Lanes y;
+      std::memcpy(&x, a + i, sizeof(x));
+      std::memcpy(&y, b + i, sizeof(y));
+      sum += x * y;
+      i += kWidth;
+    }
+  }
+  const Lanes all = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  float total = (all[0] + all[1]) + (all[2] + all[3]);
+  for (; i < count; ++i) total += a[i] * b[i];
+  return total;
 }
 
 }  // namespace
@@ -42,12 +90,7 @@ void load_floats(DType dtype, const void* base, std::ptrdiff_t offset, std::span
   const std::byte* from = static_cast<const std::byte*>(base) + offset * size_of(dtype);
   sanitize_read(from, values.size() * size_of(dtype));
   sanitize_bounds(values.data(), values.size_bytes());
-  with_element(dtype, [&](auto element) {
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      std::memcpy(&element, from + i * sizeof(element), sizeof(element));
-      values[i] = static_cast<float>(element);
-    }
-  });
+  with_element(dtype, [&](auto element) { widen<decltype(element)>(from, values); });
 }
 
 std::vector<float> load_floats(DType dtype, const void* base, std::ptrdiff_t offset, int count) {
@@ -60,21 +103,13 @@ void store_floats(DType dtype, void* base, std::ptrdiff_t offset, std::span<cons
   std::byte* to = static_cast<std::byte*>(base) + offset * size_of(dtype);
   sanitize_write(to, values.size() * size_of(dtype));
   sanitize_bounds(values.data(), values.size_bytes());
-  with_element(dtype, [&](auto element) {
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      element = static_cast<decltype(element)>(values[i]);
-      std::memcpy(to + i * sizeof(element), &element, sizeof(element));
-    }
-  });
+  with_element(dtype, [&](auto element) { narrow<decltype(element)>(to, values); });
 }
 
 float dot(const float* a, const float* b, int count) {
   sanitize_bounds(a, sizeof(float) * count);
   sanitize_bounds(b, sizeof(float) * count);
-  float sum = 0;
-#pragma omp simd reduction(+ : sum) simdlen(16)
-  for (int i = 0; i < count; ++i) sum += a[i] * b[i];
-  return sum;
+  return sum_products(a, b, count);
 }
 
 void add_scaled(float* sums, float scale, const float* values, int count) {

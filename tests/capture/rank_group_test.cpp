@@ -1,8 +1,8 @@
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/cpu_driver.hpp"
 #include "draftgraph/internal/rank_access.hpp"
-#include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
+#include "support/nice_mock.hpp"
 #include "support/words.hpp"
 
 namespace draftgraph::test {
@@ -24,8 +24,7 @@ TEST(RankGroup, UnknownDeviceIsRefused) {
 }
 
 TEST(RankGroup, MoreRanksOnACardThanItHasQueuesAreRefused) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(make_cpu_driver(2));
+  const auto driver = nice_mock(make_cpu_driver(2));
   ON_CALL(*driver, device_info).WillByDefault(testing::Return(DeviceInfo{.work_queues = 2}));
   EXPECT_EQ(RankGroup(driver, {0, 0, 1, 1}).world_size(), 4);
   EXPECT_THAT([&] { const RankGroup group(driver, {0, 1, 1, 1}); },
@@ -34,8 +33,7 @@ TEST(RankGroup, MoreRanksOnACardThanItHasQueuesAreRefused) {
 
 TEST(RankGroup, EvidenceCountsDistinctRealCards) {
   EXPECT_EQ(RankGroup(make_cpu_driver(2), {0, 1}).evidence(), "cpu-model");
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(make_cpu_driver(3));
+  const auto driver = nice_mock(make_cpu_driver(3));
   ON_CALL(*driver, device_info).WillByDefault([](int device) {
     return DeviceInfo{.uuid = device == 1 ? "second card" : "first card"};
   });
@@ -45,8 +43,7 @@ TEST(RankGroup, EvidenceCountsDistinctRealCards) {
 }
 
 TEST(RankGroup, FailureReleasesWaitingRanksAndIsTheOneReported) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(make_cpu_driver(3));
+  const auto driver = nice_mock(make_cpu_driver(3));
   ON_CALL(*driver, allocate(2, _, _))
       .WillByDefault(testing::Throw(Error(ErrorCode::OutOfMemory, "card 2 is full")));
   RankGroup group(driver, {0, 1, 2}, {.host = 1h});
@@ -67,8 +64,7 @@ TEST(RankGroup, DeviceWaitForARankThatWasItselfWaitingNamesTheStalledOne) {
 }
 
 TEST(RankGroup, SharingMapsEveryPeer) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(make_cpu_driver(2));
+  const auto driver = nice_mock(make_cpu_driver(2));
   EXPECT_CALL(*driver, map_peer(0, 1));
   EXPECT_CALL(*driver, map_peer(1, 0));
   RankGroup(driver, {0, 1}).run([](Rank& rank) {
@@ -79,8 +75,7 @@ TEST(RankGroup, SharingMapsEveryPeer) {
 }
 
 TEST(CaptureContext, EndsTheCaptureBeforeReportingTheBodysFailure) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(make_cpu_driver(1));
+  const auto driver = nice_mock(make_cpu_driver(1));
   const RankGroup group(driver, {0});
   const testing::InSequence in_order;
   EXPECT_CALL(*driver, begin_capture);

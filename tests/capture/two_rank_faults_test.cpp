@@ -2,7 +2,7 @@
 #include "doctor/checked_sums.hpp"
 #include "draftgraph/audit.hpp"
 #include "draftgraph/capture_context.hpp"
-#include "draftgraph/mock_driver.hpp"
+#include "support/nice_mock.hpp"
 #include "support/words.hpp"
 
 namespace draftgraph::test {
@@ -246,8 +246,7 @@ TEST_P(TwoDeviceFault, PeerMappingOfABufferThatWasNeverShared) {
 }
 
 TEST_P(TwoDeviceFault, PeerMappingThatFailsOnOneRankFailsOnBoth) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(driver_);
+  const auto driver = nice_mock(driver_);
   ON_CALL(*driver, map_peer(devices_for(2)[1], _))
       .WillByDefault(testing::Throw(Error(ErrorCode::Device, "no peer access")));
   RankGroup(driver, devices_for(2)).run([](Rank& rank) {

@@ -4,8 +4,8 @@
 
 #include "doctor/checked_sums.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "draftgraph/mock_driver.hpp"
 #include "processes/two_processes.hpp"
+#include "support/nice_mock.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -82,8 +82,6 @@ TEST_P(ProcessGroup, DifferentSettingsAreRefused) {
 // Two groups on one model stand for processes, so that memory can cross between them.
 class ModelledIpc : public testing::Test {
  protected:
-  void SetUp() override { driver_->delegate_to(model_); }
-
   void on_both(const std::function<void(Rank&)>& task) {
     std::vector<std::string> board(2);
     std::barrier both(2);
@@ -104,7 +102,7 @@ class ModelledIpc : public testing::Test {
 
   std::shared_ptr<CpuDriver> model_ =
       make_cpu_driver({.devices = 2, .patience = std::chrono::seconds(60)});
-  std::shared_ptr<MockDriver> driver_ = std::make_shared<testing::NiceMock<MockDriver>>();
+  std::shared_ptr<MockDriver> driver_ = nice_mock(model_);
 };
 
 TEST_F(ModelledIpc, PushesCrossByHandles) {

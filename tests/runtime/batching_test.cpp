@@ -3,9 +3,9 @@
 #include <random>
 
 #include "draftgraph/internal/fail.hpp"
-#include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 #include "support/models.hpp"
+#include "support/nice_mock.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -67,8 +67,7 @@ TEST_P(ExactBatching, FailureWhileSlotsChangeLosesNothingAfterAReset) {
   for (int i = 0; i < 6; ++i) requests[i].sampling.seed = i;
   const EngineOptions options{
       .dtype = DType::F32, .max_context = 64, .kv_tokens = 128, .prefill_tokens = 24};
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(driver_);
+  const auto driver = nice_mock(driver_);
   int launches_left = -1;
   ON_CALL(*driver, launch(Field(&StreamView::device, 1), testing::_))
       .WillByDefault([&](StreamView stream, const Launch& launch) {

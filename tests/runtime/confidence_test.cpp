@@ -1,8 +1,8 @@
 // The engine with the confidence scheduler, which verifies some drafts and not others.
-#include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 #include "support/chi_square.hpp"
 #include "support/models.hpp"
+#include "support/nice_mock.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -81,8 +81,7 @@ TEST_P(Confidence, SchedulerKeepsTheTargetsDistributionOnTwoRanks) {
 
 // It judges each draft by the confidence of the next, which the draft's own token has shaped.
 TEST_P(ExactConfidence, SchedulerThatLooksAheadDoesNot) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(driver_);
+  const auto driver = nice_mock(driver_);
   ON_CALL(*driver, launch(testing::_, testing::Field(&Launch::name, "allot_rows")))
       .WillByDefault([&](StreamView stream, Launch launch) {
         const Buffer& confidences = launch.accesses.front().buffer;

@@ -1,7 +1,7 @@
 // An engine gives the same tokens and accepted lengths wherever its memory has been.
 #include "draftgraph/internal/fail.hpp"
-#include "draftgraph/mock_driver.hpp"
 #include "support/models.hpp"
+#include "support/nice_mock.hpp"
 #include "support/words.hpp"
 
 namespace draftgraph::test {
@@ -236,8 +236,7 @@ TEST_P(EngineMemory, UntiedTargetEmbedsFromTheHostAndATiedOneSaysWhyNot) {
 TEST_P(EngineMemory, WakeThatRunsOutOfMemoryAnywhereRollsBackAndCanBeTriedAgainOnTwoRanks) {
   const std::vector<Request> requests = mixed_requests(2);
   const auto expected = generate(*load(make_group(2), roomy()), requests);
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(driver_);
+  const auto driver = nice_mock(driver_);
   std::atomic<int> maps_left = -1;
   ON_CALL(*driver, map).WillByDefault([&](int device, void* address, std::size_t bytes) {
     if (maps_left-- == 0) fail(ErrorCode::OutOfMemory, "no room");
@@ -284,8 +283,7 @@ TEST_P(ExactMemory, StepThatFindsNoRoomForAParkedModelLosesNoRequest) {
 }
 
 TEST_P(ExactMemory, RanksDecideForThemselvesExceptWhatMustBeInStep) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(driver_);
+  const auto driver = nice_mock(driver_);
   ON_CALL(*driver, is_integrated(1)).WillByDefault(testing::Return(true));
   EngineOptions options = evicting();
   options.memory.offload = {false, true, true, false, true};
@@ -302,8 +300,7 @@ TEST_P(ExactMemory, RanksDecideForThemselvesExceptWhatMustBeInStep) {
 TEST_P(ExactMemory, EvictionThatFailsOnOneRankIsRecoveredFromByAReset) {
   const std::vector<Request> requests = returning_requests();
   const auto expected = generate(*load(make_group(2), roomy()), requests);
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(driver_);
+  const auto driver = nice_mock(driver_);
   int moves = 0;
   ON_CALL(*driver, launch).WillByDefault([&](StreamView stream, const Launch& launch) {
     if (launch.name == "copy_blocks" && stream.device == 1 && ++moves % 3 == 0) {

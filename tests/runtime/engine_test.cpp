@@ -1,8 +1,8 @@
 #include "draftgraph/cpu_driver.hpp"
-#include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 #include "support/chi_square.hpp"
 #include "support/models.hpp"
+#include "support/nice_mock.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -146,8 +146,7 @@ TEST_P(ExactEngine, PromptOfSeveralChunksContinuesAsItsOwnOutputDid) {
 }
 
 TEST(EngineFailure, RankThatDropsItsRoundIsNamedAndTheEngineStaysFailed) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(make_cpu_driver(2));
+  const auto driver = nice_mock(make_cpu_driver(2));
   Engine engine(std::make_shared<RankGroup>(driver, std::vector{0, 1}, Deadlines{.device = 1s}),
                 *toy_target(), toy_drafter().get(), {});
   engine.submit({{1}, 8, {}, true});

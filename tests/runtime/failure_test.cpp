@@ -2,8 +2,8 @@
 #include <thread>
 
 #include "draftgraph/internal/fail.hpp"
-#include "draftgraph/mock_driver.hpp"
 #include "support/models.hpp"
+#include "support/nice_mock.hpp"
 #include "support/stalled_draft.hpp"
 #include "support/words.hpp"
 
@@ -53,8 +53,7 @@ TEST_P(Failure, EngineGoesOnAfterAStallAsIfThereHadBeenNone) {
                                       {{3}, 9, {0.8F, 5, 0.9F, 7}, true},
                                       {{4, 5, 6}, 6, {}, true}};
   for (const Transport transport : transports()) {
-    const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-    driver->delegate_to(driver_);
+    const auto driver = nice_mock(driver_);
     const auto group =
         std::make_shared<RankGroup>(driver, devices_for(2), kShort, TransportOptions{transport});
     Engine engine(group, *toy_target(), toy_drafter().get(), kToyOptions);
@@ -121,8 +120,7 @@ TEST_P(Failure, RankThatRunsOutOfMemoryIsNamedToItsPeer) {
 }
 
 TEST_P(ModelledFailure, TokenDivergenceIsFoundByTheOptInCheck) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(driver_);
+  const auto driver = nice_mock(driver_);
   // Rank 1 accepts no draft, whatever the others found.
   ON_CALL(*driver, launch(testing::Field(&StreamView::device, 1),
                           testing::Field(&Launch::name, "judge_drafts")))

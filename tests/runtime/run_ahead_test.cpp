@@ -2,9 +2,9 @@
 #include <map>
 #include <random>
 
-#include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 #include "support/models.hpp"
+#include "support/nice_mock.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -156,8 +156,7 @@ TEST_P(ModelledRunAhead, FailureWithARoundInFlightIsFinalAndFreesNothingInUse) {
 }
 
 TEST(RunAheadEnding, EveryRankIsWaitedForBeforeAnyFrees) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(make_cpu_driver(2));
+  const auto driver = nice_mock(make_cpu_driver(2));
   Engine engine(std::make_shared<RankGroup>(driver, std::vector{0, 1}), *toy_target(), nullptr,
                 {.max_context = 64});
   engine.submit(sampled(50, 0, true));

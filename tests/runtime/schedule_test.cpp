@@ -1,9 +1,9 @@
 // The engine under hostile schedules, and with one wait taken out.
 #include <cstdlib>
 
-#include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 #include "support/models.hpp"
+#include "support/nice_mock.hpp"
 #include "support/sequence.hpp"
 
 namespace draftgraph::test {
@@ -79,10 +79,9 @@ TEST_P(EngineSchedule, RemovingAnyOnePeerWaitIsCaught) {
   const auto drafter = toy_drafter(4);
   const auto run_without = [&](int rank, int wait, int* waits) {
     const auto model = make_cpu_driver({.devices = 4, .seed = static_cast<std::uint64_t>(wait)});
-    const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
+    const auto driver = nice_mock(model);
     WaitRemover remover(model, rank);
     remover.removed = wait;
-    driver->delegate_to(model);
     ON_CALL(*driver, launch).WillByDefault(testing::Invoke(&remover, &WaitRemover::launch));
     EXPECT_CALL(*driver, wait_event).Times(0);
     try {

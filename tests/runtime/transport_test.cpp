@@ -1,6 +1,6 @@
 // The choice between pushes and NCCL, and the round over either.
-#include "draftgraph/mock_driver.hpp"
 #include "support/models.hpp"
+#include "support/nice_mock.hpp"
 #include "support/words.hpp"
 
 namespace draftgraph::test {
@@ -17,9 +17,8 @@ class TransportTest : public BackendTest {
         std::ranges::count(driver_->calls(CallKind::Launch), name, &Call::name));
   }
 
-  std::shared_ptr<testing::NiceMock<MockDriver>> mock() const {
-    auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-    driver->delegate_to(driver_);
+  std::shared_ptr<MockDriver> mock() const {
+    auto driver = nice_mock(driver_);
     return driver;
   }
 

@@ -9,8 +9,8 @@
 #include "bench/select_chain.hpp"
 #include "bench/target_pass.hpp"
 #include "bench/whole_round.hpp"
-#include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
+#include "support/nice_mock.hpp"
 
 namespace draftgraph::bench {
 namespace {
@@ -83,8 +83,7 @@ TEST_P(BenchTest, AllReduceRunsAloneAndOnTwoRanks) {
 // What rank 0's captured launches write to one peer's inbox on the CPU model.
 Exchanges observe_exchanges(int ranks, int batch) {
   const auto model = make_cpu_driver(ranks);
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(model);
+  const auto driver = nice_mock(model);
   Exchanges seen;
   ON_CALL(*driver, launch).WillByDefault([&](StreamView stream, const Launch& launch) {
     model->launch(stream, launch);

@@ -1,7 +1,7 @@
 // The two-GPU regressions, which `draftgraph doctor` also runs.
 #include "doctor/checks.hpp"
-#include "draftgraph/mock_driver.hpp"
 #include "support/models.hpp"
+#include "support/nice_mock.hpp"
 #include "support/words.hpp"
 
 namespace draftgraph::test {
@@ -55,8 +55,7 @@ TEST(Doctor, PromptIsClearInTheReference) {
 
 TEST(Doctor, OneWrongWordInOneReplayFailsTheSums) {
   const auto model = make_cpu_driver(2);
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(model);
+  const auto driver = nice_mock(model);
   int runs = 0;
   ON_CALL(*driver,
           launch(testing::Field(&StreamView::device, 1), testing::Field(&Launch::name, "churn")))
@@ -71,7 +70,8 @@ TEST(Doctor, OneWrongWordInOneReplayFailsTheSums) {
 }
 
 TEST(Fixture, TwoNumbersForOneCardAreNotTwoCards) {
-  testing::NiceMock<MockDriver> driver;
+  const auto mock = nice_mock();
+  MockDriver& driver = *mock;
   ON_CALL(driver, device_count).WillByDefault(testing::Return(3));
   ON_CALL(driver, device_info).WillByDefault([](int device) {
     return DeviceInfo{.uuid = device < 2 ? "first" : "second"};

@@ -14,9 +14,25 @@ class Recorder;
 
 enum class DType : std::uint8_t { BF16, F16, F32, I32, I64 };
 
+// Throws InvalidInput for a type that `what` does not handle.
+[[noreturn]] DRAFTGRAPH_API void refuse_dtype(std::string_view what, DType dtype);
+
 constexpr std::size_t size_of(DType dtype) {
-  if (dtype == DType::I64) return 8;
-  return dtype == DType::BF16 || dtype == DType::F16 ? 2 : 4;
+  switch (dtype) {
+    case DType::BF16:
+    case DType::F16:
+      return 2;
+    case DType::F32:
+    case DType::I32:
+      return 4;
+    case DType::I64:
+      return 8;
+  }
+  refuse_dtype("a matrix", dtype);
+}
+
+constexpr bool is_float(DType dtype) {
+  return dtype == DType::BF16 || dtype == DType::F16 || dtype == DType::F32;
 }
 
 DRAFTGRAPH_API std::string_view name_of(DType dtype);

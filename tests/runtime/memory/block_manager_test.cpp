@@ -5,8 +5,8 @@
 
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "draftgraph/mock_driver.hpp"
 #include "runtime/memory/tensors.hpp"
+#include "support/nice_mock.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -205,8 +205,7 @@ TEST_P(BlockManagerTest, PublishedHostBlockIsLeftAloneWhileItIsHeld) {
 
 TEST_P(BlockManagerTest, MoveThatFailsLeavesNothingWrongInTheCache) {
   for (const int failing : {1, 2}) {  // the swap, or the eviction after it
-    const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-    driver->delegate_to(driver_);
+    const auto driver = nice_mock(driver_);
     group_ = std::make_shared<RankGroup>(driver, devices_for(1));
     BlockManager manager = make(4, 3);
     serve(manager, counting(0, 8));

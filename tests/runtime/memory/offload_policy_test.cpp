@@ -3,9 +3,9 @@
 #include <fstream>
 #include <regex>
 
-#include "draftgraph/mock_driver.hpp"
 #include "draftgraph/testing.hpp"
 #include "memory/offload_flags.hpp"
+#include "support/nice_mock.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -27,12 +27,12 @@ class OffloadPolicyTest : public BackendTest {
   void SetUp() override {
     BackendTest::SetUp();
     if (IsSkipped()) return;
-    mock_->delegate_to(driver_);
+    mock_ = nice_mock(driver_);
     ON_CALL(*mock_, is_integrated(kUnified)).WillByDefault(Return(true));
     ON_CALL(*mock_, device_info(kUnified)).WillByDefault(Return(DeviceInfo{.name = "a board"}));
   }
 
-  std::shared_ptr<MockDriver> mock_ = std::make_shared<testing::NiceMock<MockDriver>>();
+  std::shared_ptr<MockDriver> mock_;
 };
 DRAFTGRAPH_TEST_ON(OffloadPolicyTest, Backend::CpuModel, Backend::OneGpu);
 

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "draftgraph/mock_driver.hpp"
 #include "runtime/memory/tensors.hpp"
+#include "support/nice_mock.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -68,8 +68,7 @@ TEST_P(PinnedArenaTest, LastViewTakesTheRegistrationWithIt) {
 }
 
 TEST_P(PinnedArenaTest, RefusedRegistrationFallsBackToThePinnedAllocator) {
-  const auto refusing = std::make_shared<testing::NiceMock<MockDriver>>();
-  refusing->delegate_to(driver_);
+  const auto refusing = nice_mock(driver_);
   EXPECT_CALL(*refusing, register_host).WillOnce(testing::Throw(Error(ErrorCode::Device, "no")));
   EXPECT_CALL(*refusing, unregister_host).Times(0);
   group_ = std::make_shared<RankGroup>(refusing, devices_for(1));

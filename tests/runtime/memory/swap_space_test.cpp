@@ -1,9 +1,9 @@
 #include "draftgraph/swap_space.hpp"
 
 #include "draftgraph/internal/fail.hpp"
-#include "draftgraph/mock_driver.hpp"
 #include "memory/swap_probe.hpp"
 #include "runtime/memory/tensors.hpp"
+#include "support/nice_mock.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -84,8 +84,7 @@ TEST_P(SwapSpaceTest, SleepWaitsForWorkOnOtherStreams) {
 }
 
 TEST_P(SwapSpaceTest, WakeThatOneRankHasNoRoomForRollsBackOnAll) {
-  const auto driver = std::make_shared<testing::NiceMock<MockDriver>>();
-  driver->delegate_to(driver_);
+  const auto driver = nice_mock(driver_);
   std::atomic<const void*> unmappable = nullptr;
   std::atomic<int> mapped = 0;
   ON_CALL(*driver, map).WillByDefault([&](int device, void* address, std::size_t bytes) {

@@ -63,7 +63,9 @@ class MockDriver : public Driver {
 
   // NOLINTEND(bugprone-exception-escape)
 
-  // Sends every call that has no action of its own to `real`.
+  // Sends every call that has no action of its own to `real`. As a template it is compiled only
+  // where it is used, which takes seconds.
+  template <typename = void>
   void delegate_to(const std::shared_ptr<Driver>& real) {
     const auto forward = [&](auto method) {
       return [real, method](auto&&... arguments) { return (*real.*method)(arguments...); };
