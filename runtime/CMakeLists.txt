@@ -5,13 +5,16 @@ draftgraph_layer(runtime
     memory/offload_policy.cpp memory/packing.cpp memory/pinned_arena.cpp memory/swap_space.cpp
     memory/tensor.cpp
     model/arguments.cpp model/checkpoint.cpp model/config.cpp model/decoder.cpp model/factoring.cpp
-    model/json_file.cpp model/layer_weights.cpp model/linear.cpp model/rope.cpp model/row_copier.cpp
-    model/safetensors.cpp model/sharding.cpp model/token_tables.cpp model/vocabulary.cpp
-    model/weight_loader.cpp
-    draft/block_method.cpp draft/chain_method.cpp draft/draft_runner.cpp draft/drafter.cpp
-    draft/drafter_config.cpp draft/eagle_method.cpp draft/open_drafter.cpp draft/verifier.cpp
+    model/foreign_target.cpp model/given_config.cpp model/json_file.cpp model/key_audit.cpp
+    model/layer_weights.cpp model/linear.cpp model/rope.cpp model/row_copier.cpp
+    model/safetensors.cpp model/settings.cpp model/sharding.cpp model/tensor_audit.cpp
+    model/token_tables.cpp model/vocabulary.cpp model/weight_loader.cpp
+    draft/block_config.cpp draft/block_method.cpp draft/chain_method.cpp draft/dialect.cpp
+    draft/draft_runner.cpp draft/drafter.cpp draft/drafter_config.cpp draft/eagle_method.cpp
+    draft/tap_layers.cpp draft/verifier.cpp
     compress/compression.cpp compress/low_rank.cpp
-    engine/crew.cpp engine/draft_budget.cpp engine/engine.cpp engine/graph_sizes.cpp
+    engine/acceptance.cpp engine/crew.cpp engine/draft_budget.cpp engine/engine.cpp
+    engine/graph_sizes.cpp
     engine/job_queue.cpp engine/rank_agreement.cpp engine/residency.cpp engine/round_profile.cpp
     engine/scheduler.cpp engine/steps.cpp engine/tally.cpp engine/target.cpp engine/transcript.cpp
     engine/worker.cpp

@@ -18,7 +18,7 @@ Compression::Compression(std::shared_ptr<Rank> rank, const std::filesystem::path
       tensors_(list_tensors(folder)) {
   expect_within("the rank count", rank_->world_size(), 1, 1);
   expect_within("shortlist", plan_.shortlist, 0, kMaxVocabulary);
-  if (!Factoring::read(JsonFile::read(*source_, "config.json")).ranks.empty()) {
+  if (!Factoring::read(JsonFile::read(*source_, "config.json"), kMaxLayers).ranks.empty()) {
     fail(ErrorCode::InvalidInput, source_->name(),
          " is compressed already; start from the original");
   }

@@ -9,13 +9,17 @@ namespace draftgraph {
 BlockMethod::BlockMethod(const MethodSetup& setup)
     : DecoderMethod(setup),
       first_row_(setup.config.block.first_row),
+      visibility_(setup.config.block.is_causal ? kernels::Visibility::Causal
+                                               : kernels::Visibility::WholeSpan),
       taps_(setup, setup.config.decoder.tensor_prefix + "hidden_norm.weight"),
       context_kv_(decoder_.load_stacked_kv(setup.loader)) {
   const WeightLoader& loader = setup.loader;
   const BlockConfig& block = setup.config.block;
   if (block.markov_rank > 0) load_markov_head(loader, block);
-  if (!block.has_confidence) return;
   const std::string head = decoder_.config().tensor_prefix + "confidence_head.proj";
+  // It never changes a draft, so it may be stored and turned off.
+  for (const char* part : {".weight", ".bias"}) loader.audit().excuse(head + part);
+  if (!block.has_confidence) return;
   const int inputs =
       decoder_.config().hidden_size + (block.confidence_reads_markov ? block.markov_rank : 0);
   confidence_ = {loader.upload(loader.floats(head + ".weight", {1, inputs})),
@@ -67,9 +71,9 @@ Drafted BlockMethod::draft(Recorder& recorder, const kernels::OpenBlock& opened,
   const RowLayout& layout = opened.rows.layout;
   Drafted drafted{{{}, markov_w1_, markov_w2_}, {}, confidence_};
   kernels::run_pipeline(recorder, workspace(), [&](kernels::Pipeline& pipeline) {
-    drafted.hidden = kernels::pick_rows(
-        pipeline, decoder_.forward(pipeline, {opened.rows, kernels::Visibility::WholeSpan}),
-        layout.rows_each, first_row_, drafts_);
+    drafted.hidden =
+        kernels::pick_rows(pipeline, decoder_.forward(pipeline, {opened.rows, visibility_}),
+                           layout.rows_each, first_row_, drafts_);
     drafted.logits.base =
         decoder_.scratch_logits(recorder, opened.sequences, layout.sequences, drafts_);
     decoder_.tables().score(pipeline, drafted.hidden, drafted.logits.base.values);

@@ -35,18 +35,6 @@ std::unique_ptr<DraftMethod> make_method(const MethodSetup& setup) {
   return std::make_unique<LookupMethod>(setup);
 }
 
-// Variants of these methods keep appearing, and their configs do not always say so.
-void refuse_unknown_parts(const WeightLoader& loader, const DrafterConfig& config) {
-  std::vector<std::string> harmless{"embed_tokens.weight", kHeadName,         "d2t", "t2d",
-                                    "verifier_",           "confidence_head."};
-  if (config.spec.method == "dspark" && config.block.markov_rank == 0)
-    harmless.emplace_back("markov_head.");
-  loader.refuse_unread([&](const std::string& tensor) {
-    return std::ranges::none_of(
-        harmless, [&](const std::string& part) { return tensor.find(part) != std::string::npos; });
-  });
-}
-
 template <typename T>
 Buffer part_of(const Buffer& all, int first, int count) {
   return all.empty() ? all : all.slice(sizeof(T) * first, sizeof(T) * count);
@@ -70,7 +58,10 @@ DraftRunner::DraftRunner(const WeightLoader& loader, const DrafterConfig& config
   method_ = make_method({loader, config, tables, kv_capacity(options),
                          std::max(max_insert_rows_, options.slots * config.rows),
                          options.embedding_offload});
-  if (!config.spec.taps.empty()) refuse_unknown_parts(loader, config);
+  // Trainers keep these for their loss.
+  for (const char* name : {"t2d", "verifier_norm.weight", "verifier_lm_head.weight"})
+    loader.audit().excuse(name);
+  std::ranges::copy(loader.audit().finish(), std::back_inserter(config_.decoder.warnings));
   allocate_outputs(loader.rank(), options, tables.tokens);
 }
 

@@ -17,6 +17,7 @@ class DraftRunner {
 
   const DrafterSpec& spec() const noexcept { return config_.spec; }
   const DraftOutputs& outputs() const noexcept { return outputs_; }
+  const std::vector<std::string>& warnings() const noexcept { return config_.decoder.warnings; }
   KvCache& kv() const { return method_->kv(); }
   // Of its weights and its own K and V.
   const SwapSpace& space() const noexcept { return space_; }

@@ -6,6 +6,7 @@
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "model/arguments.hpp"
+#include "model/foreign_target.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph {
@@ -25,7 +26,9 @@ void check_options(const Rank& rank, const DrafterOptions& options) {
 
 // What the ranks' exchanges depend on.
 std::string describe_load(const DrafterSpec& spec, const DrafterOptions& options) {
-  return concat("to load a drafter (", spec.method, ", ", spec.drafts, " drafts) in ",
+  std::string taps;
+  for (const int tap : spec.taps) taps += concat(taps.empty() ? ", taps " : " ", tap);
+  return concat("to load a drafter (", spec.method, ", ", spec.drafts, " drafts", taps, ") in ",
                 name_of(options.dtype), " with ", options.slots, " slots, inserts of ",
                 options.max_insert_rows, " rows and ",
                 options.distribution == DraftDistribution::Dense ? "dense" : "top-32", " q");
@@ -95,6 +98,7 @@ Drafter::Drafter(std::shared_ptr<Rank> rank, const Checkpoint& checkpoint,
                  const DrafterOptions& options) {
   check_options(*rank, options);
   const DrafterConfig config = read_drafter_config(checkpoint, options);
+  if (options.target != nullptr) expect_same_tokens(checkpoint, *options.target);
   rank->agree(describe_load(config.spec, options));
   DraftRunner runner(WeightLoader(*rank, checkpoint, options.dtype, options.pin_host_memory),
                      config, options, borrow_vocabulary(*rank, config, options));
@@ -108,6 +112,9 @@ Rank& Drafter::rank() const noexcept { return *state_->rank; }
 const DrafterSpec& Drafter::spec() const noexcept { return state_->runner.spec(); }
 const std::string& Drafter::transport() const noexcept {
   return state_->runner.workspace().transport();
+}
+const std::vector<std::string>& Drafter::warnings() const noexcept {
+  return state_->runner.warnings();
 }
 const DraftOutputs& Drafter::outputs() const noexcept { return state_->runner.outputs(); }
 

@@ -7,6 +7,7 @@
 
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "engine/acceptance.hpp"
 #include "engine/crew.hpp"
 #include "engine/engine_probe.hpp"
 #include "engine/phase_range.hpp"
@@ -47,7 +48,11 @@ class Engine::State {
         most_unread_(options.run_ahead ? kMostUnreadJobs : 1),
         crew_(std::move(group), target, drafter,
               with_context(options, spec_.max_context + drafted.spare_positions), drafted.drafts),
-        scheduler_(crew_, options, drafted, spec_.stop_tokens) {
+        scheduler_(crew_, options, drafted, spec_.stop_tokens),
+        warnings_(find_caveats(target, drafter, drafted, spec_.max_context)) {
+    for (const std::string& warning : crew_.first().warnings()) {
+      if (std::ranges::count(warnings_, warning) == 0) warnings_.push_back(warning);
+    }
     stats_.verified.resize(drafted.drafts);
     stats_.accepted.resize(drafted.drafts);
     if (options.schedule_drafts) {
@@ -86,7 +91,10 @@ class Engine::State {
       if (scheduler_.unread_jobs() > 0) finish_job();
     });
     std::vector<Progress> progress = scheduler_.take_progress();
-    for (const Progress& one : progress) tally_progress(stats_, one);
+    for (const Progress& one : progress) {
+      tally_progress(stats_, one);
+      if (one.round) ++request_rounds_;
+    }
     tidy_up();
     return progress;
   }
@@ -115,6 +123,7 @@ class Engine::State {
   bool is_asleep() const noexcept { return wakefulness_ == Wakefulness::Asleep; }
   const Crew& crew() const noexcept { return crew_; }
   const std::vector<RoundCost>& round_costs() const noexcept { return round_costs_; }
+  const std::vector<std::string>& warnings() const noexcept { return warnings_; }
 
   EngineStats stats() const {
     EngineStats now = stats_;
@@ -126,6 +135,7 @@ class Engine::State {
     now.graphs.capture_ms = graphs.capture_ms;
     now.graphs.bytes = graphs.bytes;
     now.memory = crew_.first().rank().memory_use();
+    judge_acceptance(now, request_rounds_, crew_.first().drafter());
     return now;
   }
 
@@ -193,8 +203,10 @@ class Engine::State {
   int most_unread_;
   Crew crew_;
   Scheduler scheduler_;
+  std::vector<std::string> warnings_;
   std::vector<RoundCost> round_costs_;
   EngineStats stats_;
+  std::uint64_t request_rounds_ = 0;
   std::exception_ptr failure_;
   Wakefulness wakefulness_ = Wakefulness::Working;
 };
@@ -227,6 +239,8 @@ void Engine::reset() { state_->reset(); }
 void Engine::sleep() { state_->sleep(); }
 void Engine::wake() { state_->wake(); }
 bool Engine::is_asleep() const noexcept { return state_->is_asleep(); }
+const std::vector<std::string>& Engine::warnings() const noexcept { return state_->warnings(); }
+const DrafterSpec& Engine::drafter() const noexcept { return state_->crew().first().drafter(); }
 const std::vector<std::string>& Engine::offload_log() const noexcept {
   return state_->crew().offload_log();
 }

@@ -3,7 +3,9 @@
 #include <cmath>
 #include <limits>
 
+#include "draft/dialect.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "model/key_audit.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph {
@@ -11,6 +13,11 @@ namespace draftgraph {
 constexpr std::size_t kMaxStopTokens = 256;
 
 DecoderConfig read_target_config(const Checkpoint& target) {
+  const JsonFile file = JsonFile::read(target, "config.json");
+  if (is_drafter_only(file)) {
+    fail(ErrorCode::InvalidInput, target.name(), " is a drafter, but a target must be ",
+         kFamilyNames);
+  }
   DecoderConfig config = read_language_model(target);
   config.factoring.ranks.erase(kHeadKey);
   config.factoring.shortlist = 0;
@@ -20,10 +27,40 @@ DecoderConfig read_target_config(const Checkpoint& target) {
 DrafterSpec describe_pair(const Checkpoint& target, const Checkpoint* drafter,
                           const EngineOptions& options) {
   if (drafter != nullptr) {
-    return Drafter::describe(*drafter, {.draft_tokens = options.draft_tokens, .target = &target});
+    return Drafter::describe(
+        *drafter, {.draft_tokens = options.draft_tokens, .target = &target, .taps = options.taps});
   }
   if (options.draft_tokens != 0) fail(ErrorCode::InvalidInput, "draft_tokens needs a drafter");
+  if (!options.taps.empty()) fail(ErrorCode::InvalidInput, "taps needs a drafter");
   return {};
+}
+
+std::vector<std::string> find_caveats(const Checkpoint& target, const Checkpoint* drafter,
+                                      const DrafterSpec& drafted, int max_context) {
+  const DecoderConfig config = read_target_config(target);
+  std::vector<std::string> caveats = config.warnings;
+  // Older models keep their generation settings in config.json.
+  const char* const file =
+      target.read_text("generation_config.json") ? "generation_config.json" : "config.json";
+  std::string keys;
+  for (const std::string& key : unapplied_generation_keys(JsonFile::read(target, file)))
+    keys += key + ", ";
+  if (!keys.empty())
+    caveats.push_back(concat("the target's ", file, " sets ", keys, "which is not applied"));
+  if (JsonFile::read(target, "config.json").is_set("auto_map")) {
+    caveats.emplace_back(
+        "the target's config.json names its own code under auto_map, which is not run");
+  }
+  if (!config.factoring.ranks.empty()) {
+    caveats.emplace_back(
+        "the target's layers are compressed, so its output is not the original model's");
+  }
+  if (drafter == nullptr || drafted.method != "model") return caveats;
+  if (const int context = read_language_model(*drafter).max_positions; context < max_context) {
+    caveats.push_back(
+        concat("the drafter's context is ", context, " tokens, and it may draft poorly past that"));
+  }
+  return caveats;
 }
 
 TargetSpec Engine::describe(const Checkpoint& target) {

@@ -13,4 +13,8 @@ DecoderConfig read_target_config(const Checkpoint& target);
 DrafterSpec describe_pair(const Checkpoint& target, const Checkpoint* drafter,
                           const EngineOptions& options);
 
+// What a pair runs with, but not as its user may expect. `drafter` may be null.
+std::vector<std::string> find_caveats(const Checkpoint& target, const Checkpoint* drafter,
+                                      const DrafterSpec& drafted, int max_context);
+
 }  // namespace draftgraph

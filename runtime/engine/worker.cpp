@@ -25,7 +25,8 @@ std::unique_ptr<Drafter> load_drafter(const std::shared_ptr<Rank>& rank, const C
                      .embedding_offload = options.memory.offload.embedding_offload,
                      .pin_host_memory = options.memory.pin_host_memory,
                      .draft_tokens = options.draft_tokens,
-                     .target = &target});
+                     .target = &target,
+                     .taps = options.taps});
 }
 
 KvCapacity kv_capacity(const EngineOptions& options, const Drafter* drafter) {
@@ -42,21 +43,30 @@ KvCapacity kv_capacity(const EngineOptions& options, const Drafter* drafter) {
 
 Worker::Worker(const std::shared_ptr<Rank>& rank, const Checkpoint& target,
                const Checkpoint* drafter, const EngineOptions& options)
+    : Worker(rank, WeightLoader(*rank, target, options.dtype, options.memory.pin_host_memory),
+             drafter, options) {}
+
+Worker::Worker(const std::shared_ptr<Rank>& rank, const WeightLoader& target,
+               const Checkpoint* drafter, const EngineOptions& options)
     : rank_(rank),
       options_(options),
-      drafted_(describe_pair(target, drafter, options)),
+      drafted_(describe_pair(target.checkpoint(), drafter, options)),
       sizes_(options, drafted_.drafts),
-      identity_(concat(target.name(), '\n', drafter != nullptr ? drafter->name() : "")),
+      identity_(
+          concat(target.checkpoint().name(), '\n', drafter != nullptr ? drafter->name() : "")),
       kv_space_(*rank, options.memory.pin_host_memory),
-      drafter_(load_drafter(rank, target, drafter, options, sizes_.max_rows())),
-      target_(WeightLoader(*rank, target, options.dtype, options.memory.pin_host_memory),
-              read_target_config(target), kv_capacity(options, drafter_.get()), sizes_.max_rows(),
-              {},
+      drafter_(load_drafter(rank, target.checkpoint(), drafter, options, sizes_.max_rows())),
+      target_(target, read_target_config(target.checkpoint()), kv_capacity(options, drafter_.get()),
+              sizes_.max_rows(), {},
               {options.memory.offload.layerwise_offload, options.memory.fuse_layers,
                options.memory.offload.embedding_offload, kv_space_}),
       queue_(*rank, options.max_batch, drafter_ ? drafter_->outputs() : DraftOutputs{}),
       steps_(*rank, target_, drafter_.get(), queue_, options, sizes_.chunks().sizes().back()),
       graphs_(*rank) {
+  // read_target_config() leaves these out.
+  for (const char* factor : {".left", ".right"}) target.audit().excuse(concat(kHeadKey, factor));
+  warnings_ = target.audit().finish();
+  if (drafter_) std::ranges::copy(drafter_->warnings(), std::back_inserter(warnings_));
   residency_.add(target_.space(), options.memory.offload.target_offload);
   if (drafter_) {
     drafter_->attach_pages(target_.kv().guest_pages(), target_.kv().pages().block_tables);

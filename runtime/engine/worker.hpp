@@ -20,6 +20,8 @@ class Worker {
   Rank& rank() const noexcept { return *rank_; }
   const EngineOptions& options() const noexcept { return options_; }
   const DrafterSpec& drafter() const noexcept { return drafted_; }
+  // Of loading both models.
+  const std::vector<std::string>& warnings() const noexcept { return warnings_; }
   const GraphStats& graph_stats() const noexcept { return graphs_.stats(); }
   const GraphSizes& sizes() const noexcept { return sizes_; }
   // Collective. Rounds come at every batch and count of rows, and chunks at every size.
@@ -59,6 +61,9 @@ class Worker {
     Step step;
   };
 
+  Worker(const std::shared_ptr<Rank>& rank, const WeightLoader& target, const Checkpoint* drafter,
+         const EngineOptions& options);
+
   Graphed round(int batch, int rows) const;
   Graphed chunk(int rows) const;
   void capture(const Graphed& graph);
@@ -78,6 +83,7 @@ class Worker {
   JobQueue queue_;
   Steps steps_;
   GraphCache graphs_;  // not the rank's cache, which other engines and the caller may share
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace draftgraph

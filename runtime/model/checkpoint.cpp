@@ -3,6 +3,7 @@
 #include <fstream>
 #include <iterator>
 #include <map>
+#include <mutex>
 #include <set>
 
 #include "draftgraph/internal/fail.hpp"
@@ -73,6 +74,8 @@ void refuse_broken_link(const std::filesystem::path& path) {
 
 class FolderCheckpoint final : public Checkpoint {
  public:
+  using Tensors = std::map<std::string, StoredTensor>;
+
   explicit FolderCheckpoint(std::filesystem::path folder, bool needs_weights = true)
       : folder_(std::move(folder)) {
     if (!folder_.has_filename()) folder_ = folder_.parent_path();
@@ -80,14 +83,9 @@ class FolderCheckpoint final : public Checkpoint {
     if (!std::filesystem::is_directory(folder_, ignored)) {
       fail(ErrorCode::InvalidInput, folder_.string(), " is not a folder");
     }
-    // As in transformers, a single file wins over an index.
-    if (std::filesystem::exists(folder_ / kSingleFile, ignored)) {
-      tensors_ = map_safetensors(folder_ / kSingleFile);
-    } else if (std::filesystem::exists(folder_ / kIndexFile, ignored)) {
-      map_shards(JsonFile::read(*this, kIndexFile).object("weight_map"));
-    } else if (needs_weights) {
-      explain_missing_weights(folder_);
-    }
+    if (!needs_weights) return;
+    if (!has_file(kSingleFile) && !has_file(kIndexFile)) explain_missing_weights(folder_);
+    tensors();
   }
 
   std::string name() const override { return folder_.string(); }
@@ -107,13 +105,17 @@ class FolderCheckpoint final : public Checkpoint {
     return std::string(std::istreambuf_iterator<char>(stream), {});
   }
 
-  const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
-  bool has_tensor(const std::string& tensor) const override { return tensors_.contains(tensor); }
+  const Tensors& tensors() const {
+    const std::scoped_lock lock(mutex_);
+    if (!tensors_) tensors_ = map_weights();
+    return *tensors_;
+  }
+  bool has_tensor(const std::string& tensor) const override { return tensors().contains(tensor); }
 
   std::vector<std::string> tensor_names() const override {
     std::vector<std::string> names;
-    names.reserve(tensors_.size());
-    for (const auto& [name, tensor] : tensors_) names.push_back(name);
+    names.reserve(tensors().size());
+    for (const auto& [name, tensor] : tensors()) names.push_back(name);
     return names;
   }
 
@@ -121,10 +123,22 @@ class FolderCheckpoint final : public Checkpoint {
                     const std::vector<std::int64_t>& shape) const override {
     if (!has_tensor(tensor))
       fail(ErrorCode::InvalidInput, name(), ": tensor '", tensor, "' is missing");
-    return tensors_.at(tensor).expect(tensor, shape);
+    return tensors().at(tensor).expect(tensor, shape);
   }
 
  private:
+  bool has_file(const char* file) const {
+    std::error_code ignored;
+    return std::filesystem::exists(folder_ / file, ignored);
+  }
+
+  // As in transformers, a single file wins over an index.
+  Tensors map_weights() const {
+    if (has_file(kSingleFile)) return map_safetensors(folder_ / kSingleFile);
+    if (!has_file(kIndexFile)) return {};
+    return map_shards(JsonFile::read(*this, kIndexFile).object("weight_map"));
+  }
+
   static std::string shard_of(const JsonFile& index, const std::string& tensor) {
     const std::string written = index.text(tensor);
     const std::filesystem::path file = std::filesystem::path(written).lexically_normal();
@@ -136,7 +150,8 @@ class FolderCheckpoint final : public Checkpoint {
   }
 
   // A shard may hold a stale copy of a tensor, so the index decides between copies.
-  void map_shards(const JsonFile& index) {
+  Tensors map_shards(const JsonFile& index) const {
+    Tensors tensors;
     std::set<std::string> files;
     for (const std::string& tensor : index.keys()) files.insert(shard_of(index, tensor));
     if (files.empty()) fail(ErrorCode::InvalidInput, index.name(), " lists no tensors");
@@ -145,21 +160,23 @@ class FolderCheckpoint final : public Checkpoint {
       refuse_broken_link(folder_ / file);
       for (const auto& entry : map_safetensors(folder_ / file)) {
         if (index.has(entry.first) && shard_of(index, entry.first) == file) {
-          tensors_.insert(entry);
+          tensors.insert(entry);
         } else {
           strays.insert(entry);
         }
       }
     }
     for (const auto& entry : strays) {
-      if (tensors_.insert(entry).second && strays.count(entry.first) > 1) {
+      if (tensors.insert(entry).second && strays.count(entry.first) > 1) {
         index.refuse(entry.first, "must name one of the several shards that hold that tensor");
       }
     }
+    return tensors;
   }
 
   std::filesystem::path folder_;
-  std::map<std::string, StoredTensor> tensors_;
+  mutable std::mutex mutex_;
+  mutable std::optional<Tensors> tensors_;
 };
 
 }  // namespace

@@ -4,7 +4,9 @@
 #include <limits>
 
 #include "draftgraph/internal/fail.hpp"
+#include "model/key_audit.hpp"
 #include "model/limits.hpp"
+#include "model/settings.hpp"
 
 namespace draftgraph {
 namespace {
@@ -33,11 +35,9 @@ void check_heads(const JsonFile& config, const DecoderConfig& decoder) {
 
 // Here and below, fallbacks are those of transformers' config classes.
 DecoderConfig read_gpt2(const JsonFile& config) {
-  config.refuse_if_set({"add_cross_attention", "scale_attn_by_inverse_layer_idx"});
-  if (!config.flag("scale_attn_weights", true)) config.refuse("scale_attn_weights", "must be true");
   expect_activation(config, "activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
   const auto size = [&](const char* key, const char* newer_key, int most, int fallback) {
-    return config.integer(newer_key, 1, most, config.integer(key, 1, most, fallback));
+    return Settings({config}).integer({key, newer_key}, 1, most, fallback);
   };
   const int hidden = size("n_embd", "hidden_size", kMaxHiddenSize, 768);
   const int heads = size("n_head", "num_attention_heads", kMaxHeads, 12);
@@ -67,7 +67,8 @@ DecoderConfig read_rotary(const JsonFile& config, Family family) {
   const int hidden = config.integer("hidden_size", 1, kMaxHiddenSize);
   const int heads = config.integer("num_attention_heads", 1, kMaxHeads);
   const bool is_llama = family == Family::Llama;
-  const bool has_attention_bias = family != Family::Qwen2 && config.flag("attention_bias", false);
+  // Qwen2 has its biases whatever this says.
+  const bool has_attention_bias = config.flag("attention_bias", false) && family != Family::Qwen2;
   DecoderConfig decoder{.family = family,
                         .hidden_size = hidden,
                         .mlp_size = config.integer("intermediate_size", 1, kMaxMlpSize),
@@ -85,9 +86,36 @@ DecoderConfig read_rotary(const JsonFile& config, Family family) {
                         .has_qkv_bias = has_attention_bias || family == Family::Qwen2,
                         .has_output_bias = has_attention_bias,
                         .has_mlp_bias = config.flag("mlp_bias", false)};
+  if (config.integer("v_head_dim", 2, kMaxHeadSize, decoder.head_size) != decoder.head_size)
+    config.refuse("v_head_dim", concat("differs from head_dim, which ", kUnsupported));
   decoder.rope = read_rope(config, decoder.head_size, decoder.max_positions);
   decoder.max_positions = std::max(decoder.max_positions, decoder.rope.stretched_positions);
   return decoder;
+}
+
+void refuse_windows(const JsonFile& config) {
+  config.ignore(
+      {"sliding_window", "use_sliding_window", "max_window_layers"});  // past these checks
+  const std::vector<std::string> types = config.texts("layer_types");
+  for (const std::string& type : types) {
+    if (type != "full_attention")
+      config.refuse("layer_types", concat("has '", type, "', which ", kUnsupported));
+  }
+  if (!types.empty()) return;
+  // Qwen's window has a switch, which configs copied from Qwen's keep, and it starts at the layer
+  // that max_window_layers gives.
+  const bool is_switched =
+      config.has("use_sliding_window") || config.text("model_type", "").starts_with("qwen");
+  if (!is_switched && config.is_set("sliding_window") &&
+      config.integer("sliding_window", 1, std::numeric_limits<int>::max()) <
+          config.integer("max_position_embeddings", 1, kMaxContext, kMaxContext)) {
+    config.refuse("sliding_window", kUnsupported);
+  }
+  if (config.flag("use_sliding_window", false) &&
+      config.integer("max_window_layers", 0, kMaxLayers, 0) <
+          config.integer("num_hidden_layers", 1, kMaxLayers, kMaxLayers)) {
+    config.refuse("use_sliding_window", kUnsupported);
+  }
 }
 
 }  // namespace
@@ -129,61 +157,27 @@ std::optional<Family> family_of(const JsonFile& config) {
   return found->second;
 }
 
-void refuse_unsupported(const JsonFile& config) {
-  config.refuse_if_set({"quantization_config", "compression_config", "quantization",
-                        "attn_logit_softcapping", "final_logit_softcapping", "num_experts",
-                        "num_local_experts", "rope_interleaved", "per_layer_config",
-                        "attention_chunk_size"});
-  if (config.text("transformers_weights", "model.safetensors") != "model.safetensors") {
-    config.refuse("transformers_weights",
-                  concat(kUnsupported,
-                         ": remove it, and call its file model.safetensors, or "
-                         "model.safetensors.index.json if it is an index"));
-  }
-  if (!config.flag("is_causal", true)) config.refuse("is_causal", "must be true");
-  const std::vector<std::string> types = config.texts("layer_types");
-  for (const std::string& type : types) {
-    if (type != "full_attention")
-      config.refuse("layer_types", concat("has '", type, "', which ", kUnsupported));
-  }
-  if (!types.empty()) return;
-  // Qwen's window has a switch, which configs copied from Qwen's keep, and it starts at the layer
-  // that max_window_layers gives.
-  const bool is_switched =
-      config.has("use_sliding_window") || config.text("model_type", "").starts_with("qwen");
-  if (!is_switched && config.is_set("sliding_window") &&
-      config.integer("sliding_window", 1, std::numeric_limits<int>::max()) <
-          config.integer("max_position_embeddings", 1, kMaxContext, kMaxContext)) {
-    config.refuse("sliding_window", kUnsupported);
-  }
-  if (config.flag("use_sliding_window", false) &&
-      config.integer("max_window_layers", 0, kMaxLayers, 0) <
-          config.integer("num_hidden_layers", 1, kMaxLayers, kMaxLayers)) {
-    config.refuse("use_sliding_window", kUnsupported);
-  }
-}
-
 DecoderConfig read_decoder_config(const JsonFile& config, Family family) {
-  refuse_unsupported(config);
+  refuse_windows(config);
   DecoderConfig decoder = family == Family::Gpt2 ? read_gpt2(config) : read_rotary(config, family);
   check_heads(config, decoder);
   return decoder;
 }
 
 DecoderConfig read_language_model(const Checkpoint& checkpoint) {
-  const JsonFile file = JsonFile::read(checkpoint, "config.json");
+  const JsonFile file = read_config(checkpoint);
   const std::optional<Family> family = family_of(file);
   if (!family) {
-    file.refuse("architectures", concat("is ", architecture_of(file),
-                                        file.has("draft_vocab_size") ? ", as a drafter" : "",
-                                        ", but a target must be ", kFamilyNames));
+    file.refuse("architectures",
+                concat("is ", architecture_of(file), ", but a target must be ", kFamilyNames));
   }
   if (checkpoint.has_tensor("fc.weight")) {
     fail(ErrorCode::InvalidInput, checkpoint.name(),
          " has a tensor 'fc.weight', as a drafter of EAGLE 1 or 2 does, which ", kUnsupported);
   }
   DecoderConfig config = read_decoder_config(file, *family);
-  config.factoring = Factoring::read(file);
+  config.factoring = Factoring::read(file, config.layers);
+  config.warnings = audit_keys(file);
   // A model that was saved without its head, as GPT-2 was, has no prefix.
   const std::string prefix = config.is_gpt2() ? "transformer." : "model.";
   const std::string bare = config.embedding_name();

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "model/factoring.hpp"
 #include "model/rope.hpp"
@@ -30,9 +31,11 @@ struct DecoderConfig {
   bool has_mlp_bias = false;
   std::string tensor_prefix;
   Factoring factoring;
+  std::vector<std::string> warnings;
 
   // The rest is for drafters.
-  int draft_vocabulary = 0;  // if set, the head has these rows, and d2t gives their tokens
+  int draft_vocabulary = 0;         // if set, the head has these rows, and d2t gives their tokens
+  bool rotates_neighbours = false;  // and not the two halves of a head
   // These two are the target's, and not in its own files.
   bool borrows_embedding = false;
   bool borrows_head = false;
@@ -53,9 +56,9 @@ std::optional<Family> family_of(const JsonFile& config);
 inline constexpr const char* kFamilyNames =
     "LlamaForCausalLM, Qwen2ForCausalLM, Qwen3ForCausalLM or GPT2LMHeadModel";
 
-// These refuse, by name, any setting that would change the results and is not implemented.
-void refuse_unsupported(const JsonFile& config);
+// Reads the keys that describe the layers. The caller accounts for the rest, with audit_keys().
 DecoderConfig read_decoder_config(const JsonFile& config, Family family);
+// Refuses, by name, any setting that could change the results and is not implemented.
 DecoderConfig read_language_model(const Checkpoint& checkpoint);
 
 }  // namespace draftgraph

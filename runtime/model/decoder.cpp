@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "draftgraph/internal/fail.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/norm.hpp"
 #include "ops/page_states.hpp"
@@ -10,7 +11,18 @@
 namespace draftgraph {
 namespace {
 
+// Before any weight is loaded. A memory plan is for a GPU too, unless its type rules that out.
+void expect_head_size_runs(const WeightLoader& loader, const DecoderConfig& config) {
+  const DeviceInfo& device = loader.rank().device_info();
+  const bool is_cpu_model =
+      device.is_virtual && (device.holds_data || loader.dtype() == DType::F32);
+  if (is_cpu_model || kernels::KvShape{.head_size = config.head_size}.suits_gpu()) return;
+  fail(ErrorCode::InvalidInput, loader.checkpoint().name(), ": ",
+       kernels::unsuitable_head_size(config.head_size));
+}
+
 DecoderShard find_shard(const WeightLoader& loader, const DecoderConfig& config, Range tokens) {
+  expect_head_size_runs(loader, config);
   DecoderShard shard =
       shard_decoder(config, loader.shard().index, loader.shard().count, loader.checkpoint().name());
   if (tokens.count > 0) shard.vocabulary = tokens;

@@ -7,7 +7,7 @@
 
 namespace draftgraph {
 
-Factoring Factoring::read(const JsonFile& config) {
+Factoring Factoring::read(const JsonFile& config, int layers) {
   if (!config.has(kFactoringKey)) return {};
   const JsonFile stored = config.object(kFactoringKey);
   const int version = stored.integer("format_version", 1, std::numeric_limits<int>::max());
@@ -17,8 +17,15 @@ Factoring Factoring::read(const JsonFile& config) {
   }
   Factoring factoring;
   const JsonFile ranks = stored.object("ranks");
-  for (const std::string& key : ranks.keys())
-    factoring.ranks[key] = ranks.integer(key, 1, kMaxHiddenSize);
+  const auto read_rank = [&](const std::string& key) {
+    if (ranks.has(key)) factoring.ranks[key] = ranks.integer(key, 1, kMaxHiddenSize);
+  };
+  read_rank(kHeadKey);
+  for (int layer = 0; layer < layers; ++layer) {
+    for (const char* part : {"attention_out", "mlp_in", "mlp_out"})
+      read_rank(concat("layers.", layer, ".", part));
+  }
+  for (const JsonKey& key : ranks.unread()) key.refuse("is no matrix of this model");
   if (ranks.has(kHeadKey)) factoring.shortlist = stored.integer("shortlist", 1, kMaxVocabulary);
   return factoring;
 }

@@ -17,7 +17,7 @@ struct Factoring {
   int shortlist = 0;                 // with a factored head
 
   // Empty for an ordinary config.
-  static Factoring read(const JsonFile& config);
+  static Factoring read(const JsonFile& config, int layers);
   // Zero for a dense matrix.
   int rank_of(const std::string& key) const { return ranks.contains(key) ? ranks.at(key) : 0; }
 };

@@ -1,5 +1,7 @@
 #include "model/json_file.hpp"
 
+#include <algorithm>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
@@ -13,8 +15,7 @@ using nlohmann::json;
 
 std::string brief(const json& value) {
   constexpr std::size_t kLongest = 60;
-  if (!value.is_primitive()) return concat("an ", value.type_name());
-  const std::string text = value.dump(-1, ' ', true);
+  const std::string text = value.dump(-1, ' ', true, json::error_handler_t::replace);
   return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
 }
 
@@ -71,12 +72,34 @@ class Outline final : public nlohmann::json_sax<json> {
 
 }  // namespace
 
+std::string quote_text(const std::string& text) {
+  std::string quoted = brief(text);
+  quoted.front() = '\'';
+  if (quoted.back() == '"') quoted.pop_back();
+  return quoted + '\'';
+}
+
+struct JsonFile::Document {
+  json root;
+  std::set<const json*> read;
+  std::set<const json*> ignored;
+  bool tolerates_doubts = false;
+  std::set<std::string> doubts;
+};
+
 JsonFile::JsonFile(std::string name, std::string_view text) : name_(std::move(name)) {
   Outline outline(name_);
   json::sax_parse(text, &outline);
-  object_ = std::make_shared<const json>(json::parse(text));
+  document_ = std::make_shared<Document>(Document{json::parse(text)});
+  object_ = &document_->root;
   if (!object_->is_object()) fail(ErrorCode::InvalidInput, name_, " is not a JSON object");
 }
+
+JsonFile::JsonFile(const JsonFile& parent, const std::string& key, const json& object)
+    : name_(concat(parent.name_, ", under ", quote_text(key))),
+      path_(parent.path_of(key) + '.'),
+      document_(parent.document_),
+      object_(&object) {}
 
 JsonFile JsonFile::read(const Checkpoint& checkpoint, const std::string& file) {
   const std::string name = checkpoint.name() + "/" + file;
@@ -86,13 +109,29 @@ JsonFile JsonFile::read(const Checkpoint& checkpoint, const std::string& file) {
 }
 
 void JsonFile::refuse(const std::string& key, const std::string& problem) const {
-  fail(ErrorCode::InvalidInput, name_, ": '", key, "' ", problem);
+  fail(ErrorCode::InvalidInput, name_, ": ", quote_text(key), " ", problem);
 }
 
-void JsonFile::refuse_if_set(std::initializer_list<const char*> keys) const {
-  for (const char* key : keys) {
-    if (is_set(key)) refuse(key, kUnsupported);
-  }
+void JsonFile::doubt(const std::string& key, const std::string& problem) const {
+  if (!document_->tolerates_doubts) refuse(key, problem);
+  document_->doubts.insert(concat(name_, ": ", quote_text(key), " ", problem));
+}
+
+void JsonFile::tolerate_doubts() { document_->tolerates_doubts = true; }
+
+std::vector<std::string> JsonFile::doubts() const {
+  return {document_->doubts.begin(), document_->doubts.end()};
+}
+
+bool JsonFile::holds(const std::string& key, std::string_view json_text) const {
+  return has(key) && required(key) == json::parse(json_text);
+}
+
+void JsonFile::expect_same(const std::string& key, const JsonKey& other) const {
+  const json& theirs = other.place.required(other.name);
+  if (required(key) == theirs) return;
+  doubt(key, concat("is ", brief(required(key)), ", but '", other.path(), "' is ", brief(theirs),
+                    "; correct or remove one of them"));
 }
 
 bool JsonFile::is_set(const std::string& key) const {
@@ -113,7 +152,7 @@ bool JsonFile::has(const std::string& key) const {
 
 const json& JsonFile::required(const std::string& key) const {
   if (!has(key)) refuse(key, "is missing");
-  return object_->at(key);
+  return **document_->read.insert(&object_->at(key)).first;
 }
 
 std::vector<const json*> JsonFile::items(const std::string& key) const {
@@ -181,7 +220,7 @@ std::vector<std::string> JsonFile::texts(const std::string& key) const {
 
 JsonFile JsonFile::to_object(const std::string& key, const json& value) const {
   if (!value.is_object()) refuse(key, "takes an object, not " + brief(value));
-  return {concat(name_, ", under '", key, "'"), std::shared_ptr<const json>(object_, &value)};
+  return {*this, key, value};
 }
 
 JsonFile JsonFile::object(const std::string& key) const {
@@ -193,6 +232,49 @@ std::vector<JsonFile> JsonFile::objects(const std::string& key) const {
   std::vector<JsonFile> values;
   for (const json* item : items(key)) values.push_back(to_object(key, *item));
   return values;
+}
+
+std::map<std::string, std::int64_t> JsonFile::numbering(const std::string& key) const {
+  std::map<std::string, std::int64_t> numbers;
+  if (has(key) && required(key).is_object()) {
+    for (const auto& item : required(key).items()) {
+      numbers.emplace_hint(numbers.end(), item.key(),
+                           to_integer(key, item.value(), 0, std::numeric_limits<int>::max()));
+    }
+    return numbers;
+  }
+  for (std::int64_t place = 0; const json* item : items(key))
+    numbers[to_text(key, item->is_array() && !item->empty() ? item->front() : *item)] = place++;
+  return numbers;
+}
+
+void JsonFile::ignore(std::initializer_list<const char*> keys) const {
+  for (const char* key : keys) {
+    if (has(key)) document_->ignored.insert(&object_->at(key));
+  }
+}
+
+std::vector<JsonKey> JsonFile::unread() const {
+  std::vector<JsonKey> found;
+  for (const std::string& key : keys()) {
+    const json* const value = &object_->at(key);
+    if (value->is_null() || document_->ignored.contains(value)) continue;
+    if (!document_->read.contains(value)) {
+      found.push_back({*this, key});
+      continue;
+    }
+    for (const json* item : items(key)) {
+      if (item->is_object())
+        std::ranges::move(to_object(key, *item).unread(), std::back_inserter(found));
+    }
+  }
+  return found;
+}
+
+std::string JsonFile::patched(const JsonFile& patch) const {
+  json merged = *object_;
+  merged.merge_patch(*patch.object_);
+  return merged.dump();
 }
 
 }  // namespace draftgraph

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -13,7 +14,13 @@ namespace draftgraph {
 
 inline constexpr const char* kUnsupported = "is not supported";
 
-// A JSON object whose errors name its file and key. A null value counts as absent.
+// In single quotes, cut short and with control characters escaped, so that it is safe to show.
+std::string quote_text(const std::string& text);
+
+struct JsonKey;
+
+// A JSON object whose errors name its file and key. A null value counts as absent. It notes which
+// keys have been read, so it and the objects in it belong to one thread.
 class JsonFile {
  public:
   JsonFile(std::string name, std::string_view text);
@@ -25,6 +32,12 @@ class JsonFile {
   bool has(const std::string& key) const;
   // Whether it is there, and is not false, zero or empty.
   bool is_set(const std::string& key) const;
+  // Whether it has the value that `json_text` spells.
+  bool holds(const std::string& key, std::string_view json_text) const;
+  // Calls doubt(), naming both, unless the two have one value.
+  void expect_same(const std::string& key, const JsonKey& other) const;
+  // With the keys of the objects around it, such as "dflash_config.block_size".
+  std::string path_of(const std::string& key) const { return path_ + key; }
 
   // Without a fallback, the key is required.
   int integer(const std::string& key, int least, int most, std::optional<int> fallback = {}) const;
@@ -38,12 +51,27 @@ class JsonFile {
   JsonFile object(const std::string& key) const;
   std::vector<JsonFile> objects(const std::string& key) const;
 
+  // An object of names and numbers, or a list whose entries start with a name, numbered in order.
+  std::map<std::string, std::int64_t> numbering(const std::string& key) const;
+
+  // Counts these as read, with all that they hold.
+  void ignore(std::initializer_list<const char*> keys) const;
+  // At any depth.
+  std::vector<JsonKey> unread() const;
+
+  // Its text after `patch` is merged in, as RFC 7386 says: a null there removes a key.
+  std::string patched(const JsonFile& patch) const;
+
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
-  void refuse_if_set(std::initializer_list<const char*> keys) const;
+  // refuse(), for a problem that reading could go on past. After tolerate_doubts() it does go on.
+  void doubt(const std::string& key, const std::string& problem) const;
+  void tolerate_doubts();
+  std::vector<std::string> doubts() const;
 
  private:
-  JsonFile(std::string name, std::shared_ptr<const nlohmann::json> object)
-      : name_(std::move(name)), object_(std::move(object)) {}
+  struct Document;
+
+  JsonFile(const JsonFile& parent, const std::string& key, const nlohmann::json& object);
   const nlohmann::json& required(const std::string& key) const;
   std::vector<const nlohmann::json*> items(const std::string& key) const;
   std::int64_t to_integer(const std::string& key, const nlohmann::json& value, std::int64_t least,
@@ -52,7 +80,19 @@ class JsonFile {
   std::string to_text(const std::string& key, const nlohmann::json& value) const;
 
   std::string name_;
-  std::shared_ptr<const nlohmann::json> object_;
+  std::string path_;
+  std::shared_ptr<Document> document_;
+  const nlohmann::json* object_;
+};
+
+struct JsonKey {
+  JsonFile place;
+  std::string name;
+
+  bool exists() const { return place.has(name); }
+  std::string path() const { return place.path_of(name); }
+  [[noreturn]] void refuse(const std::string& problem) const { place.refuse(name, problem); }
+  void doubt(const std::string& problem) const { place.doubt(name, problem); }
 };
 
 }  // namespace draftgraph

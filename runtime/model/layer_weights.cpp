@@ -35,8 +35,12 @@ kernels::NormWeights LayerLoader::norm(const std::string& module) const {
 
 std::vector<float> LayerLoader::head_gain(int layer, const char* module) const {
   if (!config_.normed_heads) return {};
-  return loader_.floats(concat(config_.layer_prefix(layer), "self_attn.", module, ".weight"),
-                        {config_.head_size});
+  const std::vector<float> stored = loader_.floats(
+      concat(config_.layer_prefix(layer), "self_attn.", module, ".weight"), {config_.head_size});
+  std::vector<float> gain(stored.size());
+  for (int i = 0; i < config_.head_size; ++i)
+    gain[i] = stored[stored_channel(i, paired_head_size())];
+  return gain;
 }
 
 std::vector<Modules::One> LayerLoader::projections(int layer) const {
@@ -46,8 +50,8 @@ std::vector<Modules::One> LayerLoader::projections(int layer) const {
   const Range my_keys = shard_.kv_heads.times(config_.head_size);
   const std::string prefix = name(layer, "self_attn.", "attn.");
   if (!config_.is_gpt2()) {
-    return {{prefix + "q_proj", queries, my_queries},
-            {prefix + "k_proj", keys, my_keys},
+    return {{prefix + "q_proj", queries, my_queries, paired_head_size()},
+            {prefix + "k_proj", keys, my_keys, paired_head_size()},
             {prefix + "v_proj", keys, my_keys}};
   }
   const auto third = [&](int index) {
@@ -117,9 +121,6 @@ void LayerLoader::expect_no_more() const {
          config_.layers, " that ", config_.is_gpt2() ? "n_layer" : "num_hidden_layers",
          " gives in config.json");
   }
-  if (config_.reads_states) return;  // whose method has yet to read a part of the layer
-  const std::string layers = config_.tensor_prefix + (config_.is_gpt2() ? "h." : "layers.");
-  loader_.refuse_unread([&](const std::string& tensor) { return tensor.starts_with(layers); });
 }
 
 }  // namespace draftgraph

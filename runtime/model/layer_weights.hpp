@@ -35,13 +35,14 @@ class LayerLoader {
   LayerWeights layer(int index, MemoryKind kind) const;
   StackedKv stacked_kv() const;
   kernels::NormWeights final_norm() const;
-  // After all layers. Throws if the checkpoint has more of them, or more in them.
+  // After all layers. Throws if the checkpoint has more of them.
   void expect_no_more() const;
 
  private:
   // Llama's name for a layer's module, or else GPT-2's.
   std::string name(int layer, const char* usual, const char* in_gpt2) const;
   kernels::NormWeights norm(const std::string& module) const;
+  int paired_head_size() const { return config_.rotates_neighbours ? config_.head_size : 0; }
   std::vector<float> head_gain(int layer, const char* module) const;
   // Query, key and value.
   std::vector<Modules::One> projections(int layer) const;

@@ -7,13 +7,14 @@ namespace {
 
 std::vector<float> read_bias(const WeightLoader& loader, const Modules& modules) {
   std::vector<float> bias;
-  for (const auto& [name, outputs, rows] : modules.each) {
+  for (const auto& [name, outputs, rows, paired_head_size] : modules.each) {
     if (!modules.has_bias) {
       loader.refuse_bias(name + ".weight");
       continue;
     }
     const std::vector<float> all = loader.floats(name + ".bias", {outputs});
-    bias.insert(bias.end(), all.begin() + rows.first, all.begin() + rows.first + rows.count);
+    for (int row = 0; row < rows.count; ++row)
+      bias.push_back(all[rows.first + stored_channel(row, paired_head_size)]);
   }
   if (!modules.interleaves) return bias;
   std::vector<float> mixed(bias.size());
@@ -52,14 +53,15 @@ Linear load_linear(const WeightLoader& loader, const DecoderConfig& config, cons
   } else {
     std::vector<WeightPart> parts;
     std::vector<std::string> names;
-    for (const auto& [name, outputs, rows] : modules.each) {
+    for (const auto& [name, outputs, rows, paired_head_size] : modules.each) {
       names.push_back(name + ".weight");
       // GPT-2 stores its matrices as [in, out].
       parts.push_back(config.is_gpt2()
                           ? WeightPart{loader.read(names.back(), {modules.inputs, outputs}),
                                        outputs, rows, modules.columns, true}
                           : WeightPart{loader.read(names.back(), {outputs, modules.inputs}),
-                                       modules.inputs, rows, modules.columns});
+                                       modules.inputs, rows, modules.columns, false,
+                                       paired_head_size});
     }
     linear.weight = modules.interleaves ? loader.interleave(parts[0], parts[1], kind)
                                         : loader.stack(parts, kind);

@@ -43,6 +43,7 @@ struct Modules {
     std::string name;
     int outputs = 0;
     Range rows;
+    int paired_head_size = 0;  // as in WeightPart
   };
 
   std::string key;  // in a Factoring; empty if they are never factored

@@ -16,7 +16,18 @@ struct WeightPart {
   Range rows;
   Range columns;
   bool is_transposed = false;  // its rows are the stored columns
+  int paired_head_size = 0;    // if set, its rows are heads that were trained to rotate neighbours
 };
+
+// The kernels rotate channel i of a head with channel i + size / 2. A model that rotates neighbours
+// computes the same once the even channels of its queries and keys are put first. This gives where
+// a channel is stored, and a size of zero leaves them in place.
+inline int stored_channel(int channel, int head_size) {
+  if (head_size == 0) return channel;
+  const int within = channel % head_size;
+  const int half = head_size / 2;
+  return channel - within + 2 * (within % half) + within / half;
+}
 
 struct SourceRow {
   const WeightPart* part;

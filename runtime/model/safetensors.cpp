@@ -10,6 +10,7 @@
 #include <fstream>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <span>
 #include <utility>
 
 #include "draftgraph/internal/fail.hpp"
@@ -71,22 +72,32 @@ void check_size(const JsonFile& entry, const StoredTensor& tensor) {
                                tensor.bytes, " bytes of ", tensor.dtype));
 }
 
-// Otherwise a small file could stand for any amount of memory.
-void refuse_overlaps(const std::map<std::string, StoredTensor>& tensors) {
-  std::map<const std::byte*, const std::pair<const std::string, StoredTensor>*> by_start;
-  const auto refuse = [](const auto& one, const auto& other) {
-    fail(ErrorCode::InvalidInput, one.second.file, ": tensors '", one.first, "' and '", other.first,
-         "' overlap");
+// As the format demands. With an overlap a small file could stand for any amount of memory. Bytes
+// to spare mean that some came twice, and so that the tensors after them have moved.
+void expect_exact_cover(const std::string& file, const std::map<std::string, StoredTensor>& tensors,
+                        std::span<const std::byte> data) {
+  std::vector<std::tuple<std::ptrdiff_t, std::int64_t, std::string>> ranges;
+  ranges.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors)
+    ranges.emplace_back(tensor.data.get() - data.data(), tensor.bytes, name);
+  std::ranges::sort(ranges);
+  std::ptrdiff_t end = 0;
+  std::string previous;
+  const auto expect_no_gap = [&](std::ptrdiff_t next, const std::string& where) {
+    if (next == end) return;
+    fail(ErrorCode::InvalidInput, file, " has ", next - end, " bytes ", where,
+         " that its header does not cover, as after a badly resumed download; fetch it again");
   };
-  for (const auto& entry : tensors) {
-    if (entry.second.bytes == 0) continue;
-    const auto [place, is_new] = by_start.emplace(entry.second.data.get(), &entry);
-    if (!is_new) refuse(*place->second, entry);
+  for (const auto& [first, bytes, name] : ranges) {
+    if (first < end) {
+      fail(ErrorCode::InvalidInput, file, ": tensors ", quote_text(previous), " and ",
+           quote_text(name), " overlap");
+    }
+    expect_no_gap(first, "before tensor " + quote_text(name));
+    end += bytes;
+    previous = name;
   }
-  for (auto at = by_start.begin(); at != by_start.end() && std::next(at) != by_start.end(); ++at) {
-    if (at->first + at->second->second.bytes > std::next(at)->first)
-      refuse(*at->second, *std::next(at)->second);
-  }
+  expect_no_gap(std::ssize(data), "at its end");
 }
 
 }  // namespace
@@ -94,6 +105,8 @@ void refuse_overlaps(const std::map<std::string, StoredTensor>& tensors) {
 StoredTensor StoredTensor::of(const HostTensor& tensor, const std::vector<std::int64_t>& shape) {
   const auto type =
       std::ranges::find_if(kTypes, [&](const auto& one) { return one.second == tensor.dtype; });
+  if (type == kTypes.end())
+    fail(ErrorCode::InvalidInput, "cannot store a tensor of ", name_of(tensor.dtype));
   return {"", type->first, shape, tensor.data, product_of(shape, size_of(tensor.dtype))};
 }
 
@@ -159,7 +172,7 @@ std::map<std::string, StoredTensor> map_safetensors(const std::filesystem::path&
                      range[1] - range[0]};
     check_size(entry, tensors[name]);
   }
-  refuse_overlaps(tensors);
+  expect_exact_cover(file, tensors, {mapping.get() + data_start, size - data_start});
   return tensors;
 }
 

@@ -24,7 +24,7 @@ struct StoredTensor {
 // Whether a tensor is no weight, but follows from the config. Older files store such ones too.
 bool is_derived(const std::string& tensor);
 
-// Maps a safetensors file, and checks that it is long enough for every tensor in its header.
+// Maps a safetensors file, and checks that the tensors in its header cover exactly the rest of it.
 std::map<std::string, StoredTensor> map_safetensors(const std::filesystem::path& path);
 
 void write_safetensors(const std::filesystem::path& path,

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "draftgraph/internal/fail.hpp"
+#include "model/foreign_target.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/shortlist.hpp"
 
@@ -18,20 +19,13 @@ struct StoredTable {
   bool operator==(const StoredTable&) const = default;
 };
 
-// A drafter may borrow from a target of any architecture, so this goes by the usual names alone.
 StoredTable in_target(const Checkpoint& drafter, const Checkpoint* target, bool is_head) {
   const char* const what = is_head ? "lm_head" : "embedding";
   if (target == nullptr) {
     fail(ErrorCode::InvalidInput, drafter.name(), " uses its target's ", what,
          ", so give it `target`, or lend it `", what, "`");
   }
-  if (is_head && target->has_tensor(kHeadName)) return {target, kHeadName};
-  for (const char* name : {"model.embed_tokens.weight", "embed_tokens.weight",
-                           "transformer.wte.weight", "wte.weight", kHeadName}) {
-    if (target->has_tensor(name)) return {target, name};
-  }
-  fail(ErrorCode::InvalidInput, target->name(), " has no tensor with a usual name for its ", what,
-       ", which ", drafter.name(), " uses");
+  return {target, find_target_table(*target, is_head ? TokenTable::Head : TokenTable::Embedding)};
 }
 
 // A tied model may store its one matrix under either name.
@@ -129,11 +123,15 @@ TokenTables::TokenTables(const WeightLoader& loader, const DecoderConfig& config
   }
   const HeadRows rows = find_head_rows(checkpoint, config, sources, held);
   const auto whole = [&](const StoredTable& table, int count) {
-    return WeightPart{float_tensor(*table.checkpoint, table.name, {count, hidden}),
+    return WeightPart{loader.audit().read(*table.checkpoint, table.name, {count, hidden}),
                       hidden,
                       {0, count},
                       {0, hidden}};
   };
+  // A stored table may go unread: as a copy of the other, or of one that the target lends.
+  for (const std::string& name : {config.embedding_name(), std::string(kHeadName)})
+    loader.audit().excuse(name);
+  if (config.draft_vocabulary > 0) loader.audit().excuse("d2t");
   StoredTable head;
   if (head_.empty()) {
     head = config.borrows_head ? in_target(checkpoint, sources.target, true)

@@ -6,31 +6,13 @@
 #include <numeric>
 
 #include "draftgraph/internal/fail.hpp"
-#include "model/safetensors.hpp"
 #include "support/scalars.hpp"
 
 namespace draftgraph {
 
-HostTensor float_tensor(const Checkpoint& checkpoint, const std::string& name,
-                        const std::vector<std::int64_t>& shape) {
-  HostTensor tensor = checkpoint.tensor(name, shape);
-  if (tensor.dtype != DType::I32 && tensor.dtype != DType::I64) return tensor;
-  fail(ErrorCode::InvalidInput, checkpoint.name(), ": tensor '", name, "' is ",
-       name_of(tensor.dtype), "; only BF16, F16 and F32 are supported");
-}
-
 HostTensor WeightLoader::read(const std::string& name,
                               const std::vector<std::int64_t>& shape) const {
-  read_.insert(name);
-  return float_tensor(checkpoint_, name, shape);
-}
-
-void WeightLoader::refuse_unread(const std::function<bool(const std::string&)>& matters) const {
-  for (const std::string& name : checkpoint_.tensor_names()) {
-    if (read_.contains(name) || is_derived(name) || !matters(name)) continue;
-    fail(ErrorCode::InvalidInput, checkpoint_.name(), " has a tensor '", name,
-         "', which the architecture in its config.json does not");
-  }
+  return audit_.read(checkpoint_, name, shape);
 }
 
 void WeightLoader::refuse_bias(const std::string& weight_name) const {
@@ -61,7 +43,8 @@ Matrix WeightLoader::pick(const WeightPart& part, const std::vector<int>& rows) 
 Matrix WeightLoader::stack(const std::vector<WeightPart>& parts, MemoryKind kind) const {
   std::vector<SourceRow> rows;
   for (const WeightPart& part : parts) {
-    for (int row = 0; row < part.rows.count; ++row) rows.push_back({&part, row});
+    for (int row = 0; row < part.rows.count; ++row)
+      rows.push_back({&part, stored_channel(row, part.paired_head_size)});
   }
   return gather(rows, kind);
 }

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <functional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "draftgraph/checkpoint.hpp"
 #include "draftgraph/swap_space.hpp"
 #include "model/row_copier.hpp"
+#include "model/tensor_audit.hpp"
 #include "ops/product.hpp"
 
 namespace draftgraph {
@@ -17,10 +16,6 @@ struct ShardIndex {
   int index = 0;
   int count = 1;
 };
-
-// Checkpoint::tensor(), which must hold floats.
-HostTensor float_tensor(const Checkpoint& checkpoint, const std::string& name,
-                        const std::vector<std::int64_t>& shape);
 
 // Brings one rank's part of a checkpoint to its device, in the type that it will compute in.
 class WeightLoader {
@@ -35,7 +30,8 @@ class WeightLoader {
         dtype_(dtype),
         shard_(shard),
         space_(rank, pin_host_memory),
-        copier_(rank) {}
+        copier_(rank),
+        audit_(checkpoint, rank.device_info().holds_data) {}
 
   // Where all that it puts on the device is.
   const SwapSpace& space() const noexcept { return space_; }
@@ -43,12 +39,10 @@ class WeightLoader {
   DType dtype() const noexcept { return dtype_; }
   ShardIndex shard() const noexcept { return shard_; }
   const Checkpoint& checkpoint() const noexcept { return checkpoint_; }
+  TensorAudit& audit() const noexcept { return audit_; }
 
   // float_tensor() of its own checkpoint.
   HostTensor read(const std::string& name, const std::vector<std::int64_t>& shape) const;
-  // Throws for a stored tensor that `matters` and has not been read, since ignoring it would change
-  // the results.
-  void refuse_unread(const std::function<bool(const std::string&)>& matters) const;
   // A bias that is stored for a layer with none means that the config is another model's.
   void refuse_bias(const std::string& weight_name) const;
   // For layers with no bias. `rows` and `columns` are the stored shape.
@@ -84,7 +78,7 @@ class WeightLoader {
   ShardIndex shard_;
   SwapSpace space_;
   mutable RowCopier copier_;
-  mutable std::set<std::string> read_;
+  mutable TensorAudit audit_;
 };
 
 }  // namespace draftgraph

@@ -49,21 +49,19 @@ class Remembering final : public Checkpoint {
   mutable std::map<std::pair<std::string, std::vector<std::int64_t>>, HostTensor> tensors_;
 };
 
-std::shared_ptr<Remembering> toy(const char* architecture, int heads) {
-  const json config{{"architectures", {architecture}},
-                    {"hidden_size", 8 * heads},
-                    {"intermediate_size", 16},
-                    {"num_hidden_layers", 1},
-                    {"num_attention_heads", heads},
-                    {"head_dim", 8},
-                    {"vocab_size", kToyVocabulary},
-                    {"eos_token_id", {3, 5}},
-                    {"num_target_layers", 1},
-                    {"target_layer_ids", {0}},
-                    {"block_size", 3},
-                    {"mask_token_id", 0},
-                    {"markov_rank", 8},
-                    {"enable_confidence_head", true}};
+const json kToyTarget = json::parse(R"({"architectures": ["Qwen3ForCausalLM"]})");
+const json kToyDrafter = json::parse(R"({"architectures": ["Qwen3DSparkModel"],
+  "num_target_layers": 1, "target_layer_ids": [0], "block_size": 3, "mask_token_id": 0,
+  "markov_rank": 8, "enable_confidence_head": true})");
+
+std::shared_ptr<Remembering> toy(json config, int heads) {
+  config.update({{"hidden_size", 8 * heads},
+                 {"intermediate_size", 16},
+                 {"num_hidden_layers", 1},
+                 {"num_attention_heads", heads},
+                 {"head_dim", 8},
+                 {"vocab_size", kToyVocabulary},
+                 {"eos_token_id", {3, 5}}});
   return std::make_shared<Remembering>(bench::make_random_checkpoint(config.dump()));
 }
 
@@ -78,13 +76,13 @@ std::vector<T> joined(const json& head, const json& tail) {
 
 std::shared_ptr<Checkpoint> bundled_target() { return bundled("tiny-qwen3"); }
 std::shared_ptr<Checkpoint> bundled_drafter() { return bundled("tiny-dspark"); }
-std::shared_ptr<Checkpoint> toy_target(int heads) { return toy("Qwen3ForCausalLM", heads); }
-std::shared_ptr<Checkpoint> toy_drafter(int heads) { return toy("Qwen3DSparkModel", heads); }
+std::shared_ptr<Checkpoint> toy_target(int heads) { return toy(kToyTarget, heads); }
+std::shared_ptr<Checkpoint> toy_drafter(int heads) { return toy(kToyDrafter, heads); }
 
 std::shared_ptr<Checkpoint> opinionated_toy_drafter() {
   std::vector<float> weight(16, 0);  // for the hidden state
   weight.resize(24, 8);              // and for the token's Markov embedding
-  const auto drafter = toy("Qwen3DSparkModel", 2);
+  const auto drafter = toy(kToyDrafter, 2);
   drafter->replace("confidence_head.proj.weight", {1, 24}, std::move(weight));
   return drafter;
 }

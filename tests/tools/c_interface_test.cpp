@@ -1,10 +1,14 @@
+#include <unistd.h>
+
 #include <array>
 #include <barrier>
 #include <cstring>
 #include <thread>
 
 #include "draftgraph/draftgraph.h"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/testing.hpp"
+#include "model/safetensors.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -254,6 +258,38 @@ TEST_P(CInterface, ADrafterOutlivesItsGroup) {
   const OneRequest request(start());
   dg_group_destroy(std::exchange(group_, nullptr));
   EXPECT_THAT(dg_drafter_release(request.drafter, request.stream, 0), succeeds());
+}
+
+TEST(CDrafter, TakesTheCallersTapsAndReturnsWarnings) {
+  const std::array<std::int32_t, 3> taps{-1, 1, 2};
+  dg_drafter_options options{.size = sizeof options, .taps = taps.data(), .tap_count = 3};
+  dg_drafter_spec spec{.size = sizeof spec};
+  ASSERT_THAT(dg_drafter_describe(kDrafter, &options, &spec), succeeds());
+  EXPECT_THAT(std::vector(spec.taps, spec.taps + spec.tap_count), ElementsAre(-1, 1, 2));
+  EXPECT_STREQ(spec.taps_source, "caller");
+  options.taps = nullptr;
+  EXPECT_THAT(dg_drafter_describe(kDrafter, &options, &spec), refuses(DG_INVALID_INPUT, "taps"));
+
+  const auto folder = std::filesystem::temp_directory_path() / concat("draftgraph c ", getpid());
+  std::filesystem::create_directories(folder);
+  std::filesystem::copy(std::filesystem::path(kDrafter) / "config.json", folder);
+  auto tensors = list_tensors(kDrafter);
+  StoredTensor& projection = tensors.at("fc.weight");
+  const auto zeros = std::make_shared<std::vector<std::byte>>(projection.bytes);
+  projection.data = {zeros, zeros->data()};
+  write_safetensors(folder / "model.safetensors", tensors, {});
+  const dg_group_options one_virtual{.size = sizeof one_virtual, .is_virtual = 1};
+  dg_group* group = nullptr;
+  dg_rank* rank = nullptr;
+  dg_drafter* drafter = nullptr;
+  ASSERT_THAT(dg_group_create(&one_virtual, &group), succeeds());
+  ASSERT_THAT(dg_group_rank(group, 0, &rank), succeeds());
+  ASSERT_THAT(dg_drafter_create(rank, folder.c_str(), nullptr, &drafter), succeeds());
+  EXPECT_THAT(dg_drafter_warning(drafter, 0), HasSubstr("'fc.weight' is all zeros"));
+  EXPECT_EQ(dg_drafter_warning(drafter, 1), nullptr);
+  dg_drafter_destroy(drafter);
+  dg_group_destroy(group);
+  std::filesystem::remove_all(folder);
 }
 
 TEST(CStructs, MayBeThoseOfAnEarlierOrALaterRelease) {

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from draftgraph import TINY_DRAFTER
 
 DATA = Path(__file__).parents[1] / "data"
+RELEASE = DATA / "release-0.1"
 DRAFTERS = {"dspark": TINY_DRAFTER, "dflash": DATA / "tiny-dflash", "eagle3": DATA / "tiny-eagle3"}
 
 
@@ -25,6 +26,17 @@ def save(folder, config, tensors):
     save_file(
         {name: t.contiguous().clone() for name, t in tensors.items()}, folder / "model.safetensors"
     )
+    return folder
+
+
+def edited(source, folder, **changes):
+    """A copy of a model with those config keys changed. Its other files are links."""
+    folder.mkdir()
+    for file in source.iterdir():
+        if file.name != "config.json":
+            (folder / file.name).symlink_to(file)
+    config = json.loads((source / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
     return folder
 
 

@@ -62,8 +62,11 @@ class WeightPool {
 
 class RandomCheckpoint final : public Checkpoint {
  public:
-  explicit RandomCheckpoint(std::string config_json)
-      : config_json_(std::move(config_json)), config_("a random config", config_json_) {}
+  explicit RandomCheckpoint(std::string config_json) : config_json_(std::move(config_json)) {
+    const JsonFile config("a random config", config_json_);
+    is_tied_ = config.flag("tie_word_embeddings", false);
+    vocabulary_ = config.integer("vocab_size", 1, kMaxVocabulary, 0);
+  }
 
   std::string name() const override { return "random weights"; }
 
@@ -74,8 +77,7 @@ class RandomCheckpoint final : public Checkpoint {
   // No tensor exists until it is asked for, so the config decides which are. A model has its own
   // embedding and head.
   bool has_tensor(const std::string& tensor) const override {
-    return tensor.ends_with("embed_tokens.weight") ||
-           (tensor == "lm_head.weight" && !config_.flag("tie_word_embeddings", false));
+    return tensor.ends_with("embed_tokens.weight") || (tensor == "lm_head.weight" && !is_tied_);
   }
 
   HostTensor tensor(const std::string& tensor,
@@ -94,15 +96,15 @@ class RandomCheckpoint final : public Checkpoint {
   static constexpr std::size_t kFewestPooled = std::size_t{1} << 20;
 
   HostTensor evenly_spaced_tokens(std::size_t count) const {
-    const auto gap =
-        static_cast<std::int64_t>(config_.integer("vocab_size", 1, kMaxVocabulary) / count) - 1;
+    const auto gap = static_cast<std::int64_t>(vocabulary_ / count) - 1;
     const auto offsets = std::make_shared<std::vector<std::int64_t>>(count);
     for (std::int64_t id = 0; id < std::ssize(*offsets); ++id) (*offsets)[id] = id * gap;
     return {DType::I64, {offsets, reinterpret_cast<const std::byte*>(offsets->data())}};
   }
 
   std::string config_json_;
-  JsonFile config_;
+  bool is_tied_ = false;
+  int vocabulary_ = 0;
   mutable WeightPool pool_;
 };
 

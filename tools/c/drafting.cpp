@@ -26,6 +26,9 @@ static_assert(DG_FAULT_PROPOSAL == static_cast<int>(DraftFault::Proposal));
 
 DrafterOptions as_options(const dg_drafter_options& given, const Checkpoint* target) {
   const DrafterOptions defaults;
+  if (given.tap_count < 0 || given.tap_count > std::ssize(dg_drafter_spec{}.taps))
+    fail(ErrorCode::InvalidInput, "tap_count is ", given.tap_count, ", but must be from 0 to 63");
+  const std::int32_t* const taps = given.tap_count > 0 ? &required("taps", given.taps) : nullptr;
   return {as_dtype("options", given.dtype),
           given.slots != 0 ? given.slots : defaults.slots,
           given.max_context != 0 ? given.max_context : defaults.max_context,
@@ -39,7 +42,8 @@ DrafterOptions as_options(const dg_drafter_options& given, const Checkpoint* tar
           defaults.embedding_offload,
           defaults.pin_host_memory,
           as_int("draft_tokens", given.draft_tokens),
-          target};
+          target,
+          {taps, taps + given.tap_count}};
 }
 
 VerifierOptions as_options(const dg_verifier_options& given) {
@@ -94,6 +98,7 @@ dg_status dg_drafter_describe(const char* folder, const dg_drafter_options* opti
     ours.reads_tokens = found.reads_tokens ? 1 : 0;
     ours.spare_positions = found.spare_positions;
     found.method.copy(ours.method, std::size(ours.method) - 1);
+    found.taps_source.copy(ours.taps_source, std::size(ours.taps_source) - 1);
     std::ranges::copy(found.taps, ours.taps);
     write_sized("spec", spec, ours);
   });
@@ -123,6 +128,11 @@ dg_status dg_drafter_get_outputs(const dg_drafter* drafter, dg_draft_outputs* ou
                  view_of(ours.top_ids), view_of(ours.faults), ours.first_token,
                  ours.status.data<std::uint32_t>()});
   });
+}
+
+const char* dg_drafter_warning(const dg_drafter* drafter, size_t index) {
+  if (drafter == nullptr || index >= drafter->part.warnings().size()) return nullptr;
+  return drafter->part.warnings()[index].c_str();
 }
 
 dg_status dg_drafter_prime(dg_drafter* drafter, void* stream) {

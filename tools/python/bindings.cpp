@@ -24,6 +24,7 @@
 #include "python/gil.hpp"
 #include "python/inspect_bindings.hpp"
 #include "python/memory_bindings.hpp"
+#include "python/messages.hpp"
 #include "python/rank_bindings.hpp"
 #include "python/tensor_export.hpp"
 #include "python/testing_bindings.hpp"
@@ -36,15 +37,14 @@ namespace {
 
 using python::WithoutGil;
 
-// Messages quote paths and file contents, which need not be UTF-8.
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     failing_the_capture([&] { std::rethrow_exception(thrown); });
   } catch (const Error& error) {
     const nb::module_ errors = nb::module_::import_("draftgraph._error");
     const nb::object raised = errors.attr("Error")(
-        nb::steal(PyUnicode_FromFormat("%s", error.what())),
-        errors.attr("ErrorCode")(static_cast<int>(error.code())), error.culprit());
+        python::decoded(error.what()), errors.attr("ErrorCode")(static_cast<int>(error.code())),
+        error.culprit());
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
@@ -136,6 +136,7 @@ void bind_models(nb::module_& module) {
   nb::class_<Checkpoint>(module, "Checkpoint").def_prop_ro("name", &Checkpoint::name);
   module.def("open_config", &open_config, "folder"_a);
   module.def("open_checkpoint", &open_checkpoint, "folder"_a);
+  module.def("override_config", &override_config, "checkpoint"_a, "json"_a);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "draftgraph/drafter.hpp"
 #include "draftgraph/verifier.hpp"
 #include "python/gil.hpp"
+#include "python/messages.hpp"
 #include "python/ordered_rank.hpp"
 #include "python/rank_bindings.hpp"
 
@@ -80,20 +81,24 @@ void bind_options(nb::module_& module) {
       .def_ro("vocabulary", &DrafterSpec::vocabulary)
       .def_ro("target_layers", &DrafterSpec::target_layers)
       .def_ro("taps", &DrafterSpec::taps)
+      .def_ro("taps_source", &DrafterSpec::taps_source)
       .def_ro("drafts", &DrafterSpec::drafts);
   module.def(
       "describe_drafter",
-      [](const Checkpoint& checkpoint, const Checkpoint* target, int draft_tokens) {
-        return Drafter::describe(checkpoint, {.draft_tokens = draft_tokens, .target = target});
+      [](const Checkpoint& checkpoint, const Checkpoint* target, int draft_tokens,
+         std::vector<int> taps) {
+        return Drafter::describe(
+            checkpoint, {.draft_tokens = draft_tokens, .target = target, .taps = std::move(taps)});
       },
-      "checkpoint"_a, "target"_a.none(), "draft_tokens"_a);
+      "checkpoint"_a, "target"_a.none(), "draft_tokens"_a, "taps"_a);
   module.def("open_drafter", &open_drafter, "folder"_a, WithoutGil());
   nb::class_<DrafterOptions>(module, "DrafterOptions")
       .def(
           "__init__",
           [](DrafterOptions* self, DType dtype, int slots, int max_context, int kv_tokens,
              int max_insert_rows, bool top32, int page_tokens, Shard shard, bool embedding_offload,
-             bool pin_host_memory, int draft_tokens, const Checkpoint* target) {
+             bool pin_host_memory, int draft_tokens, const Checkpoint* target,
+             std::vector<int> taps) {
             new (self) DrafterOptions{dtype,
                                       slots,
                                       max_context,
@@ -107,11 +112,12 @@ void bind_options(nb::module_& module) {
                                       embedding_offload,
                                       pin_host_memory,
                                       draft_tokens,
-                                      target};
+                                      target,
+                                      std::move(taps)};
           },
           "dtype"_a, "slots"_a, "max_context"_a, "kv_tokens"_a, "max_insert_rows"_a, "top32"_a,
           "page_tokens"_a, "vocabulary_shard"_a, "embedding_offload"_a, "pin_host_memory"_a,
-          "draft_tokens"_a, "target"_a.none());
+          "draft_tokens"_a, "target"_a.none(), "taps"_a);
 }
 
 template <typename... Values>
@@ -153,6 +159,7 @@ void bind_drafter(nb::module_& module) {
           [](RankDrafter& self) { return lend({self.part.outputs().status, DType::I32, 1, 1, 1}); })
       .def_prop_ro("first_token", [](RankDrafter& self) { return self.part.outputs().first_token; })
       .def_prop_ro("transport", [](RankDrafter& self) { return self.part.transport(); })
+      .def_prop_ro("warnings", [](RankDrafter& self) { return decoded(self.part.warnings()); })
       .def_prop_ro("page_elements", [](RankDrafter& self) { return self.part.page_elements(); })
       .def(
           "has_room",

@@ -8,6 +8,7 @@
 
 #include "draftgraph/engine.hpp"
 #include "python/gil.hpp"
+#include "python/messages.hpp"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -94,7 +95,9 @@ void bind_stats(nb::module_& module) {
       .def_ro("device_ms", &EngineStats::device_ms)
       .def_ro("host_ms", &EngineStats::host_ms)
       .def_ro("graphs", &EngineStats::graphs)
-      .def_ro("memory", &EngineStats::memory);
+      .def_ro("memory", &EngineStats::memory)
+      .def_ro("accepted_length", &EngineStats::accepted_length)
+      .def_ro("warnings", &EngineStats::warnings);
 }
 
 void bind_options(nb::module_& module) {
@@ -109,6 +112,7 @@ void bind_options(nb::module_& module) {
       .def_rw("memory", &EngineOptions::memory)
       .def_rw("host_kv_tokens", &EngineOptions::host_kv_tokens)
       .def_rw("draft_tokens", &EngineOptions::draft_tokens)
+      .def_rw("taps", &EngineOptions::taps)
       .def_rw("round_after_last_token", &EngineOptions::round_after_last_token)
       .def_rw("max_waiting", &EngineOptions::max_waiting)
       .def_rw("prefill_tokens", &EngineOptions::prefill_tokens)
@@ -135,6 +139,8 @@ void bind_engine(nb::module_& module) {
       .def("submit", &Engine::submit, "request"_a)
       .def("cancel", &Engine::cancel, "request"_a)
       .def_prop_ro("transport", &Engine::transport)
+      .def_prop_ro("warnings", [](const Engine& self) { return decoded(self.warnings()); })
+      .def_prop_ro("drafter", &Engine::drafter, nb::rv_policy::copy)
       .def_prop_ro("offload_log", &Engine::offload_log)
       .def_prop_ro("round_costs", &Engine::round_costs)
       .def("kv_blocks", &Engine::kv_blocks)

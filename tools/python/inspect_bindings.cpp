@@ -2,7 +2,9 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -10,7 +12,7 @@
 #include <numeric>
 
 #include "draft/drafter_config.hpp"
-#include "draftgraph/internal/fail.hpp"
+#include "model/given_config.hpp"
 #include "model/safetensors.hpp"
 #include "model/sharding.hpp"
 
@@ -20,56 +22,51 @@ using namespace nb::literals;
 namespace draftgraph::python {
 namespace {
 
-// `target` is null for a target, and may be for a drafter.
-DecoderConfig config_of(const Checkpoint& checkpoint, const Checkpoint* target) {
-  const JsonFile file = JsonFile::read(checkpoint, "config.json");
-  if (!is_drafter_only(file) && target == nullptr) return read_language_model(checkpoint);
-  return outline_drafter(checkpoint, {.target = target}).decoder;
-}
+// What a model's config says, whichever kind it is.
+struct Outline {
+  std::string architecture;
+  std::string name;
+  DecoderConfig decoder;
+  std::optional<DrafterSpec> drafter;  // none for a target
+  std::vector<bool> conventions;       // equal for two configs that `inspect --try` would run alike
 
-DrafterSpec spec_of(const Checkpoint& drafter, const Checkpoint* target, int draft_tokens) {
-  return outline_drafter(drafter, {.draft_tokens = draft_tokens, .target = target}).spec;
-}
-
-bool needs_target(const Checkpoint& drafter) {
-  const DrafterConfig config = outline_drafter(drafter, {});
-  return config.decoder.borrows_embedding || config.decoder.borrows_head ||
-         config.spec.taps.empty();
-}
-
-std::map<std::string, int> sizes_of(const Checkpoint& checkpoint, const Checkpoint* target) {
-  const DecoderConfig config = config_of(checkpoint, target);
-  return {{"layers", config.layers},         {"hidden_size", config.hidden_size},
-          {"mlp_size", config.mlp_size},     {"heads", config.heads},
-          {"kv_heads", config.kv_heads},     {"head_size", config.head_size},
-          {"vocabulary", config.vocabulary}, {"max_positions", config.max_positions}};
-}
-
-// What can be told without the weights.
-void check_config(const std::string& name, const nb::bytes& text) {
-  const JsonFile file(name, {text.c_str(), text.size()});
-  refuse_unsupported(file);
-  if (is_drafter_only(file)) return;
-  if (const std::optional<Family> family = family_of(file)) {
-    read_decoder_config(file, *family);
-  } else {
-    file.refuse("architectures",
-                concat("is ", architecture_of(file), ", but a target must be ", kFamilyNames,
-                       ", and a drafter one of those or ", kDrafterNames));
+  std::map<std::string, int> sizes() const {
+    return {{"layers", decoder.layers},         {"hidden_size", decoder.hidden_size},
+            {"mlp_size", decoder.mlp_size},     {"heads", decoder.heads},
+            {"kv_heads", decoder.kv_heads},     {"head_size", decoder.head_size},
+            {"vocabulary", decoder.vocabulary}, {"max_positions", decoder.max_positions}};
   }
-}
 
-// Each as its first index and its count.
-std::map<std::string, std::pair<int, int>> shard_of(const Checkpoint& checkpoint,
-                                                    const Checkpoint* target, int rank,
-                                                    int world_size) {
-  const auto [heads, kv_heads, mlp, vocabulary] =
-      shard_decoder(config_of(checkpoint, target), rank, world_size, checkpoint.name());
-  const auto pair = [](Range range) { return std::pair(range.first, range.count); };
-  return {{"heads", pair(heads)},
-          {"kv_heads", pair(kv_heads)},
-          {"mlp", pair(mlp)},
-          {"vocabulary", pair(vocabulary)}};
+  // Each as its first index and its count.
+  std::map<std::string, std::pair<int, int>> shard(int rank, int world_size) const {
+    const auto [heads, kv_heads, mlp, vocabulary] = shard_decoder(decoder, rank, world_size, name);
+    const auto pair = [](Range range) { return std::pair(range.first, range.count); };
+    return {{"heads", pair(heads)},
+            {"kv_heads", pair(kv_heads)},
+            {"mlp", pair(mlp)},
+            {"vocabulary", pair(vocabulary)}};
+  }
+};
+
+// Without `as_drafter`, a plain language model counts as a target.
+Outline outline_of(const Checkpoint& checkpoint, bool as_drafter, const Checkpoint* target,
+                   int draft_tokens, std::vector<int> taps) {
+  const JsonFile file = JsonFile::read(checkpoint, "config.json");
+  const bool is_named = file.has("architectures") || !file.has("speculators_model_type");
+  Outline outline{is_named ? architecture_of(file) : file.text("speculators_model_type"),
+                  checkpoint.name()};
+  if (!as_drafter && !is_drafter_only(file)) {
+    outline.decoder = read_language_model(checkpoint);
+    return outline;
+  }
+  const DrafterConfig config = outline_drafter(
+      checkpoint, {.draft_tokens = draft_tokens, .target = target, .taps = std::move(taps)});
+  outline.decoder = config.decoder;
+  outline.drafter = config.spec;
+  outline.conventions = {config.block.first_row == 0, config.block.is_causal,
+                         config.norms_before_residual, config.decoder.rotates_neighbours,
+                         config.decoder.borrows_embedding};
+  return outline;
 }
 
 // Each one's type, parameters and bytes.
@@ -86,23 +83,23 @@ auto stored_tensors(const std::filesystem::path& folder) {
 }  // namespace
 
 void bind_inspection(nb::module_& module) {
+  nb::class_<Outline>(module, "Outline")
+      .def_ro("architecture", &Outline::architecture)
+      .def_ro("drafter", &Outline::drafter)
+      .def_ro("conventions", &Outline::conventions)
+      .def_prop_ro("sizes", &Outline::sizes)
+      .def_prop_ro("borrows_embedding",
+                   [](const Outline& self) { return self.decoder.borrows_embedding; })
+      .def_prop_ro("borrows_head", [](const Outline& self) { return self.decoder.borrows_head; })
+      .def("shard", &Outline::shard, "rank"_a, "world_size"_a);
+  module.def("outline", &outline_of, "checkpoint"_a, "as_drafter"_a = false,
+             "target"_a = nb::none(), "draft_tokens"_a = 0, "taps"_a = std::vector<int>());
   module.def(
-      "architecture_of",
-      [](const Checkpoint& checkpoint) {
-        return architecture_of(JsonFile::read(checkpoint, "config.json"));
+      "config_only",
+      [](const std::string& name, const nb::bytes& text) {
+        return config_only(name, {text.c_str(), text.size()});
       },
-      "checkpoint"_a);
-  module.def(
-      "is_drafter_only",
-      [](const Checkpoint& checkpoint) {
-        return is_drafter_only(JsonFile::read(checkpoint, "config.json"));
-      },
-      "checkpoint"_a);
-  module.def("outline_drafter", &spec_of, "drafter"_a, "target"_a.none(), "draft_tokens"_a);
-  module.def("needs_target", &needs_target, "drafter"_a);
-  module.def("check_config", &check_config, "name"_a, "text"_a);
-  module.def("sizes_of", &sizes_of, "checkpoint"_a, "target"_a.none());
-  module.def("shard_of", &shard_of, "checkpoint"_a, "target"_a.none(), "rank"_a, "world_size"_a);
+      "name"_a, "text"_a);
   module.def("stored_tensors", &stored_tensors, "folder"_a);
 }
 

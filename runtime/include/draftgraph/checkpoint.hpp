@@ -37,7 +37,13 @@ class DRAFTGRAPH_API Checkpoint {
 
 // Maps a folder's model.safetensors, or the files that its model.safetensors.index.json names.
 DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& folder);
-// The same, but a folder with neither has no tensors. That is enough for most drafters' `target`.
+// The same, but the weights are mapped only once they are asked for, and a folder may have none.
+// That is enough for most drafters' `target`.
 DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_config(const std::filesystem::path& folder);
+
+// The same model, with a JSON object merged into its config.json. A null there removes a key.
+// Throws InvalidInput if either is not a JSON object.
+DRAFTGRAPH_API std::shared_ptr<Checkpoint> override_config(std::shared_ptr<Checkpoint> checkpoint,
+                                                           const std::string& json);
 
 }  // namespace draftgraph

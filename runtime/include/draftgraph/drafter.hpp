@@ -21,6 +21,8 @@ struct DrafterSpec {
   bool reads_tokens = false;  // so inserts need TapRows::tokens
   int drafts = 0;             // for each request and round
   int spare_positions = 0;    // that a request needs past its anchor; at least `drafts`
+  // What chose the taps: a config key, "caller", or "default" where the config names none.
+  std::string taps_source;
 };
 
 enum class DraftDistribution : std::uint8_t {
@@ -52,6 +54,7 @@ struct DrafterOptions {
   // Read only while the drafter is made. It is checked against this, and takes from it whatever its
   // own files leave out and is not lent: sizes, the embedding or the LM head.
   const Checkpoint* target = nullptr;
+  std::vector<int> taps;  // as in DrafterSpec, in place of those that the config gives or implies
 };
 
 // At fixed addresses for the drafter's life, by place in the batch. Ranks hold the same bits in all
@@ -90,6 +93,8 @@ class DRAFTGRAPH_API Drafter {
   const DraftOutputs& outputs() const noexcept;
   // In words: how its ranks exchange data, and why not otherwise.
   const std::string& transport() const noexcept;
+  // What loading found that may make it draft poorly, such as a matrix of zeros. Log them.
+  const std::vector<std::string>& warnings() const noexcept;
 
   // Collective. Primes insert() and draft() at every size, for eager calls and for captures of
   // `stream`. They allocate nothing afterwards, so Rank::device_bytes() is then final.

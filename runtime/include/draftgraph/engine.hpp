@@ -68,6 +68,7 @@ struct EngineOptions {
   std::function<double(int batch, int rows)> round_ms;
   // As DSpark's reference loop does. It gives no token, but the same accepted lengths.
   bool round_after_last_token = false;
+  std::vector<int> taps;  // as in DrafterOptions
 };
 
 struct Round {
@@ -137,6 +138,10 @@ class DRAFTGRAPH_API Engine {
   void sleep();
   void wake();
   bool is_asleep() const noexcept;
+  // What loading found that runs, but perhaps not as its user expects. Log them.
+  const std::vector<std::string>& warnings() const noexcept;
+  // All zero with no drafter.
+  const DrafterSpec& drafter() const noexcept;
   // A line for every rank: what it offloads, and why.
   const std::vector<std::string>& offload_log() const noexcept;
   // The same on every rank.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "draftgraph/block_manager.hpp"
@@ -42,6 +43,10 @@ struct EngineStats {
   HostTimes host_ms;
   GraphStats graphs;  // whose rows are the target's, in rounds and prompts
   MemoryUse memory;
+  // Tokens for each request and round: the drafts that were kept, and one more. 1 before any round.
+  double accepted_length = 1;
+  // While nearly all drafts are rejected, one says so and names the likely causes.
+  std::vector<std::string> warnings;
 };
 
 }  // namespace draftgraph

@@ -3,14 +3,14 @@ import re
 
 import pytest
 
-from draftgraph import TINY_DRAFTER, TINY_TARGET
-from draftgraph._commands.model_files import find_model
+from draftgraph import TINY_DRAFTER
 
 
 def test_no_arguments_runs_the_bundled_pair_and_says_where(cli):
     result = cli.run("generate")
     assert result.returncode == 0
-    first, last = result.stderr.splitlines()
+    first, taps, last = result.stderr.splitlines()
+    assert taps.endswith("layers [0, 2, 3], as target_layer_ids says")
     assert re.search(r"2 virtual devices .*\[cpu-model\]|1 rank.*\[one-gpu\]", first)
     assert re.search(r"mean accepted length \d\.\d\d, \d+ tokens/s", last)
     assert len(result.stdout) > 100
@@ -103,15 +103,3 @@ def test_prompt_files_that_were_joined_with_their_marks(cli, reference, tmp_path
     path.write_bytes(b'\xef\xbb\xbf{"text": "class"}\r\n' * 2)
     records = cli.records("--prompts", path, "--max-tokens", 4)
     assert [record["output_ids"] for record in records] == [reference[0]["output_ids"][:4]] * 2
-
-
-def test_hub_id_is_fetched_without_pickles(monkeypatch):
-    asked = {}
-
-    def download(name, allow_patterns, **_):
-        asked[name] = allow_patterns
-        return str(TINY_TARGET)
-
-    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
-    assert find_model("owner/model") == TINY_TARGET
-    assert all(pattern.endswith((".json", ".safetensors")) for pattern in asked["owner/model"])

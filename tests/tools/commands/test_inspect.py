@@ -1,18 +1,14 @@
 """`draftgraph inspect`, and the memory flags of `generate`."""
 
 import json
-import shutil
-from types import SimpleNamespace
+import shlex
 
-import huggingface_hub
 import pytest
-from huggingface_hub.utils import TensorInfo
+import torch
 
 from draftgraph import TINY_DRAFTER, TINY_TARGET, _native
 from draftgraph._cli.options import Offload
-from draftgraph._commands import inspect as _inspect
-from draftgraph._commands.model_files import outlines
-from saved_models import DRAFTERS, load, save
+from saved_models import DRAFTERS, edited, load, save
 
 
 def inspect(cli, *arguments):
@@ -42,12 +38,12 @@ def test_it_shows_a_pair_its_shards_and_its_plan(cli):
     assert "1024-2047" in text
 
 
-def test_tensors_that_follow_from_the_config_are_no_parameters(tmp_path):
+def test_tensors_that_follow_from_the_config_are_no_parameters(cli, tmp_path):
     config, tensors = load(TINY_TARGET)
     parameters = sum(tensor.numel() for tensor in tensors.values())
     tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = tensors["model.norm.weight"]
     older = save(tmp_path / "older", config, tensors)
-    assert _inspect.describe("older", older, 1).parameters == parameters
+    assert inspect(cli, older)["models"][0]["parameters"] == parameters
 
 
 def test_a_drafter_alone_is_planned_as_a_server_would_embed_it(cli):
@@ -66,6 +62,13 @@ def test_a_drafter_alone_is_planned_as_a_server_would_embed_it(cli):
         ((TINY_DRAFTER, "--drafter", TINY_DRAFTER), "a target must be"),
         ((TINY_DRAFTER, "--offload", "layers"), "inspect the target"),
         ((TINY_TARGET, "--host-kv-tokens", 64), "needs --offload kv"),
+        ((TINY_DRAFTER, "--try"), "--try runs a pair"),
+        ((TINY_TARGET, "--backend", "cpu"), "are for --try"),
+        ((TINY_TARGET, "--taps", "1"), "need a --drafter"),
+        ((TINY_TARGET, "--drafter-config", "{}"), "need a --drafter"),
+        ((TINY_DRAFTER, "--target-config", "{}"), "needs a target"),
+        ((TINY_DRAFTER, "--drafter-config", "is_causal=false"), "takes a JSON object"),
+        ((TINY_DRAFTER, "--taps", "0,2,5"), "a tap must be from -1 to 4, not 5"),
         (("nowhere",), "there is no folder"),
     ],
 )
@@ -74,25 +77,6 @@ def test_bad_input_gets_one_error(cli, arguments, message):
     assert (result.returncode, result.stdout) == (1, "")
     (line,) = result.stderr.splitlines()
     assert message in line
-
-
-def test_a_hub_model_is_described_without_its_weights(tmp_path, monkeypatch):
-    def snapshot_download(name, allow_patterns, **_):
-        assert not any(pattern.endswith(".safetensors") for pattern in allow_patterns)
-        (tmp_path / "cache").mkdir()
-        shutil.copy(TINY_TARGET / "config.json", tmp_path / "cache")
-        return tmp_path / "cache"
-
-    def parse_safetensors_file_metadata(name, file):
-        stored = (TINY_TARGET / file).read_bytes()
-        header = json.loads(stored[8 : 8 + int.from_bytes(stored[:8], "little")])
-        header.pop("__metadata__", None)
-        return SimpleNamespace(tensors={key: TensorInfo(**info) for key, info in header.items()})
-
-    for stand_in in (snapshot_download, parse_safetensors_file_metadata):
-        monkeypatch.setattr(huggingface_hub, stand_in.__name__, stand_in)
-    with outlines(["some/model"]) as (outline,):
-        assert _inspect.describe("", outline, 2) == _inspect.describe("", TINY_TARGET, 2)
 
 
 def test_the_command_line_offers_every_offload_flag():
@@ -135,7 +119,8 @@ def test_generate_offloads_nothing_on_unified_memory(cli):
 def test_drafters_that_depend_on_their_target(cli, tmp_path):
     config, tensors = load(DRAFTERS["eagle3"])
     eagle = save(tmp_path / "eagle", config | {"eagle_config": None}, tensors)
-    assert "so inspect that, with --drafter" in cli.run("inspect", eagle).stdout
+    assert "from default layers, which --target would show" in cli.run("inspect", eagle).stdout
+    assert inspect(cli, eagle)["plan"] == inspect(cli, eagle, "--target", TINY_TARGET)["plan"]
     for drafter, methods in [
         (eagle, ["eagle3"]),
         (TINY_TARGET, ["model"]),
@@ -144,3 +129,38 @@ def test_drafters_that_depend_on_their_target(cli, tmp_path):
         found = inspect(cli, TINY_TARGET, "--drafter", drafter, "--tp", 2)
         assert [model["method"] for model in found["models"]] == [None, *methods]
         assert len(found["plan"]) == 2
+
+
+@pytest.mark.parametrize("method", [None, *DRAFTERS])
+def test_a_head_size_that_a_gpu_refuses_is_refused(cli, tmp_path, method):
+    """One head of 256 takes the place of four of 64."""
+    config, tensors = load(DRAFTERS.get(method, TINY_TARGET))
+    for name, tensor in tensors.items():
+        if name.endswith(("k_proj.weight", "v_proj.weight", "q_norm.weight", "k_norm.weight")):
+            tensors[name] = tensor[torch.arange(256) % len(tensor)]
+    config |= {"head_dim": 256, "num_attention_heads": 1, "num_key_value_heads": 1}
+    folder = save(tmp_path / "wide", config, tensors)
+    result = cli.run("inspect", folder)
+    assert result.returncode == 1
+    assert "head_dim is 256, but the GPU kernels take" in result.stderr
+    assert inspect(cli, folder, "--dtype", "fp32")["plan"]  # which only the CPU model runs
+
+
+def test_a_drafter_that_borrows_is_loaded_without_its_target_too(cli, tmp_path):
+    config, tensors = load(DRAFTERS["dflash"])
+    folder = save(tmp_path / "drafter", config, tensors | {"sink": torch.ones(4)})
+    assert "has a tensor 'sink'" in cli.run("inspect", folder).stderr
+
+
+@pytest.mark.parametrize("name", ["DFlash2DraftModel", "PEagleDraftModel", "Qwen3MoeForCausalLM"])
+def test_a_drafter_of_an_unknown_kind_is_not_called_a_target(cli, tmp_path, name):
+    folder = edited(DRAFTERS["dflash"], tmp_path / "drafter", architectures=[name])
+    assert f"is {name}, but a drafter must be" in cli.run("inspect", folder).stderr
+
+
+def test_the_advice_for_a_target_that_only_a_server_runs_works(cli, tmp_path):
+    target = edited(TINY_TARGET, tmp_path / "a target", architectures=["OtherForCausalLM"])
+    refusal = cli.run("inspect", target, "--drafter", DRAFTERS["dflash"])
+    assert refusal.returncode == 1
+    found = inspect(cli, *shlex.split(refusal.stderr.split("use: draftgraph inspect")[1]))
+    assert (found["models"][0]["taps"], len(found["plan"])) == ([1, 2], 1)

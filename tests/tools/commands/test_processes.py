@@ -113,6 +113,7 @@ def test_every_other_rank_names_one_that_is_killed_or_stopped(start, blow, said)
     flags = ["--max-tokens", "900", "--ignore-eos", "--deadline", "8"]
     ranks = [start(rank, *flags, world_size=4) for rank in range(4)]
     assert "4 ranks" in ranks[0].stderr.readline()
+    assert "the drafter reads" in ranks[0].stderr.readline()
     ranks.pop(2).send_signal(blow)
     for rank in ranks:
         status, _, errors = ends(rank)

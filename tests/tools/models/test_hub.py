@@ -27,7 +27,7 @@ def greedy_tokens(name):
 def test_gpt2_and_its_drafter_by_name(cli):
     target, drafter = "openai-community/gpt2", "distilbert/distilgpt2"
     fetch(target, "config.json")  # skips where there is no hub
-    (record,) = cli.records("--target", target, "--drafter", drafter, "--tp", 2, *FLAGS)
+    (record,) = cli.records("--target", target, "--drafter", f"{drafter}@main", "--tp", 2, *FLAGS)
     assert record["output_ids"] == greedy_tokens(target)
     assert record["mean_accepted_length"] > 2
 

@@ -1,7 +1,5 @@
 """Every method of drafting, through the command line."""
 
-import shutil
-
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
@@ -88,6 +86,8 @@ def in_speculators_dialect(method):
         layers.pop(key, None)
     key = "eagle_aux_hidden_state_layer_ids" if method == "eagle3" else "aux_hidden_state_layer_ids"
     own[key] = [tap + 1 for tap in own.pop("target_layer_ids", None) or own[key]]
+    if method == "dspark":
+        own["sample_from_anchor"] = True
     config = own | {"speculators_model_type": method, "transformer_layer_config": layers}
     return config, {name.replace("midlayer", "layers.0"): t for name, t in tensors.items()}
 
@@ -212,15 +212,6 @@ def test_smaller_model_drafts_its_own_greedy_tokens(run, tmp_path, vocabulary):
             assert (
                 model(torch.tensor([text + drafts])).logits[0, -4:-1].argmax(-1).tolist() == drafts
             )
-
-
-def test_model_with_another_tokenizer_is_refused(cli, tmp_path):
-    folder = shutil.copytree(TINY_TARGET, tmp_path / "drafter")
-    text = (folder / "tokenizer.json").read_text()
-    (folder / "tokenizer.json").write_text(
-        text.replace('"!": 0', '"!": 2').replace('"#": 2', '"#": 0')
-    )
-    assert "another tokenizer than its target: '!' is token 2" in cli.error("--drafter", folder)
 
 
 def looked_up(text, depth):

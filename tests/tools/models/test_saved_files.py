@@ -9,9 +9,8 @@ import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, processors
 
-from draftgraph import TINY_TARGET, Error, _native
+from draftgraph import TINY_TARGET, _native
 from draftgraph._commands.generate import Completion
-from draftgraph._commands.model_files import find_model
 from draftgraph._commands.printing import TextPrinter
 from draftgraph._commands.prompts import Prompt
 from saved_models import DRAFTERS, load, save
@@ -146,23 +145,6 @@ def test_convert_refuses_a_pickle_of_more_than_tensors(cli, target, tmp_path):
     torch.save({"weight": shlex.shlex}, target / "pytorch_model.bin")
     assert "holds more than tensors" in cli.run("convert", target, tmp_path / "new").stderr
     assert not (tmp_path / "new").exists()
-
-
-def test_hub_model_that_cannot_run_is_refused_before_its_weights_are_fetched(monkeypatch, target):
-    asked = []
-    monkeypatch.setattr(
-        "huggingface_hub.snapshot_download",
-        lambda _, allow_patterns, **__: asked.extend(allow_patterns) or target,
-    )
-    monkeypatch.setattr("huggingface_hub.file_exists", lambda _, file: file == "pytorch_model.bin")
-    (target / "model.safetensors").unlink()
-    with pytest.raises(Error, match="draftgraph convert owner/model NEW_FOLDER"):
-        find_model("owner/model")
-    asked.clear()
-    (target / "config.json").write_text('{"architectures": ["MixtralForCausalLM"]}')
-    with pytest.raises(Error, match="is MixtralForCausalLM"):
-        find_model("owner/model")
-    assert all(file.endswith(".json") for file in asked)
 
 
 def test_start_token_is_added_once():

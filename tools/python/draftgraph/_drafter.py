@@ -1,13 +1,14 @@
 """One rank's shard of a draft model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from draftgraph import _native
-from draftgraph._arguments import Folder, folder, graph_key, int32, of_kind, one_of, shard
+from draftgraph._arguments import Folder, graph_key, int32, of_kind, one_of, shard
 from draftgraph._batch import Batch, Proposal
 from draftgraph._capture import on_stream
+from draftgraph._models import ConfigOverride, ModelSource, open_foreign_target, tap_list
 from draftgraph._rank import Rank, submit
 from draftgraph._refusals import not_captured, noting_refusals
 from draftgraph._streams import StreamLike
@@ -37,21 +38,16 @@ class DrafterSpec:
     reads_tokens: bool  # so insert() needs `tokens`
     drafts: int  # for each request and round
     spare_positions: int  # that a request needs past its anchor; at least `drafts`
-
-
-def _open(
-    checkpoint: Folder, target: Folder | None
-) -> tuple[_native.Checkpoint, _native.Checkpoint | None]:
-    return (
-        _native.open_drafter(folder("checkpoint", checkpoint)),
-        None if target is None else _native.open_config(folder("target", target)),
-    )
+    taps_source: str  # a config key, "caller", or "default" where the config names no layers
 
 
 def _spec_of(
-    checkpoint: _native.Checkpoint, target: _native.Checkpoint | None, draft_tokens: int
+    checkpoint: _native.Checkpoint,
+    target: _native.Checkpoint | None,
+    draft_tokens: int,
+    taps: list[int],
 ) -> DrafterSpec:
-    spec = _native.describe_drafter(checkpoint, target, int32("draft_tokens", draft_tokens))
+    spec = _native.describe_drafter(checkpoint, target, int32("draft_tokens", draft_tokens), taps)
     return DrafterSpec(
         spec.method,
         spec.hidden_size,
@@ -61,6 +57,7 @@ def _spec_of(
         spec.reads_tokens,
         spec.drafts,
         spec.spare_positions,
+        spec.taps_source,
     )
 
 
@@ -86,9 +83,17 @@ class Drafter:
 
     @staticmethod
     def describe(
-        checkpoint: Folder, *, target: Folder | None = None, draft_tokens: int = 0
+        checkpoint: Folder,
+        *,
+        target: Folder | None = None,
+        draft_tokens: int = 0,
+        taps: Iterable[int] | None = None,
+        drafter_config: ConfigOverride | None = None,
+        target_config: ConfigOverride | None = None,
     ) -> DrafterSpec:
-        return _spec_of(*_open(checkpoint, target), draft_tokens)
+        layers = tap_list(taps)
+        own = ModelSource(checkpoint, drafter_config, is_drafter=True, taps=layers).open()
+        return _spec_of(own, open_foreign_target(target, target_config), draft_tokens, layers)
 
     def __init__(
         self,
@@ -109,12 +114,15 @@ class Drafter:
         vocabulary_shard: range | None = None,
         embedding_offload: bool = False,
         pin_host_memory: bool = True,
+        taps: Iterable[int] | None = None,
+        drafter_config: ConfigOverride | None = None,
+        target_config: ConfigOverride | None = None,
     ) -> None:
         """Collective. Loads a folder and primes every size, so Rank.device_bytes is then final.
 
-        checkpoint: a folder, or "ngram" for prompt lookup.
-        target: its folder. The drafter is checked against it, and takes from it whatever its own
-            files leave out and is not lent: sizes, the embedding or the LM head.
+        checkpoint: a folder, a hub id such as OWNER/NAME@REVISION, or "ngram" for prompt lookup.
+        target: a folder or a hub id. The drafter is checked against it, and takes from it whatever
+            its own files leave out and is not lent: sizes, the embedding or the LM head.
         draft_tokens: for each request and round. 0 is a whole block, what the config advises, or 4.
         dtype: a name or a torch.dtype. float32 is for virtual devices only.
         slots: requests at once, and so the largest batch; at most 64.
@@ -128,10 +136,20 @@ class Drafter:
         vocabulary_shard: this rank's tokens, padding included, if the caller splits them.
         embedding_offload: read its own embedding table in host memory, unless that is its LM head.
         pin_host_memory: for what sleep() keeps.
+        taps: the target layers whose outputs the drafter reads, in place of its config's.
+        drafter_config, target_config: keys to change in that config.json; None removes one.
         """
 
         def load() -> None:
-            own, its_target = _open(checkpoint, target)
+            layers = tap_list(taps)
+            own = ModelSource(checkpoint, drafter_config, is_drafter=True, taps=layers).open()
+            its_target = open_foreign_target(target, target_config)
+            self.spec: DrafterSpec = _spec_of(own, its_target, draft_tokens, layers)
+            outline = _native.outline(own, True, its_target, taps=layers)
+            if (outline.borrows_embedding and embedding is None) or (
+                outline.borrows_head and lm_head is None
+            ):
+                its_target = open_foreign_target(target, target_config, with_weights=True)
             options = _native.DrafterOptions(
                 dtype_named(dtype),
                 int32("slots", slots),
@@ -145,13 +163,14 @@ class Drafter:
                 bool(pin_host_memory),
                 int32("draft_tokens", draft_tokens),
                 its_target,
+                layers,
             )
-            self.spec: DrafterSpec = _spec_of(own, its_target, draft_tokens)
             self._native = _native.Drafter.load(rank._native, own, options, embedding, lm_head)
 
         of_kind("rank", rank, Rank)._native.collectively(load)
         self.rank = rank
         self.transport: str = self._native.transport  # in words: how its ranks exchange data
+        self.warnings: list[str] = self._native.warnings  # from loading, for the caller to log
         self.outputs = self._find_outputs(slots)
 
     def _find_outputs(self, slots: int) -> DraftOutputs:

@@ -9,12 +9,13 @@ from enum import StrEnum
 from typing import Self
 
 from draftgraph import _native
-from draftgraph._arguments import Folder, folder, int32, integer, of_kind, real, token_ids
+from draftgraph._arguments import Folder, int32, integer, of_kind, real, token_ids
 from draftgraph._blocks import BlockCounts, read_counts
 from draftgraph._drafter import dtype_named
 from draftgraph._engine_stats import EngineStats, read_stats
 from draftgraph._error import Error, ErrorCode
 from draftgraph._group import RankGroup
+from draftgraph._models import ConfigOverride, ModelSource, tap_list
 from draftgraph._policy import MemorySettings
 from draftgraph._rank import Rank
 
@@ -65,11 +66,15 @@ class Engine:
         memory: MemorySettings | None = None,
         host_kv_tokens: int = 0,
         check_ranks: bool = False,
+        taps: Iterable[int] | None = None,
+        drafter_config: ConfigOverride | None = None,
+        target_config: ConfigOverride | None = None,
     ) -> None:
         """Loads, primes and captures everything, so that no step has to.
 
         ranks: a group, or this process's rank from join().
-        drafter: a folder, or "ngram" for prompt lookup.
+        target: a folder, or a hub id such as OWNER/NAME@REVISION.
+        drafter: the same, or "ngram" for prompt lookup.
         max_batch: requests that run at once; at most 64.
         max_context: a request's prompt and output together; lowered to the target's own limit.
         kv_tokens: of all running requests. When they need more, the newest is preempted.
@@ -78,6 +83,8 @@ class Engine:
         schedule_drafts: verify only the drafts that are worth their rows, by their confidences.
         round_ms: for that, the cost of (batch, rows), in place of the one measured at start-up.
         check_ranks: compare every rank's tokens after each round.
+        taps: the target layers whose outputs the drafter reads, in place of its config's.
+        drafter_config, target_config: keys to change in that config.json; None removes one.
         """
         options = _native.EngineOptions()
         options.dtype = dtype_named(dtype)
@@ -94,10 +101,17 @@ class Engine:
         options.memory = of_kind("memory", memory or MemorySettings(), MemorySettings)._to_native()
         options.host_kv_tokens = int32("host_kv_tokens", host_kv_tokens)
         options.check_ranks = bool(check_ranks)
+        options.taps = tap_list(taps)
         local = [ranks] if isinstance(ranks, Rank) else of_kind("ranks", ranks, RankGroup).ranks
 
-        model = _native.open_checkpoint(folder("target", target))
-        drafting = None if drafter is None else _native.open_drafter(folder("drafter", drafter))
+        if drafter is None and drafter_config is not None:
+            raise Error("drafter_config needs a drafter")
+        model = ModelSource(target, target_config).open()
+        drafting = None
+        if drafter is not None:
+            drafting = ModelSource(
+                drafter, drafter_config, is_drafter=True, taps=options.taps
+            ).open()
         self.max_context: int = min(options.max_context, _native.Engine.describe(model).max_context)
         self._lock = threading.Lock()
         self._submitted = 0
@@ -111,6 +125,7 @@ class Engine:
                 raise Error("that rank is one of a RankGroup; give the engine the whole group")
             self._running.append(_native.Engine.start(group, model, drafting, options))
             undo.callback(self._running.clear)
+            self.warnings: list[str] = self._running[0].warnings  # from loading, to be logged
             self._close = weakref.finalize(self, undo.pop_all().close)
 
     @contextmanager

@@ -54,6 +54,10 @@ class EngineStats:
     host_ms: HostTimes
     graphs: GraphStats
     memory: MemoryUse
+    # Tokens for each request and round: the drafts that were kept, and one more.
+    accepted_length: float
+    # While nearly all drafts are rejected, one says so and names the likely causes.
+    warnings: list[str]
 
 
 def _read(kind: type[T], native: object, **parts: object) -> T:

@@ -179,6 +179,7 @@ typedef struct dg_drafter_spec {
   int32_t reads_tokens;
   int32_t spare_positions;
   char method[16];
+  char taps_source[96];
 } dg_drafter_spec;
 
 enum { DG_DISTRIBUTION_DENSE, DG_DISTRIBUTION_TOP32 };
@@ -198,6 +199,8 @@ typedef struct dg_drafter_options {
   int32_t shard_tokens;
   const char* target; /* its folder; may be null */
   int64_t draft_tokens;
+  const int32_t* taps; /* `tap_count` of them */
+  int64_t tap_count;
 } dg_drafter_options;
 
 typedef struct dg_draft_outputs {
@@ -219,6 +222,9 @@ dg_status dg_drafter_create(dg_rank* rank, const char* folder, const dg_drafter_
                             dg_drafter** drafter);
 void dg_drafter_destroy(dg_drafter* drafter);
 dg_status dg_drafter_get_outputs(const dg_drafter* drafter, dg_draft_outputs* outputs);
+/* The warning at `index`, counted from zero, or null past the last. It lasts as the drafter does.
+ */
+const char* dg_drafter_warning(const dg_drafter* drafter, size_t index);
 dg_status dg_drafter_prime(dg_drafter* drafter, void* stream);
 dg_status dg_drafter_page_elements(const dg_drafter* drafter, int32_t* elements);
 dg_status dg_drafter_page_alignment(const dg_drafter* drafter, int32_t* elements);

@@ -54,7 +54,6 @@ class _Client:
     first_token: float = 0
     last_token: float = 0
     tokens: int = 0
-    steps: int = 0
 
 
 def replay(
@@ -76,7 +75,6 @@ def replay(
         now = time.perf_counter()
         for progress in step:
             client = active[progress.request]
-            client.steps += 1
             if tokens := len(progress.tokens):
                 client.first_token = client.first_token or now
                 client.last_token = now
@@ -89,7 +87,6 @@ def replay(
 
 
 def _summarise(name: str, clients: list[_Client], seconds: float, stats: EngineStats) -> LoadResult:
-    rounds = sum(client.steps - 1 for client in clients)
     later = [(c.last_token - c.first_token) / (c.tokens - 1) for c in clients if c.tokens > 1]
     return LoadResult(
         name,
@@ -98,7 +95,7 @@ def _summarise(name: str, clients: list[_Client], seconds: float, stats: EngineS
         Percentiles.of([1e3 * (client.first_token - client.sent) for client in clients]),
         Percentiles.of([1e3 * each for each in later]),
         Percentiles.of([1e3 * (client.last_token - client.sent) for client in clients]),
-        1 + sum(stats.accepted) / max(rounds, 1),
+        stats.accepted_length,
         sum(astuple(stats.device_ms)) / (1e3 * seconds),
         stats,
     )

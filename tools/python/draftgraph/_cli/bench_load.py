@@ -16,6 +16,7 @@ from draftgraph._bench import chart, load_report
 from draftgraph._bench.load import replay
 from draftgraph._cli.options import (
     BackendOption,
+    ConfigOption,
     DevicesOption,
     DrafterOption,
     DraftTokensOption,
@@ -23,6 +24,7 @@ from draftgraph._cli.options import (
     IgnoreEosOption,
     KvTokensOption,
     MaxTokensOption,
+    TapsOption,
     TargetOption,
     TemperatureOption,
     TopKOption,
@@ -31,9 +33,11 @@ from draftgraph._cli.options import (
     expand_home,
     one_prompt_file,
     parse_devices,
+    parse_overrides,
+    warn,
 )
 from draftgraph._commands import generate
-from draftgraph._commands.models import open_pair
+from draftgraph._commands.models import Overrides, open_pair
 from draftgraph._commands.placement import Backend, Precision, place
 from draftgraph._commands.prompts import read_prompts
 
@@ -41,16 +45,18 @@ MAX_REQUESTS = 1_000_000
 
 
 def _open_models(
-    target: str | None, drafter: str | None, shape: str | None
+    target: str | None, drafter: str | None, shape: str | None, overrides: Overrides
 ) -> tuple[str, _native.Checkpoint, _native.Checkpoint | None, Tokenizer | None]:
     if shape is None:
-        pair = open_pair(target, drafter)
+        pair = open_pair(target, drafter, overrides)
         name = target or TINY_TARGET.name
         if pair.drafter is not None:
             name += f" with {drafter or TINY_DRAFTER.name}"
         return name, pair.target, pair.drafter, pair.tokenizer
     if target is not None or drafter is not None:
         raise Error("--shape makes up both models, so it goes with neither --target nor --drafter")
+    if overrides != Overrides():
+        raise Error("--shape makes up both models, so it takes no --taps and no config")
     sizes = _native.find_shape(shape)
     drafting = _native.random_drafter(sizes) if sizes.drafts else None
     return f"random weights at {shape}'s shape", _native.random_target(sizes), drafting, None
@@ -76,6 +82,9 @@ def load(
         str | None, Option(metavar="qwen3-4b", help="Random weights in place of both models.")
     ] = None,
     draft_tokens: DraftTokensOption = None,
+    taps: TapsOption = None,
+    target_config: ConfigOption = None,
+    drafter_config: ConfigOption = None,
     schedule: Annotated[
         bool, Option("--schedule", help="Add a run with the confidence scheduler.")
     ] = False,
@@ -105,7 +114,8 @@ def load(
     inputs = read_prompts(prompts[0])
     inputs = list(islice(cycle(inputs), requests or len(inputs)))
     placement = place(backend, dtype, tp, parse_devices(devices))
-    models, target_model, draft_model, tokenizer = _open_models(target, drafter, shape)
+    overrides = parse_overrides(target_config, drafter_config, taps)
+    models, target_model, draft_model, tokenizer = _open_models(target, drafter, shape, overrides)
     if draft_model is None and (draft_tokens or schedule):
         raise Error("--draft-tokens and --schedule need a --drafter")
     sampling = generate.Settings(max_tokens, temperature, top_k, top_p, seed, ignore_eos)
@@ -121,7 +131,7 @@ def load(
         reuse_prefixes=prefix_reuse,
         round_after_last_token=False,
     )
-    drafted = replace(plain, draft_tokens=draft_tokens or 0)
+    drafted = replace(plain, draft_tokens=draft_tokens or 0, taps=overrides.taps)
     runs: list[tuple[str, generate.EngineSettings, _native.Checkpoint | None]]
     runs = [("no drafter", plain, None)]
     if draft_model is not None:
@@ -131,6 +141,7 @@ def load(
 
     work = list(zip(inputs, made, strict=True))
     results = []
+    warnings: dict[str, None] = {}  # in order, and each once
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bar:
         # The last is the likeliest to be refused, and that should not come after a long run.
@@ -138,6 +149,7 @@ def load(
             engine = settings.start(placement.group, target_model, drafting)
             advance = partial(bar.advance, bar.add_task(name, total=len(work)))
             results.append(replay(name, engine, work, concurrency, advance))
+            warnings |= dict.fromkeys(engine.warnings + results[-1].stats.warnings)
             del engine  # before the next one needs its memory
 
     report = load_report.LoadReport(
@@ -152,5 +164,6 @@ def load(
         print(report.to_json(), flush=True)
     else:
         load_report.print_table(report)
+    warn(warnings)
     if chart_file is not None:
         load_report.draw(report, chart_file)

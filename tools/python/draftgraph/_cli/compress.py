@@ -118,7 +118,7 @@ def compress(
     )
     expect_free(output)
     placement = place(backend, dtype, devices=[device])
-    pair = models.open_pair(target, drafter)
+    pair = models.open_pair(target, drafter, models.Overrides())
     if pair.drafter_folder is None:
         raise Error("give --drafter a checkpoint to compress")
     # Python's handler would wait for a factorisation, which can take minutes.

@@ -10,6 +10,7 @@ from typer import Option
 from draftgraph import TINY_DRAFTER, TINY_TARGET, Error, MemorySettings, _native
 from draftgraph._cli.options import (
     BackendOption,
+    ConfigOption,
     DevicesOption,
     DrafterOption,
     DraftTokensOption,
@@ -19,6 +20,7 @@ from draftgraph._cli.options import (
     KvTokensOption,
     MaxTokensOption,
     OffloadOption,
+    TapsOption,
     TargetOption,
     TemperatureOption,
     TopKOption,
@@ -26,10 +28,12 @@ from draftgraph._cli.options import (
     TpOption,
     one_prompt_file,
     parse_devices,
+    parse_overrides,
     say,
+    warn,
 )
-from draftgraph._commands import caveats, models
 from draftgraph._commands import generate as _generate
+from draftgraph._commands import models
 from draftgraph._commands.placement import Backend, Links, Placement, Precision, Transport, place
 from draftgraph._commands.printing import JsonPrinter, TextPrinter
 from draftgraph._commands.prompts import Prompt, parse_integers, read_prompts
@@ -87,6 +91,9 @@ def generate(
     target: TargetOption = None,
     drafter: DrafterOption = None,
     draft_tokens: DraftTokensOption = None,
+    taps: TapsOption = None,
+    target_config: ConfigOption = None,
+    drafter_config: ConfigOption = None,
     prompt: Annotated[
         list[str] | None, Option(metavar="TEXT", help="The text to continue.")
     ] = None,
@@ -144,7 +151,8 @@ def generate(
     links = Links(transport, deadline, join_launcher=True)
     cpu_ranks = 2 if target is None else 1
     placement = place(backend, dtype, tp, parse_devices(devices), cpu_ranks, links)
-    pair = models.open_pair(target, drafter)
+    overrides = parse_overrides(target_config, drafter_config, taps)
+    pair = models.open_pair(target, drafter, overrides)
     if draft_tokens and pair.drafter is None:
         raise Error("--draft-tokens needs a --drafter")
     tokenizer = pair.tokenizer
@@ -165,6 +173,7 @@ def generate(
         prefix_reuse,
         check_ranks,
         draft_tokens or 0,
+        taps=overrides.taps,
     ).start(placement.group, pair.target, pair.drafter)
     if placement.first_rank > 0:
         for _ in _generate.run(engine, inputs, requests):
@@ -173,8 +182,9 @@ def generate(
 
     drafter_name = (drafter or TINY_DRAFTER.name) if pair.drafter else None
     _announce(target, drafter_name, placement, engine.transport, settings)
-    for caveat in caveats.find(pair, positions):
-        say(f"warning: {caveat}")
+    if (drafted := engine.drafter).taps:
+        say(f"the drafter reads {models.describe_taps(drafted.taps, drafted.taps_source)}")
+    warn(engine.warnings)
     for line in engine.offload_log if offload else []:
         say(line)
     printer = (
@@ -189,3 +199,4 @@ def generate(
         if completion.finished:
             finished.append(completion)
     _summarise(finished, time.perf_counter() - began, engine.kv_blocks())
+    warn(engine.stats().warnings)

@@ -1,9 +1,10 @@
 """What several commands have in common."""
 
+import json
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,8 +13,10 @@ from typer import Argument, CallbackParam, Exit, Option
 
 from draftgraph import Error
 from draftgraph._commands.generate import DEFAULT_MAX_TOKENS
+from draftgraph._commands.models import Overrides
 from draftgraph._commands.placement import MAX_RANKS, Backend, Precision
 from draftgraph._commands.prompts import INT32_MAX, parse_integers
+from draftgraph._models import tap_list
 from draftgraph._watch.watched import NOT_CHECKED_STATUS
 
 
@@ -48,6 +51,17 @@ DrafterOption = Annotated[
         help="DSpark, DFlash, EAGLE-3, a smaller model, or prompt lookup. Default: the bundled "
         "one for the bundled target, else none.",
     ),
+]
+TapsOption = Annotated[
+    str | None,
+    Option(
+        metavar="1,17,32",
+        help="The target layers whose outputs the drafter reads. Default: as its config says.",
+    ),
+]
+ConfigOption = Annotated[
+    str | None,
+    Option(metavar="JSON", help="Keys to change in that model's config.json; null removes one."),
 ]
 TpOption = Annotated[int | None, Option(min=1, max=MAX_RANKS, help="Ranks to shard over.")]
 DevicesOption = Annotated[
@@ -97,6 +111,11 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {warning}")
+
+
 def parse_devices(text: str | None) -> list[int] | None:
     if text is None:
         return None
@@ -104,6 +123,25 @@ def parse_devices(text: str | None) -> list[int] | None:
     if not all(0 <= device < MAX_RANKS for device in devices):
         raise Error(f"--devices takes numbers from 0 to {MAX_RANKS - 1}, not {text}")
     return devices
+
+
+def _parse_config(text: str | None, flag: str) -> dict[str, object] | None:
+    if text is None:
+        return None
+    with suppress(ValueError, RecursionError):
+        if isinstance(keys := json.loads(text), dict):
+            return keys
+    raise Error(f"""{flag} takes a JSON object, such as '{{"is_causal": false}}', not {text!r}""")
+
+
+def parse_overrides(
+    target_config: str | None, drafter_config: str | None, taps: str | None
+) -> Overrides:
+    return Overrides(
+        _parse_config(target_config, "--target-config"),
+        _parse_config(drafter_config, "--drafter-config"),
+        tuple(tap_list(None if taps is None else parse_integers(taps, "--taps"))),
+    )
 
 
 @contextmanager

@@ -42,6 +42,7 @@ class EngineSettings:
     max_waiting: int = INT32_MAX  # a command has all its requests in memory anyway
     round_after_last_token: bool = True
     schedule_drafts: bool = False
+    taps: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if self.host_kv_tokens and "kv" not in self.memory.offload:

@@ -1,16 +1,16 @@
 """Describes checkpoints, their shards and the memory that they would take."""
 
-import json
-from dataclasses import asdict, astuple, dataclass, fields
+import shlex
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rich.console import Console
-from rich.table import Column, Table
-
-from draftgraph import Drafter, Error, MemoryBytes, MemoryPlan, OffloadPolicy, _native, _plan
+from draftgraph import Drafter, Error, MemoryPlan, Rank, _native, _plan
 from draftgraph._commands.generate import EngineSettings
+from draftgraph._commands.models import Overrides
+from draftgraph._commands.stand_ins import any_target_of, without_fetching_weights
+from draftgraph._models import ModelSource, open_foreign_target
 
-_SHARDED = ("heads", "kv_heads", "mlp", "vocabulary")
+SHARDED = ("heads", "kv_heads", "mlp", "vocabulary")
 
 
 @dataclass(frozen=True)
@@ -24,145 +24,144 @@ class Model:
     stored_types: list[str]
     sizes: dict[str, int]
     shards: list[dict[str, list[int]]]  # by rank: the first and the last of each kind that it has
-    method: str | None = None  # these three are a drafter's
+    method: str | None = None  # the rest are a drafter's
     taps: list[int] | None = None
     drafts: int | None = None
+    taps_source: str | None = None
 
 
-def describe(
-    name: str, folder: Path, world_size: int, target: Path | None = None, draft_tokens: int = 0
-) -> Model:
-    checkpoint = _native.open_checkpoint(folder)
-    its_target = _native.open_checkpoint(target) if target else None
-    sizes = _native.sizes_of(checkpoint, its_target)
-    is_drafter = target or _native.is_drafter_only(checkpoint)
-    spec = _native.outline_drafter(checkpoint, its_target, draft_tokens) if is_drafter else None
+def describe(name: str, folder: Path, outline: _native.Outline, world_size: int) -> Model:
+    spec = outline.drafter
     tensors = _native.stored_tensors(folder)
-    shards = (
-        _native.shard_of(checkpoint, its_target, rank, world_size) for rank in range(world_size)
-    )
+    shards = (outline.shard(rank, world_size) for rank in range(world_size))
     return Model(
         name,
         "drafter" if spec else "target",
-        _native.architecture_of(checkpoint),
+        outline.architecture,
         len(tensors),
         sum(parameters for _, parameters, _ in tensors),
         sum(stored for _, _, stored in tensors),
         sorted({dtype for dtype, _, _ in tensors}),
-        sizes,
-        [{kind: [s[kind][0], sum(s[kind]) - 1] for kind in _SHARDED} for s in shards],
+        outline.sizes,
+        [{kind: [s[kind][0], sum(s[kind]) - 1] for kind in SHARDED} for s in shards],
         spec.method if spec else None,
         list(spec.taps) if spec else None,
         spec.drafts if spec else None,
+        spec.taps_source if spec else None,
     )
 
 
 @dataclass(frozen=True)
-class Plan:
+class Report:
+    models: list[Model]
+    settings: EngineSettings
     ranks: list[MemoryPlan]
-    notes: list[str]  # on offload that has no effect
+    notes: list[str]  # on what the plan assumes, and on offload that has no effect
+    warnings: list[str]
 
 
-def plan_engine(
-    target: Path, drafter: Path | None, settings: EngineSettings, world_size: int
-) -> Plan:
-    models = _native.open_checkpoint(target), _native.open_drafter(drafter) if drafter else None
-    notes: list[str] = []
+@dataclass(frozen=True)
+class Inspection:
+    """It runs the real loading code, so it refuses what loading would."""
 
-    def load(group: _native.RankGroup) -> _native.Engine:
-        engine = settings.start(group, *models)
-        notes.extend(engine.offload_log[world_size:])
-        return engine
+    settings: EngineSettings
+    world_size: int
+    overrides: Overrides
+    scratch: Path
 
-    return Plan(_plan.plan_group(load, world_size), notes)
+    def alone(self, name: str) -> Report:
+        """A target or a drafter, whichever its config says."""
+        config = self.overrides.drafter_config or self.overrides.target_config
+        source = ModelSource(name, config, taps=self.overrides.taps)
+        checkpoint = source.open(without_fetching_weights(source, self.scratch))
+        if _native.outline(checkpoint, taps=list(source.taps)).drafter:
+            return self.embedded(name, None)
+        return self.engine(name, None)
 
+    def engine(self, target: str, drafter: str | None) -> Report:
+        verifying, drafting = self.overrides.sources(target, drafter)
+        try:
+            folder = without_fetching_weights(verifying, self.scratch)
+            target_model = verifying.open(folder)
+            outline = _native.outline(target_model)
+        except Error as error:
+            if drafting is None or drafting.is_lookup:
+                raise
+            command = shlex.join(["draftgraph", "inspect", str(drafter), "--target", target])
+            advice = f"For a server that runs the target itself, use: {command}"
+            raise Error(f"{error}. {advice}", error.code) from error
+        _native.Engine.describe(target_model)  # which refuses a drafter
+        models = [describe(target, folder, outline, self.world_size)]
+        draft_model = None
+        if drafting is not None:
+            folder = without_fetching_weights(drafting, self.scratch)
+            draft_model = drafting.open(folder)
+            if not drafting.is_lookup:
+                outline = self._outline(draft_model, target_model)
+                models.append(describe(str(drafter), folder, outline, self.world_size))
+        settings = self._within_context(models[0])
+        notes: list[str] = []
+        warnings: list[str] = []
 
-def plan_drafter(folder: Path, settings: EngineSettings, world_size: int) -> Plan:
-    """As a server would embed it."""
-    if others := sorted(set(settings.memory.offload) - {"embeddings"}):
-        raise Error(f"--offload {others[0]} is the engine's; inspect the target, with --drafter")
-    if _native.needs_target(_native.open_checkpoint(folder)):
-        return Plan([], ["Its memory depends on its target, so inspect that, with --drafter."])
-    ranks = _plan.plan_memory(
-        lambda rank: Drafter(
-            rank,
-            folder,
-            dtype=settings.dtype.name,
-            slots=settings.max_batch,
-            max_context=settings.max_context,
-            kv_tokens=settings.kv_tokens,
-            draft_tokens=settings.draft_tokens,
-            embedding_offload=bool(settings.memory.offload),
-        ),
-        world_size,
-    )
-    return Plan(ranks, [])
+        def load(group: _native.RankGroup) -> _native.Engine:
+            engine = settings.start(group, target_model, draft_model)
+            notes.extend(engine.offload_log[self.world_size :])
+            warnings.extend(engine.warnings)
+            return engine
 
+        return Report(models, settings, _plan.plan_group(load, self.world_size), notes, warnings)
 
-def to_json(models: list[Model], planned: Plan) -> str:
-    ranks = [
-        {
-            "current": asdict(plan.device.current),
-            "peak": asdict(plan.device.peak),
-            "pinned_host_bytes": plan.pinned_host_bytes,
-        }
-        for plan in planned.ranks
-    ]
-    return json.dumps(
-        {"models": [asdict(model) for model in models], "plan": ranks, "notes": planned.notes},
-        indent=2,
-    )
-
-
-def _mib(count: int) -> str:
-    return f"{count / 2**20:,.1f}"
-
-
-def _table(*headings: str) -> Table:
-    columns = (Column(name.replace("_", " "), justify="right", no_wrap=True) for name in headings)
-    return Table(*columns, box=None, pad_edge=False)
-
-
-def _print_model(console: Console, model: Model) -> None:
-    sizes = model.sizes
-    lines = [
-        f"{model.name}: a {model.role}, {model.architecture}",
-        f"{model.parameters:,} parameters in {model.tensors} tensors, "
-        f"{_mib(model.stored_bytes)} MiB as {' and '.join(model.stored_types)}",
-        f"{sizes['layers']} layers, hidden size {sizes['hidden_size']}, MLP {sizes['mlp_size']}, "
-        f"{sizes['heads']} heads and {sizes['kv_heads']} KV heads of {sizes['head_size']}, "
-        f"vocabulary {sizes['vocabulary']}, context {sizes['max_positions']}",
-    ]
-    if model.drafts:
-        source = f", from the target's layers {model.taps}" if model.taps else ""
-        lines.append(f"{model.drafts} drafts a round{source}")
-    console.print("\n".join(lines), soft_wrap=True)
-    table = _table("rank", *_SHARDED)
-    for rank, shard in enumerate(model.shards):
-        table.add_row(str(rank), *(f"{first}-{last}" for first, last in shard.values()))
-    console.print(table, "")
-
-
-def print_text(models: list[Model], planned: Plan, settings: EngineSettings) -> None:
-    console = Console(markup=False, highlight=False, emoji=False, width=120)
-    for model in models:
-        _print_model(console, model)
-    if not planned.ranks:
-        console.print(*planned.notes)
-        return
-    settled = OffloadPolicy(settings.memory, offline=True).settings
-    offload = "; ".join([", ".join(sorted(settled.offload)) or "nothing", *planned.notes])
-    console.print(
-        f"Planned MiB, in {settings.dtype.name}, for {settings.max_batch} requests of up to "
-        f"{settings.max_context} tokens, offloading {offload}. CUDA's own context comes on top.",
-        soft_wrap=True,
-    )
-    table = _table(
-        "rank", "when", *(field.name for field in fields(MemoryBytes)), "pinned on the host"
-    )
-    for rank, plan in enumerate(planned.ranks):
-        table.add_row(
-            str(rank), "idle", *map(_mib, (*astuple(plan.device.current), plan.pinned_host_bytes))
+    def embedded(self, name: str, target: str | None) -> Report:
+        """A drafter as a server would embed it, beside a target of any architecture."""
+        if others := sorted(set(self.settings.memory.offload) - {"embeddings"}):
+            raise Error(
+                f"--offload {others[0]} is the engine's; inspect the target, with --drafter"
+            )
+        source, target_config = self.overrides.drafter(name), self.overrides.target_config
+        folder = without_fetching_weights(source, self.scratch)
+        target_folder = None
+        if target is not None:
+            foreign = ModelSource(target, is_foreign=True)
+            target_folder = without_fetching_weights(foreign, self.scratch)
+        outline = self._outline(
+            source.open(folder), open_foreign_target(target_folder, target_config)
         )
-        table.add_row("", "peak", *map(_mib, astuple(plan.device.peak)))
-    console.print(table)
+        model = describe(name, folder, outline, self.world_size)
+        notes = []
+        if outline.borrows_embedding or outline.borrows_head:
+            notes.append("with a copy of what it takes from its target, which lending saves")
+        if target_folder is None and outline.drafter and outline.drafter.hidden_size:
+            target_folder = any_target_of(outline.drafter, self.scratch)
+        settings = self._within_context(model)
+        warnings: dict[str, None] = {}
+
+        def load(rank: Rank) -> Drafter:
+            drafter = Drafter(
+                rank,
+                folder,
+                target=target_folder,
+                taps=settings.taps or None,
+                drafter_config=source.config,
+                target_config=target_config,
+                dtype=settings.dtype.name,
+                slots=settings.max_batch,
+                max_context=settings.max_context,
+                kv_tokens=settings.kv_tokens,
+                draft_tokens=settings.draft_tokens,
+                embedding_offload=bool(settings.memory.offload),
+            )
+            warnings.update(dict.fromkeys(drafter.warnings))
+            return drafter
+
+        ranks = _plan.plan_memory(load, self.world_size)
+        return Report([model], settings, ranks, notes, list(warnings))
+
+    def _outline(
+        self, drafter: _native.Checkpoint, target: _native.Checkpoint | None
+    ) -> _native.Outline:
+        depth, taps = self.settings.draft_tokens, list(self.settings.taps)
+        return _native.outline(drafter, True, target, depth, taps)
+
+    def _within_context(self, model: Model) -> EngineSettings:
+        context = min(self.settings.max_context, model.sizes["max_positions"])
+        return replace(self.settings, max_context=context)

@@ -1,52 +1,67 @@
 """Opens a target, its drafter and its tokenizer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
 from draftgraph import TINY_DRAFTER, TINY_TARGET, Error, _native
-from draftgraph._commands.model_files import LOOKUP, find_model, is_present
+from draftgraph._arguments import Folder
+from draftgraph._commands.model_files import is_present
+from draftgraph._models import ConfigOverride, ModelSource
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the user says in place of the models' own files."""
+
+    target_config: ConfigOverride | None = None
+    drafter_config: ConfigOverride | None = None
+    taps: tuple[int, ...] = ()
+
+    def sources(
+        self, target: Folder, drafter: Folder | None
+    ) -> tuple[ModelSource, ModelSource | None]:
+        own = ModelSource(target, self.target_config)
+        if drafter is not None and drafter != "none":
+            return own, self.drafter(drafter)
+        if self.drafter_config is not None or self.taps:
+            raise Error("--drafter-config and --taps need a --drafter")
+        return own, None
+
+    def drafter(self, name: Folder) -> ModelSource:
+        return ModelSource(name, self.drafter_config, is_drafter=True, taps=self.taps)
 
 
 @dataclass(frozen=True)
 class Pair:
     target: _native.Checkpoint
-    target_folder: Path
     drafter: _native.Checkpoint | None
     drafter_folder: Path | None  # None for prompt lookup too
     tokenizer: Tokenizer | None
 
 
-def open_pair(target: str | None, drafter: str | None) -> Pair:
+def open_pair(target: str | None, drafter: str | None, overrides: Overrides) -> Pair:
     """From the values of --target and --drafter."""
-    target_folder = TINY_TARGET if target is None else find_model(target)
-    if drafter is None:
-        folder = TINY_DRAFTER if target is None else None
-    else:
-        folder = None if drafter in ("none", LOOKUP) else find_model(drafter)
-    target_model = _native.open_checkpoint(target_folder)
-    tokenizer = _load_tokenizer(target_folder)
-    if folder is None:
-        lookup = _native.open_drafter(LOOKUP) if drafter == LOOKUP else None
-        return Pair(target_model, target_folder, lookup, None, tokenizer)
-    draft_model = _native.open_checkpoint(folder)
-    if tokenizer and not _native.is_drafter_only(draft_model):
-        _expect_same_tokens(tokenizer, folder)
-    return Pair(target_model, target_folder, draft_model, folder, tokenizer)
+    bundled = TINY_DRAFTER if target is None else None
+    verifying, drafting = overrides.sources(
+        TINY_TARGET if target is None else target, bundled if drafter is None else drafter
+    )
+    target_folder = verifying.find(show_progress=True)
+    target_model, tokenizer = verifying.open(target_folder), _load_tokenizer(target_folder)
+    if drafting is None:
+        return Pair(target_model, None, None, tokenizer)
+    folder = drafting.find(show_progress=True)
+    return Pair(
+        target_model, drafting.open(folder), None if drafting.is_lookup else folder, tokenizer
+    )
 
 
-def _expect_same_tokens(tokenizer: Tokenizer, drafter: Path) -> None:
-    """Added tokens may differ, as between a base model and its tuned one."""
-    theirs = _load_tokenizer(drafter)
-    vocabulary = theirs.get_vocab(with_added_tokens=False) if theirs else {}
-    ours = tokenizer.get_vocab(with_added_tokens=False)
-    if moved := [(i, token) for token, i in ours.items() if vocabulary.get(token, i) != i]:
-        index, token = min(moved)
-        raise Error(
-            f"the drafter {drafter} has another tokenizer than its target: "
-            f"{token!r} is token {vocabulary[token]} there, and not {index}"
-        )
+def describe_taps(taps: Sequence[int], source: str) -> str:
+    reasons = {"default": "a default, since its config names none", "caller": "as --taps says"}
+    reason = reasons.get(source, f"as {source} says")
+    return f"the outputs of the target's layers {list(taps)}, {reason}"
 
 
 def _load_tokenizer(folder: Path) -> Tokenizer | None:

@@ -1,0 +1,52 @@
+#include "model/given_config.hpp"
+
+#include "draftgraph/internal/fail.hpp"
+#include "model/json_file.hpp"
+
+namespace draftgraph {
+namespace {
+
+class GivenConfig final : public Checkpoint {
+ public:
+  // `rest` has all else, and may be null.
+  GivenConfig(std::string name, std::string config, std::shared_ptr<Checkpoint> rest)
+      : name_(std::move(name)), config_(std::move(config)), rest_(std::move(rest)) {}
+
+  std::string name() const override { return name_; }
+  std::optional<std::string> read_text(const std::string& file) const override {
+    if (file == "config.json") return config_;
+    return rest_ ? rest_->read_text(file) : std::nullopt;
+  }
+  bool has_tensor(const std::string& tensor) const override {
+    return rest_ && rest_->has_tensor(tensor);
+  }
+  std::vector<std::string> tensor_names() const override {
+    return rest_ ? rest_->tensor_names() : std::vector<std::string>();
+  }
+  HostTensor tensor(const std::string& tensor,
+                    const std::vector<std::int64_t>& shape) const override {
+    if (rest_) return rest_->tensor(tensor, shape);
+    fail(ErrorCode::InvalidInput, name_, ": tensor '", tensor, "' is missing");
+  }
+
+ private:
+  std::string name_;
+  std::string config_;
+  std::shared_ptr<Checkpoint> rest_;
+};
+
+}  // namespace
+
+std::shared_ptr<Checkpoint> config_only(std::string name, std::string config_json) {
+  return std::make_shared<GivenConfig>(std::move(name), std::move(config_json), nullptr);
+}
+
+std::shared_ptr<Checkpoint> override_config(std::shared_ptr<Checkpoint> checkpoint,
+                                            const std::string& json) {
+  std::string name = checkpoint->name();
+  std::string config =
+      JsonFile::read(*checkpoint, "config.json").patched({"the config override of " + name, json});
+  return std::make_shared<GivenConfig>(std::move(name), std::move(config), std::move(checkpoint));
+}
+
+}  // namespace draftgraph

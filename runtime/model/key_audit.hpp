@@ -1,0 +1,22 @@
+// Accounts for the keys of a config that its reader has not used.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/json_file.hpp"
+
+namespace draftgraph {
+
+// What `compress` has stored must always open, and it has whatever keys its source had. So such a
+// config tolerates doubts, which become warnings.
+JsonFile read_config(const Checkpoint& checkpoint);
+
+// Call it after all reading. Each key left must be inert, or turn off a feature that is not
+// implemented. Any other is doubted by name. Returns the doubts that were tolerated.
+std::vector<std::string> audit_keys(const JsonFile& config);
+
+// Those that are set and with which transformers would pick other tokens, such as penalties.
+std::vector<std::string> unapplied_generation_keys(const JsonFile& config);
+
+}  // namespace draftgraph
