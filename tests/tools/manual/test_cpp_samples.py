@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from manual_support import ROOT, sample, samples
+from manual_support import ROOT, each_version, sample, samples
 from package_support import build_project, run
 from sim_support import sim
 
@@ -44,40 +44,45 @@ void capture(Rank& rank, const Step& step, cudaStream_t stream_handle, cudaGraph
 }""",
 }
 TWIN, FIXTURE = "sim: Twins", "testing: The fixture"
+FIXTURE_EXAMPLE = ROOT / "tools/examples/testing"
 needs_nvcc = pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs the CUDA Toolkit")
 
 
-def filled(frame, place):
-    return frame.replace("SAMPLE", sample(place, "cpp"))
+def each_program(frames):
+    found = [each for each in samples("cpp") if each.place in frames]
+    programs = [frames[each.place].replace("SAMPLE", each.code) for each in found]
+    return pytest.mark.parametrize("program", programs, ids=[each.place for each in found])
 
 
 def test_every_sample_has_a_test():
     tested = [*ON_THE_CPU, *WITH_CUDA, TWIN, FIXTURE]
-    assert sorted(each.place for each in samples("cpp")) == sorted(tested)
+    assert {each.place for each in samples("cpp")} == set(tested)
 
 
-@pytest.mark.parametrize("place", ON_THE_CPU)
-def test_a_sample_builds_as_the_manual_says_and_runs(installed, tmp_path, place):
-    (tmp_path / "main.cpp").write_text(filled(ON_THE_CPU[place], place))
+@each_program(ON_THE_CPU)
+@each_version("building: CMake", "cmake")
+def test_a_sample_builds_as_the_manual_says_and_runs(installed, tmp_path, program, code):
+    (tmp_path / "main.cpp").write_text(program)
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.25)\nproject(mine CXX)\n"
-        "add_executable(my_server main.cpp)\n" + sample("building: CMake", "cmake")
+        "add_executable(my_server main.cpp)\n" + code
     )
     build = build_project(tmp_path, tmp_path / "build", f"-DCMAKE_PREFIX_PATH={installed}")
     assert run(build / "my_server") == ""
 
 
 @needs_nvcc
-@pytest.mark.parametrize("place", WITH_CUDA)
-def test_a_sample_that_calls_cuda_compiles(installed, tmp_path, place):
-    (tmp_path / "step.cu").write_text(filled(WITH_CUDA[place], place))
+@each_program(WITH_CUDA)
+def test_a_sample_that_calls_cuda_compiles(installed, tmp_path, program):
+    (tmp_path / "step.cu").write_text(program)
     run("nvcc", "-std=c++20", "-I", installed / "include", "-c", "step.cu", cwd=tmp_path)
     assert (tmp_path / "step.o").exists()
 
 
 @needs_nvcc
-def test_the_twin_runs_under_sim(installed, tmp_path):
-    declaration, registration = sample(TWIN, "cpp").split("\n\n")
+@each_version(TWIN, "cpp")
+def test_the_twin_runs_under_sim(installed, tmp_path, code):
+    declaration, registration = code.split("\n\n")
     (tmp_path / "twin.cu").write_text(f"""
 #include <cstdio>
 #include <draftgraph/twin.hpp>
@@ -96,5 +101,13 @@ int main() {{
     assert sim(tmp_path / "a.out").stdout == "42"
 
 
-def test_the_fixtures_sample_is_the_example_that_is_built_and_run():
-    assert sample(FIXTURE, "cpp") == (ROOT / "tools/examples/testing/step_test.cpp").read_text()
+def test_the_fixtures_sample_is_the_example():
+    assert sample(FIXTURE, "cpp") == (FIXTURE_EXAMPLE / "step_test.cpp").read_text()
+
+
+@each_version(FIXTURE, "cpp")
+def test_an_outside_test_suite_uses_the_fixture(installed, tmp_path, code):
+    shutil.copy(FIXTURE_EXAMPLE / "CMakeLists.txt", tmp_path)
+    (tmp_path / "step_test.cpp").write_text(code)
+    build = build_project(tmp_path, tmp_path / "build", f"-DCMAKE_PREFIX_PATH={installed}")
+    assert "OK ] MyStep.IsCapturedOnEveryRank/cpu_model" in run(build / "my_tests")

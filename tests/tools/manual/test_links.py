@@ -27,4 +27,4 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_links_to_every_page():
     readme, *pages = PAGES
-    assert {f"docs/{page.name}" for page in pages} <= set(links(readme))
+    assert {str(page.relative_to(readme.parent)) for page in pages} <= set(links(readme))

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,8 +11,9 @@ import torch
 import draftgraph.torch
 from draftgraph import TINY_DRAFTER
 from embedding_support import DRAFTS, VOCABULARY, Server
-from manual_support import sample, samples
+from manual_support import each_version, samples, versions
 from package_support import run
+from saved_models import load, save
 from sim_support import needs_gpu
 
 # This one needs the server, so package/test_completions_server.py runs it.
@@ -22,12 +24,14 @@ def runs(place):
     """Gives the test `execute(**names)`, which returns the names afterwards."""
     RUN.add(place)
 
-    def execute(**given):
+    def execute(code, /, **given):
         names = vars(draftgraph) | {"torch": torch, "draftgraph": draftgraph} | given
-        exec(compile(sample(place, "python"), place, "exec"), names)
+        exec(compile(code, place, "exec"), names)
         return names
 
-    return pytest.mark.parametrize("execute", [execute], ids=["sample"])
+    return pytest.mark.parametrize(
+        "execute", [partial(execute, c) for c in versions(place, "python")]
+    )
 
 
 def request_on(device):
@@ -50,7 +54,7 @@ def assert_drafted(drafter):
 
 
 def test_every_sample_has_a_test():
-    assert sorted(each.place for each in samples("python")) == sorted(RUN)
+    assert {each.place for each in samples("python")} == RUN
 
 
 @runs("README: Add it to your server")
@@ -160,10 +164,20 @@ def test_factorising(execute, rank, device):
     assert 0 < names["factors"].error < 1
 
 
+@runs("checkpoints: Warnings")
+def test_warnings(execute, rank, tmp_path):
+    config, tensors = load(TINY_DRAFTER)
+    tensors["fc.weight"].zero_()
+    log = Mock()
+    execute(rank=rank, folder=save(tmp_path / "drafter", config, tensors), log=log)
+    assert "'fc.weight' is all zeros" in log.warning.call_args.args[0]
+
+
 RUN.add(PYTEST_SAMPLE := "python: Tests without a GPU")
 
 
-def test_a_test_without_a_gpu(tmp_path):
-    (tmp_path / "test_mine.py").write_text(sample(PYTEST_SAMPLE, "python"))
+@each_version(PYTEST_SAMPLE, "python")
+def test_a_test_without_a_gpu(code, tmp_path):
+    (tmp_path / "test_mine.py").write_text(code)
     command = [sys.executable, "-m", "pytest", "-p", "draftgraph.testing", tmp_path]
     assert "1 passed" in run(*command)

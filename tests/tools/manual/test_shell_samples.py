@@ -13,7 +13,7 @@ import typer
 
 from draftgraph import TINY_DRAFTER, TINY_TARGET
 from draftgraph._cli import app
-from manual_support import ROOT, sample, samples
+from manual_support import ROOT, each_version, sample, samples
 from sim_support import program
 
 INVOCATION = re.compile(r"^(?:tools/run|draftgraph|torchrun .* -m draftgraph) (.*)", re.M)
@@ -75,34 +75,37 @@ def test_every_block_parses_and_its_commands_and_flags_exist(block):
         assert {word for word in ours if word.startswith("--")} <= flags
 
 
-def test_generate_with_the_sample_prompt_file(shell, tmp_path):
+@each_version("generate: draftgraph generate", "sh")
+def test_generate_with_the_sample_prompt_file(code, shell, tmp_path):
     (tmp_path / "prompts.jsonl").write_text(sample("generate: Prompt files", "json"))
-    output = shell(sample("generate: draftgraph generate", "sh"))
+    output = shell(code)
     assert output.count('"output_ids"') == 2
     assert output.count("mean accepted length") >= 2
 
 
-def test_the_readmes_faulty_program_gives_its_finding(shell):
+@each_version("README: Check your own CUDA program", "console")
+def test_the_readmes_faulty_program_gives_its_finding(code, shell):
     program("samples")
-    code = sample("README: Check your own CUDA program", "console")
     assert code.splitlines()[-1].removesuffix("; ...") in shell(code, status=1)
 
 
-def test_sim_writes_a_report_like_the_sample(shell, tmp_path):
+@each_version("sim: sim", "sh")
+def test_sim_writes_a_report_like_the_sample(code, shell, tmp_path):
     program("nccl_rules")
     for name in "escaped_work.cu", "fault.cuh":
         shutil.copy(
             ROOT / "tests/sim/faults" / name, tmp_path / name.replace("escaped_work", "step")
         )
-    shell(sample("sim: sim", "sh").rstrip() + " stream", status=1)
+    shell(code.rstrip() + " stream", status=1)
     found = json.loads((tmp_path / "findings.jsonl").read_text().splitlines()[0])
     shown = json.loads(sample("sim: Findings", "json"))
     assert (found["rule"], found.keys()) == (shown["rule"], shown.keys())
     assert found["sites"][0].keys() == shown["sites"][0].keys()
 
 
-def test_compress_writes_the_format_of_the_sample(shell, tmp_path):
-    compress, generate = sample("compress: Low-rank compression", "sh").splitlines()
+@each_version("compress: Low-rank compression", "sh")
+def test_compress_writes_the_format_of_the_sample(code, shell, tmp_path):
+    compress, generate = code.splitlines()
     script = f"{compress} --samples 1\n{generate} --max-tokens 4"
     for flag, folder in ("--target", TINY_TARGET), ("--drafter", TINY_DRAFTER):
         script = script.replace(f"{flag} DIR|HUB_ID", f"{flag} {shlex.quote(str(folder))}")
@@ -112,5 +115,6 @@ def test_compress_writes_the_format_of_the_sample(shell, tmp_path):
     assert (written.keys(), written["format_version"]) == (shown.keys(), shown["format_version"])
 
 
-def test_the_transformers_example(shell):
-    assert '"same": true' in shell(sample("embedding: 2. A `transformers` target", "sh"))
+@each_version("embedding: 2. A `transformers` target", "sh")
+def test_the_transformers_example(code, shell):
+    assert '"same": true' in shell(code)

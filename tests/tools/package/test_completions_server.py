@@ -19,7 +19,7 @@ from tokenizers import Tokenizer
 
 from draftgraph import TINY_DRAFTER, TINY_TARGET, Engine
 from draftgraph.testing import VirtualDevices
-from manual_support import sample
+from manual_support import each_version
 
 SCRIPT = Path(__file__).parents[3] / "tools" / "examples" / "completions_server.py"
 TOKENIZER = Tokenizer.from_file(str(TINY_TARGET / "tokenizer.json"))
@@ -175,8 +175,8 @@ def test_health_fails_when_a_rank_does(busy):
     serve(scenario)
 
 
-def test_the_manuals_client_prints_a_completion(client, capsys, monkeypatch):
+@each_version("engine: An example server", "python")
+def test_the_manuals_client_prints_a_completion(code, client, capsys, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    code = sample("engine: An example server", "python")
     exec(code.replace("http://127.0.0.1:8000/v1", str(client.base_url)), {})
     assert capsys.readouterr().out.strip()

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 from draftgraph import TINY_DRAFTER, TINY_TARGET, Drafter
 from package_support import build_project, run
-from saved_models import DRAFTERS, expected_of, load
+from saved_models import DRAFTERS, RELEASE, expected_of, load
 
 EXAMPLES = Path(__file__).parents[3] / "tools" / "examples"
 
@@ -27,13 +27,9 @@ def records(*command, device):
 def built(installed, tmp_path_factory):
     """Gives an example's build folder."""
     root = tmp_path_factory.mktemp("examples")
-    return lambda name: build_project(
-        EXAMPLES / name, root / name, f"-DCMAKE_PREFIX_PATH={installed}"
+    return lambda name, parent=EXAMPLES: build_project(
+        parent / name, root / parent.name / name, f"-DCMAKE_PREFIX_PATH={installed}"
     )
-
-
-def test_an_outside_test_suite_uses_the_fixture(built):
-    assert "OK ] MyStep.IsCapturedOnEveryRank/cpu_model" in run(built("testing") / "my_tests")
 
 
 @pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs the CUDA Toolkit")
@@ -44,7 +40,8 @@ def test_a_cpp_program_captures_its_own_kernel_on_two_ranks(built, device):
     assert lines == [f"{evidence}: rank 0 has 3", f"{evidence}: rank 1 has 6"]
 
 
-def test_a_c_program_drafts_the_references_block(built, device, reference, tmp_path):
+@pytest.mark.parametrize("parent", [EXAMPLES, RELEASE], ids=["today", "released"])
+def test_a_c_program_drafts_the_references_block(parent, built, device, reference, tmp_path):
     prompt = max(reference, key=lambda each: min(each["rounds"][0]["draft_margins"]))
     first_round = prompt["rounds"][0]
     assert min(first_round["draft_margins"]) > 0.25  # so bf16 must agree
@@ -53,7 +50,7 @@ def test_a_c_program_drafts_the_references_block(built, device, reference, tmp_p
     taps = torch.cat([hidden[layer + 1] for layer in Drafter.describe(TINY_DRAFTER).taps], -1)
     taps.bfloat16().view(torch.int16).numpy().tofile(tmp_path / "taps")
     arguments = device, TINY_DRAFTER, tmp_path / "taps", first_round["anchor"]
-    drafts = run(built("draft_in_c") / "draft_in_c", *arguments, device=device)
+    drafts = run(built("draft_in_c", parent) / "draft_in_c", *arguments, device=device)
     assert list(map(int, drafts.split())) == first_round["draft_ids"]
 
 

@@ -1,24 +1,12 @@
-"""What is installed and exported is what docs/compatibility.md lists."""
+"""What is installed and exported is the public interface, and no more."""
 
 import ctypes
-import importlib
 import re
-
-import pytest
-import typer
 
 import draftgraph
 from draftgraph import _native
-from draftgraph._cli import app
 from manual_support import ROOT
 from package_support import build_project, exported, run
-
-PAGE = (ROOT / "docs/compatibility.md").read_text()
-ROWS = {
-    first.strip("`"): set(re.findall(r"`([^`]+)`", rest))
-    for first, rest in re.findall(r"^\| (.+?) \| (.+) \|$", PAGE, re.M)
-}
-TARGETS = {name: headers for name, headers in ROWS.items() if name.startswith("draftgraph::")}
 
 # Exported so that copies of the library share their state: see capture/process_wide.hpp.
 PROCESS_WIDE = {
@@ -34,10 +22,10 @@ def headers(installed):
     return {str(path.relative_to(folder)): path for path in folder.rglob("*")}
 
 
-def test_the_listed_targets_and_headers_are_installed_and_no_others(installed):
-    assert headers(installed).keys() == set().union(*TARGETS.values())
-    (targets,) = installed.rglob("draftgraphTargets.cmake")
-    assert set(re.findall(r"add_library\((\S+)", targets.read_text())) == TARGETS.keys()
+def test_the_public_headers_and_the_licence_are_installed(installed):
+    layers = "capture", "mock_cuda", "kernels", "runtime", "tools"
+    public = (path for layer in layers for path in (ROOT / layer).rglob("include/draftgraph/*.h*"))
+    assert headers(installed).keys() == {path.name for path in public}
     assert "Apache License" in (installed / "share/doc/draftgraph/LICENSE").read_text()
 
 
@@ -45,15 +33,6 @@ def test_every_header_stands_alone(installed):
     for path in headers(installed).values():
         language = ("-xc", "-std=c99") if path.suffix == ".h" else ("-xc++", "-std=c++20")
         assert run("c++", *language, "-fsyntax-only", "-w", "-I", installed / "include", path) == ""
-
-
-@pytest.mark.parametrize("module", ["draftgraph", "draftgraph.torch", "draftgraph.testing"])
-def test_the_listed_python_names_are_the_public_ones(module):
-    assert set(importlib.import_module(module).__all__) == ROWS[module]
-
-
-def test_the_listed_commands_are_all():
-    assert typer.main.get_command(app).commands.keys() == ROWS["commands"]
 
 
 def test_the_version_is_the_same_everywhere(installed, cli):

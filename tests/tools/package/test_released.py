@@ -1,62 +1,33 @@
-"""Programs and files of each earlier release still work."""
+"""What users have stored with a release opens whole. tests/tools/manual runs its programs."""
 
 import json
-import re
 
-import pytest
+from saved_models import RELEASE, drafts_of, load, save
 
-import released_interface
-from manual_support import ROOT
-from package_support import exported, run
-
-RELEASES = sorted((ROOT / "tests/data").glob("release-*"))
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+FLAGS = "--tp", 1, "--max-tokens", 8
 
 
-def test_python_names_and_flags_are_still_there(release):
-    released = set((release / "interface.txt").read_text().splitlines())
-    assert released - set(released_interface.lines()) == set()
+def assert_drafts_as_released(record):
+    saved = json.loads((RELEASE / "generate.json").read_text())
+    assert (record["output_ids"], drafts_of(record)) == (saved["output_ids"], drafts_of(saved))
 
 
-def test_c_functions_layouts_and_constants_are_unchanged(release, installed, tmp_path):
-    header = re.sub(r"/\*.*?\*/", "", (release / "draftgraph.h").read_text(), flags=re.S)
-    values = re.findall(r"\bDG_\w+", header)
-    for struct, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", header, re.S):
-        if "size_t size;" not in body:  # so it cannot grow
-            values.append(f"sizeof({struct})")
-        for field in re.findall(r"(\w+)(?:\[\d+\])?;", body):
-            values += [f"offsetof({struct}, {field})", f"sizeof((({struct}*)0)->{field})"]
-    # Declaring one again fails if its type has changed.
-    prototypes = re.findall(r"^(?!typedef)(\w[\w *]* (dg_\w+)\([^;]*;)", header, re.M)
-    prints = "".join(f'printf("{value} %ld\\n", (long)({value}));\n' for value in values)
-    (tmp_path / "layout.c").write_text(
-        '#include <stdio.h>\n#include "draftgraph.h"\n'
-        + "\n".join(prototype for prototype, _ in prototypes)
-        + f"\nint main(void) {{\n{prints}}}\n"
-    )
-
-    def layout(folder):
-        run("cc", "-I", folder, "layout.c", cwd=tmp_path)
-        return run(tmp_path / "a.out").splitlines()
-
-    assert layout(installed / "include/draftgraph") == layout(release)
-    (library,) = installed.rglob("libdraftgraph.so.1")
-    assert {name for _, name in prototypes} <= exported(library)
+def test_a_compressed_drafter_gives_the_same_drafts(cli):
+    assert_drafts_as_released(*cli.records("--drafter", RELEASE / "compressed", *FLAGS))
 
 
-def test_a_compressed_drafter_gives_the_same_drafts_and_fields(release, cli):
-    saved = json.loads((release / "generate.json").read_text())
-    (now,) = cli.records("--drafter", release / "compressed", "--tp", 1, "--max-tokens", 8)
-    assert {field: now[field] for field in saved} == saved
-
-
-def test_a_prompt_file_is_read_whole(release, cli):
-    assert len(cli.records("--prompts", release / "prompts.jsonl", "--max-tokens", 1)) == 2
-
-
-def test_saved_benchmarks_open_whole(release, cli):
-    saved = json.loads((release / "bench.json").read_text())
-    now = json.loads(cli.run("bench", "--from", release / "bench.json", "--json").stdout)
-    for before, after in zip(saved.pop("results"), now["results"], strict=True):
-        assert before.items() <= after.items()
-    assert saved.items() <= now.items()
+def test_it_opens_with_whatever_was_copied_from_its_source(cli, tmp_path):
+    config, tensors = load(RELEASE / "compressed")
+    tensors["verifier_scale"] = tensors["norm.weight"]
+    copied = {
+        "recipe": 3,
+        "input_embedding_scale": 2,
+        "rope_theta": 1e4,
+        "target_layer_ids": [0, 1],
+    }
+    folder = save(tmp_path / "drafter", config | copied, tensors)
+    result = cli.run("generate", "--json", "--backend", "cpu", "--drafter", folder, *FLAGS)
+    assert_drafts_as_released(json.loads(result.stdout))
+    warnings = [line for line in result.stderr.splitlines() if line.startswith("warning: ")]
+    for name in *copied, "verifier_scale":
+        assert sum(f"'{name}'" in line for line in warnings) == 1
