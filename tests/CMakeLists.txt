@@ -33,10 +33,20 @@ draftgraph_tests(capture
   rendezvous_test.cpp two_rank_faults_test.cpp watchdog_test.cpp)
 draftgraph_tests(mock_cuda
   cpu_driver_test.cpp findings_test.cpp matchers_test.cpp schedule_test.cpp)
-draftgraph_tests(kernels
-  attention_test.cpp bench_shapes_test.cpp exchange_test.cpp head_test.cpp parity.cpp
-  pipeline_test.cpp product_test.cpp ragged_test.cpp sampling_test.cpp select_test.cpp
-  verify_test.cpp)
+set(reference_sources
+  comparison.cpp reference/attention.cpp reference/dense.cpp reference/head.cpp
+  reference/host_matrix.cpp reference/linear.cpp reference/product.cpp reference/sampling.cpp
+  reference/select.cpp reference/verify.cpp)
+draftgraph_tests(kernels ${reference_sources}
+  attention_test.cpp bench_shapes_test.cpp decoder_pass.cpp exchange_test.cpp head_test.cpp
+  pipeline_test.cpp product_test.cpp ragged_test.cpp rig.cpp sampling_test.cpp scenario.cpp
+  select_test.cpp verify_test.cpp)
+target_link_libraries(kernels_tests PRIVATE Eigen3::Eigen)
+# These loop over every element of every output.
+list(TRANSFORM reference_sources PREPEND kernels/)
+set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(kernels/reference/dense.cpp kernels/reference/host_matrix.cpp
+  PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 draftgraph_tests(runtime
   batching_test.cpp confidence_test.cpp drafter_test.cpp embedded_round_test.cpp
   engine_memory_test.cpp engine_test.cpp failure_test.cpp fuzz_test.cpp low_rank_test.cpp

@@ -1,10 +1,57 @@
 #include "ops/attention.hpp"
 
+#include <cstring>
+
 #include "draftgraph/internal/fail.hpp"
 #include "kernels/parity.hpp"
+#include "kernels/reference/attention.hpp"
+#include "kernels/reference/paged_kv.hpp"
+#include "ops/elementwise.hpp"
 
 namespace draftgraph::test {
 namespace {
+
+// Most heads' scores are sharp, so that a few keys decide the result. But in a long context those
+// give most keys no weight, so every fourth head is zero, and weighs all of its keys alike.
+Matrix random_queries(Rig& rig, int rows) {
+  const Shape& shape = rig.shape;
+  std::vector<float> values = random_floats(rows * shape.heads * shape.head_size, 0, 3, rows);
+  for (int head = 0; head < rows * shape.heads; ++head) {
+    if ((head / shape.heads + head % shape.heads) % 4 == 3)
+      std::fill_n(values.begin() + std::ptrdiff_t{head} * shape.head_size, shape.head_size, 0);
+  }
+  return upload_matrix(rig.rank, shape.dtype, shape.heads * shape.head_size, values);
+}
+
+// The arguments of attend(), on a pool's last layer.
+struct AttentionCall {
+  AttentionCall(Rig& rig, const std::vector<Span>& spans, int rows_each, int layers = 2,
+                const std::vector<std::int32_t>& firsts = {})
+      : layout{rig.rank.allocate_copy(spans), static_cast<int>(spans.size()), rows_each},
+        queries(random_queries(rig, firsts.empty() ? layout.rows() : firsts.back())),
+        out(rig.output("out", queries.dtype, queries.rows, queries.columns)),
+        first_rows(firsts.empty() ? Buffer() : rig.rank.allocate_copy(firsts)) {
+    int positions = 0;
+    int slots = 0;
+    for (const Span& span : spans) {
+      positions = std::max(positions, span.start + span.count);
+      slots = std::max(slots, span.slot + 1);
+    }
+    kv = rig.paged_kv(layers, slots, positions);
+  }
+
+  Case with(Rig& rig, kernels::Visibility visibility = kernels::Visibility::Causal) const {
+    return in_pipeline(rig, [*this, visibility](auto& pipeline) {
+      attend(pipeline, queries, kv, kv.shape.layers - 1, layout, visibility, out, first_rows);
+    });
+  }
+
+  RowLayout layout;
+  Matrix queries;
+  Matrix out;
+  Buffer first_rows;
+  kernels::PagedKv kv;
+};
 
 class Attention : public Parity {
  protected:
@@ -12,21 +59,10 @@ class Attention : public Parity {
                           const std::vector<Shape>& sizes = shapes(),
                           const std::vector<kernels::Visibility>& visibilities = {
                               kernels::Visibility::Causal, kernels::Visibility::WholeSpan}) {
-    int positions = 0;
-    for (const Span& span : spans) positions = std::max(positions, span.start + span.count);
-    const int sequences = static_cast<int>(spans.size());
     for (const Shape& shape : sizes) {
       for (const auto visibility : visibilities) {
-        expect_matches_twin(shape, 1, [&](Rig& rig) -> Step {
-          const int columns = shape.heads * shape.head_size;
-          const RowLayout layout{rig.rank.allocate_copy(spans), sequences, rows_each};
-          // Sharp scores, so that one key too many or too few changes the result.
-          const Matrix queries = rig.random(shape.dtype, layout.rows(), columns, 3);
-          const kernels::PagedKv kv = rig.paged_kv(2, sequences, positions);
-          const Matrix out = rig.output("out", shape.dtype, layout.rows(), columns);
-          return rig.in_pipeline([=](kernels::Pipeline& pipeline) {
-            kernels::attend(pipeline, queries, kv, 1, layout, visibility, out);
-          });
+        expect_matches_reference(shape, 1, [&](Rig& rig) {
+          return AttentionCall(rig, spans, rows_each).with(rig, visibility);
         });
       }
     }
@@ -63,18 +99,8 @@ TEST_P(Attention, RaggedRuns) {
       {1, 300, 3}, {2, 31, 5},           {kPaddingSlot, 0, 0}};
   const std::vector<std::int32_t> firsts{0, 8, 8, 9, 11, 14, 19, 19};
   for (const Shape& shape : shapes()) {
-    expect_matches_twin(shape, 1, [&](Rig& rig) -> Step {
-      const int columns = shape.heads * shape.head_size;
-      const RowLayout layout{rig.rank.allocate_copy(spans), 7, 8};
-      const Buffer first_rows = rig.rank.allocate_copy(firsts);
-      const Matrix queries = rig.random(shape.dtype, firsts.back(), columns, 3);
-      const kernels::PagedKv kv = rig.paged_kv(2, 4, 601);
-      const Matrix out = rig.output("out", shape.dtype, firsts.back(), columns);
-      return rig.in_pipeline([=](kernels::Pipeline& pipeline) {
-        kernels::attend(pipeline, queries, kv, 1, layout, kernels::Visibility::Causal, out,
-                        first_rows);
-      });
-    });
+    expect_matches_reference(
+        shape, 1, [&](Rig& rig) { return AttentionCall(rig, spans, 8, 2, firsts).with(rig); });
   }
 }
 
@@ -90,11 +116,11 @@ TEST_P(Attention, ShortChunkFillsSeveralQueryTiles) { expect_spans_match({{0, 33
 TEST_P(Attention, WhatAPageHoldsPastItsLastKeyIsIgnored) {
   for (const Shape& shape : shapes()) {
     for (const int rows : {5, 70}) {
-      expect_matches_twin(shape, 1, [&](Rig& rig) -> Step {
-        const int columns = shape.heads * shape.head_size;
+      expect_matches_reference(shape, 1, [&](Rig& rig) {
         const Span span{0, 21, rows};
         const int length = span.start + span.count;
-        const kernels::PagedKv kv = rig.paged_kv(1, 1, length);
+        const AttentionCall call(rig, {span}, rows, 1);
+        const kernels::PagedKv& kv = call.kv;
         const auto block =
             static_cast<std::size_t>(download_matrix(rig.rank, kv.block_tables).back());
         const std::size_t token_bytes = size_of(shape.dtype) * kv.shape.token_elements();
@@ -104,12 +130,7 @@ TEST_P(Attention, WhatAPageHoldsPastItsLastKeyIsIgnored) {
           rig.rank.upload(
               kv.pool.slice((page * kernels::kPageTokens + used) * token_bytes, nans.size()), nans);
         }
-        return rig.in_pipeline(
-            [kv, layout = RowLayout{rig.rank.allocate_copy(std::vector{span}), 1, rows},
-             queries = rig.random(shape.dtype, rows, columns, 3),
-             out = rig.output("out", shape.dtype, rows, columns)](kernels::Pipeline& pipeline) {
-              kernels::attend(pipeline, queries, kv, 0, layout, kernels::Visibility::Causal, out);
-            });
+        return call.with(rig);
       });
     }
   }
@@ -134,6 +155,64 @@ TEST_P(Attention, FullBatchOfSingleRows) {
   for (int slot = 0; slot < 64; ++slot) spans[slot] = {slot, 3 * slot, 1};
   spans[5].start = 700;  // more pages than one lookup takes
   expect_spans_match(spans, 1);
+}
+
+// The comparison itself: each of these spoils attention in a way that it must notice.
+using AttentionFaults = Attention;
+DRAFTGRAPH_TEST_ON(AttentionFaults, Backend::CpuModel);
+
+// The kernel gets a context that is one key shorter, with the last key in the dropped one's place.
+Case drop_key(Rig& rig, int length, int dropped) {
+  const AttentionCall right(rig, {{0, length - 1, 1}}, 1, 1);
+  AttentionCall wrong = right;
+  wrong.layout.spans = rig.rank.allocate_copy(std::vector<Span>{{0, length - 2, 1}});
+  const reference::BlockTables blocks{{rig.rank, right.kv.block_tables}, 1};
+  const std::ptrdiff_t row_bytes = right.kv.shape.token_elements() * 2;
+  std::vector<std::byte> pool = download_all<std::byte>(rig.rank, right.kv.pool);
+  for (const int page : {0, kernels::kPageTokens}) {
+    const auto row = [&](int key) { return &pool[(blocks.key_row(0, key, 0) + page) * row_bytes]; };
+    std::memmove(row(dropped), row(length - 1), row_bytes);
+  }
+  wrong.kv.pool = rig.rank.allocate_copy(pool);
+  return {wrong.with(rig).step, right.with(rig).expect};
+}
+
+TEST_P(AttentionFaults, OneDroppedKeyFails) {
+  for (const Shape& shape : shapes()) {
+    for (const int key : {0, 255, 511}) {
+      EXPECT_THAT(mismatches(shape, [&](Rig& rig) { return drop_key(rig, 512, key); }),
+                  testing::StartsWith("out: row 0, column "))
+          << shape.name << ", key " << key;
+    }
+  }
+}
+
+TEST_P(AttentionFaults, OneDroppedKeyOfTheLongestContextFails) {
+  const auto scenario = [](Rig& rig) { return drop_key(rig, 32'768, 20'000); };
+  EXPECT_THAT(mismatches(one_kv_head().front(), scenario),
+              testing::StartsWith("out: row 0, column "));
+}
+
+// In one row of many, and between heads that share their keys.
+TEST_P(AttentionFaults, OneSwappedHeadFails) {
+  for (const Shape& shape : shapes()) {
+    const auto scenario = [&](Rig& rig) -> Case {
+      const AttentionCall call(rig, {{0, 70, 64}}, 64);
+      const Case sound = call.with(rig);
+      const auto head = [&](int index) {
+        return call.out.slice_rows(40, 1).slice_columns(index * shape.head_size, shape.head_size);
+      };
+      const Matrix spare = Matrix::allocate(rig.rank, shape.dtype, 1, shape.head_size);
+      return {[=, first = head(0), second = head(1)](Recorder& recorder) {
+                sound.step(recorder);
+                kernels::copy_values(recorder, first, spare);
+                kernels::copy_values(recorder, second, first);
+                kernels::copy_values(recorder, spare, second);
+              },
+              sound.expect};
+    };
+    EXPECT_THAT(mismatches(shape, scenario), testing::StartsWith("out: row 40, column 0 is "));
+  }
 }
 
 }  // namespace

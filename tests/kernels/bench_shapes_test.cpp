@@ -2,7 +2,10 @@
 // and its shared memory by them, so a nearby size takes other paths.
 #include "bench/shapes.hpp"
 #include "kernels/decoder_pass.hpp"
+#include "kernels/parity.hpp"
 #include "kernels/proposer.hpp"
+#include "kernels/reference/paged_kv.hpp"
+#include "kernels/reference/product.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -17,13 +20,13 @@ class BenchShapes : public Parity {
   }
 
   void expect_matches(const bench::ModelShape& model, const Scenario& scenario) {
-    expect_matches_twin({model.name.c_str(), DType::BF16, model.hidden, model.mlp, model.heads,
-                         model.kv_heads, model.head_size, model.vocabulary, model.markov_rank},
-                        1, scenario);
+    expect_matches_reference({model.name.c_str(), DType::BF16, model.hidden, model.mlp, model.heads,
+                              model.kv_heads, model.head_size, model.vocabulary, model.markov_rank},
+                             1, scenario);
   }
 
   void expect_pass_matches(const bench::ModelShape& model, Pass pass) {
-    // The twin takes minutes for more, so past 72 rows the LM head keeps only its first tokens.
+    // The reference is slow for more, so past 72 rows the LM head keeps only its first tokens.
     constexpr int kMostLogits = 11'000'000;
     pass.tokens = std::min(model.vocabulary, kMostLogits / (pass.sequences * pass.rows_each));
     pass.normed_heads = model.normed_heads;
@@ -31,7 +34,7 @@ class BenchShapes : public Parity {
   }
 
   // The taps' projection, then every draft layer's K and V from one product.
-  static Step insert(Rig& rig, const bench::ModelShape& model, int batch) {
+  static Case insert(Rig& rig, const bench::ModelShape& model, int batch) {
     constexpr int kStart = 504;
     const Shape& shape = rig.shape;
     const int layers = model.draft_layers;
@@ -39,37 +42,30 @@ class BenchShapes : public Parity {
     const int tap_width = static_cast<int>(model.taps.size()) * shape.hidden;
     std::vector<Span> spans(batch);
     for (int slot = 0; slot < batch; ++slot) spans[slot] = {slot, kStart, rows_each};
-    kernels::QkvOutputs outputs{.kv = rig.paged_kv(layers, batch, kStart + rows_each),
-                                .layout = {rig.rank.allocate_copy(spans), batch, rows_each},
-                                .key_gains = rig.gains(layers * shape.head_size),
-                                .frequencies = rig.gains(shape.head_size / 2),
-                                .epsilon = 1e-6F};
-    outputs.kv.pool = rig.watch_from_zeros("kv", outputs.kv.pool);
+    const kernels::QkvOutputs outputs{.kv = rig.paged_kv(layers, batch, kStart + rows_each),
+                                      .layout = {rig.rank.allocate_copy(spans), batch, rows_each},
+                                      .key_gains = rig.gains(layers * shape.head_size),
+                                      .frequencies = rig.gains(shape.head_size / 2),
+                                      .epsilon = 1e-6F};
+    rig.watch("kv", reference::pool_of(outputs.kv, shape.dtype));
     const int rows = outputs.layout.rows();
     const kernels::Activations taps{rig.random(shape.dtype, rows, tap_width, 1)};
     const kernels::Product fc{"fc", taps, rig.weight(shape.hidden, tap_width)};
     const kernels::ResidualUpdate update{false, {rig.gains(shape.hidden)}};
     const Matrix stacked = rig.weight(layers * 2 * shape.kv_heads * shape.head_size, shape.hidden);
     kernels::ResidualStream context{rig.output("context", DType::F32, rows, shape.hidden),
-                                    rig.normed_input(rows)};
-    return rig.in_pipeline([=](kernels::Pipeline& pipeline) mutable {
-      kernels::project_residual(pipeline, fc, update, context);
-      kernels::project_qkv(pipeline, {"stacked_kv", context.normed, stacked}, outputs);
+                                    rig.normed_output("normed context", rows)};
+    return in_pipeline(rig, [=](auto& pipeline) mutable {
+      project_residual(pipeline, fc, update, context);
+      project_qkv(pipeline, {"stacked_kv", context.normed, stacked}, outputs);
     });
   }
 
-  static Step select(Rig& rig, const bench::ModelShape& model, int batch) {
-    const Shape& shape = rig.shape;
+  static Case select(Rig& rig, const bench::ModelShape& model, int batch) {
     std::vector<Sequence> sequences = mixed_sequences(batch);
     for (Sequence& sequence : sequences)
       sequence.sampling = {.temperature = 1, .seed = sequence.sampling.seed};
-    const kernels::ShardedLogits base = rig.logits(sequences, model.drafts);
-    rig.watch("biased logits", base.values);
-    const Proposer proposer(rig,
-                            {base, rig.random(shape.dtype, shape.vocabulary, shape.markov_rank, 1),
-                             rig.weight(shape.vocabulary, shape.markov_rank)},
-                            false);
-    return [=, &rig](Recorder& recorder) { proposer.propose(recorder, rig.workspace); };
+    return biased_chain(rig, rig.logits(sequences, model.drafts), false);
   }
 
   void expect_draft_step_matches(const bench::ModelShape& model, int batch) {

@@ -1,4 +1,6 @@
 // The small ops around a drafter's head.
+#include "kernels/reference/head.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "kernels/parity.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/markov_cell.hpp"
@@ -11,41 +13,42 @@ namespace {
 class HeadOps : public Parity {
  protected:
   void for_each_shape(const Scenario& scenario) {
-    for (const Shape& shape : shapes()) expect_matches_twin(shape, 1, scenario);
+    for (const Shape& shape : shapes()) expect_matches_reference(shape, 1, scenario);
   }
 };
 DRAFTGRAPH_TEST_EVERYWHERE(HeadOps);
 
 TEST_P(HeadOps, RmsNormAndLayerNorm) {
-  for_each_shape([](Rig& rig) -> Step {
+  for_each_shape([](Rig& rig) -> Case {
     constexpr int kRows = 5;
     const int hidden = rig.shape.hidden;
-    return
+    const auto ops =
         [sums = upload_matrix(rig.rank, DType::F32, hidden, random_floats(kRows * hidden, 2, 3, 0)),
          gain = rig.gains(hidden), shift = rig.gains(hidden),
          rms = rig.output("rms", rig.shape.dtype, kRows, hidden),
-         centred = rig.output("centred", rig.shape.dtype, kRows, hidden)](Recorder& recorder) {
-          kernels::normalise(recorder, sums, {gain, 2, 1e-5F}, rms);
-          kernels::normalise(recorder, sums, {gain, 2, 1e-5F, shift}, centred);
+         centred = rig.output("centred", rig.shape.dtype, kRows, hidden)](auto& recorder) {
+          normalise(recorder, sums, kernels::NormWeights{gain, 2, 1e-5F}, rms);
+          normalise(recorder, sums, kernels::NormWeights{gain, 2, 1e-5F, shift}, centred);
         };
+    return {ops, ops};
   });
 }
 
 TEST_P(HeadOps, ShortlistScoresEachGroupsBest) {
-  for_each_shape([](Rig& rig) -> Step {
+  for_each_shape([](Rig& rig) -> Case {
     constexpr int kRows = 3;
     constexpr int kTokens = 5003;
-    // The estimates are small, so the exact scores are nearly all that is compared.
-    return [head = kernels::Product{"shortlist", rig.normed_input(kRows),
-                                    rig.weight(kTokens, rig.shape.hidden)},
-            logits = rig.watch("logits", rig.random(DType::F32, kRows, kTokens, 0.01F))](
-               Recorder& recorder) { kernels::score_shortlist(recorder, head, 61, logits); };
+    const kernels::Product head{"shortlist", rig.normed_input(kRows),
+                                rig.weight(kTokens, rig.shape.hidden)};
+    const Matrix logits = rig.watch("logits", rig.random(DType::F32, kRows, kTokens, 0.01F));
+    const auto ops = [=](auto& recorder) { score_shortlist(recorder, head, 61, logits); };
+    return {ops, ops};
   });
 }
 
 TEST_P(HeadOps, MarkovCellsOverThreePositions) {
   for (const bool is_recurrent : {false, true}) {
-    for_each_shape([&](Rig& rig) -> Step {
+    for_each_shape([&](Rig& rig) -> Case {
       constexpr int kPositions = 3;
       const int rank = rig.shape.markov_rank;
       const int outputs = is_recurrent ? 3 * rank : rank;
@@ -58,12 +61,27 @@ TEST_P(HeadOps, MarkovCellsOverThreePositions) {
           rig.normed_input(2 * kPositions),
           0,
           rig.random(DType::F32, 2, rank, 1)};
-      return [=, &rig, out = rig.output("latents", rig.shape.dtype, 2, rank)](Recorder& recorder) {
+      std::vector<Matrix> latents(kPositions);
+      std::vector<Matrix> states(kPositions);
+      for (int i = 0; i < kPositions; ++i) {
+        latents[i] = rig.output(concat("latents ", i), rig.shape.dtype, 2, rank);
+        if (is_recurrent) states[i] = rig.output(concat("state ", i), DType::F32, 2, rank);
+      }
+      const Step steps = [=, &rig](Recorder& recorder) {
         for (kernels::CellStep step = first; step.position < kPositions; ++step.position) {
           kernels::copy_values(recorder,
-                               kernels::step_markov_cell(recorder, rig.workspace, cell, step), out);
+                               kernels::step_markov_cell(recorder, rig.workspace, cell, step),
+                               latents[step.position]);
+          if (is_recurrent) kernels::copy_values(recorder, step.state, states[step.position]);
         }
       };
+      return {steps, [=](reference::Reference& reference) {
+                for (kernels::CellStep step = first; step.position < kPositions; ++step.position) {
+                  step_markov_cell(reference, cell, step, latents[step.position],
+                                   states[step.position]);
+                  step.state = states[step.position];
+                }
+              }};
     });
   }
 }

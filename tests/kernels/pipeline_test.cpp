@@ -1,6 +1,7 @@
 // Whole decoder passes, whose stages depend on each other inside one launch.
 #include "draftgraph/internal/fail.hpp"
 #include "kernels/decoder_pass.hpp"
+#include "kernels/parity.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -15,7 +16,7 @@ class Pipelines : public Parity {
                     .sequences = sequences,
                     .rows_each = rows_each,
                     .normed_heads = !is_llama};
-    expect_matches_twin(shape, world_size, [&](Rig& rig) { return decoder_pass(rig, pass); });
+    expect_matches_reference(shape, world_size, [&](Rig& rig) { return decoder_pass(rig, pass); });
   }
 };
 DRAFTGRAPH_TEST_EVERYWHERE(Pipelines);
@@ -46,7 +47,7 @@ DRAFTGRAPH_TEST_ON(OwnBlocks, Backend::OneGpu);
 TEST_P(OwnBlocks, AMissingArrivalIsReportedAndNothingHangs) {
   make_group(1, {.device = std::chrono::seconds(1)})->run([](Rank& rank) {
     Rig rig(rank, shapes().front(), 8);
-    const Step pass = decoder_pass(rig, {.layers = 2, .rows_each = 8});
+    const Step pass = decoder_pass(rig, {.layers = 2, .rows_each = 8}).step;
     rank.prime(pass);
     // The first arrival wraps this count to zero, and so is lost.
     Launch declared;

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "draftgraph/internal/fail.hpp"
+#include "kernels/parity.hpp"
 #include "kernels/proposer.hpp"
 #include "support/chi_square.hpp"
 

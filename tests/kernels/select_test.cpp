@@ -1,4 +1,5 @@
 #include "draftgraph/internal/fail.hpp"
+#include "kernels/parity.hpp"
 #include "kernels/proposer.hpp"
 
 namespace draftgraph::test {
@@ -11,16 +12,9 @@ class Select : public Parity {
  protected:
   void expect_chain_matches(const Shape& shape, int world_size, int batch, bool sparse) {
     SCOPED_TRACE(concat("batch ", batch));
-    expect_matches_twin(shape, world_size, [&](Rig& rig) -> Step {
-      const kernels::ShardedLogits base =
-          rig.logits(mixed_sequences(batch), shape.is_published() && batch == 1 ? 7 : 3);
-      rig.watch("biased logits", base.values, true);
-      const Proposer proposer(
-          rig,
-          {base, rig.random(shape.dtype, shape.vocabulary, shape.markov_rank, 1),
-           rig.weight(base.values.columns, shape.markov_rank)},
-          sparse);
-      return [=, &rig](Recorder& recorder) { proposer.propose(recorder, rig.workspace); };
+    expect_matches_reference(shape, world_size, [&](Rig& rig) {
+      const int positions = shape.is_published() && batch == 1 ? 7 : 3;
+      return biased_chain(rig, rig.logits(mixed_sequences(batch), positions), sparse);
     });
   }
 

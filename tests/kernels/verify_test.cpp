@@ -1,18 +1,14 @@
+#include "kernels/reference/verify.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "kernels/parity.hpp"
 #include "kernels/proposer.hpp"
 #include "ops/bookkeeping.hpp"
+#include "ops/elementwise.hpp"
 
 namespace draftgraph::test {
 namespace {
 
 constexpr int kDrafts = 4;
-
-// Views a buffer of records as a matrix of their 4-byte fields.
-template <typename Record>
-Matrix fields(const Buffer& records, DType dtype) {
-  const int width = sizeof(Record) / sizeof(float);
-  return {records, dtype, static_cast<int>(records.size() / sizeof(Record)), width, width};
-}
 
 class Verify : public Parity {
  protected:
@@ -31,21 +27,34 @@ class Verify : public Parity {
     return draft;
   }
 
-  static Step round(Rig& rig, int batch, bool sparse) {
+  static Case round(Rig& rig, int batch, bool sparse) {
     Rank& rank = rig.rank;
     const kernels::ShardedLogits target = rig.logits(mixed_sequences(batch), kDrafts + 1);
     const Proposer proposer(rig, {blurred(rig, target)}, sparse);
     const Buffer verdicts = rank.allocate(batch * sizeof(kernels::Verdict));
-    rig.watch("verdicts", fields<kernels::Verdict>(verdicts, DType::I32));
-    return [=, &rig](Recorder& recorder) {
+    constexpr int kFields = sizeof(kernels::Verdict) / sizeof(std::int32_t);
+    const int rows = target.values.rows;
+    const reference::Judgement out{
+        rig.output("floors", DType::F32, rows, 1), rig.output("normalisers", DType::F32, rows, 1),
+        rig.watch("verdicts", {verdicts, DType::I32, batch, kFields, kFields})};
+    const Step step = [=, &rig](Recorder& recorder) {
+      using kernels::RowDistribution;
       proposer.propose(recorder, rig.workspace);
       const auto distribution = kernels::find_distribution(recorder, rig.workspace, target);
-      rig.watch(
-          "normalisers",
-          fields<kernels::RowDistribution>(distribution.rows, DType::F32).slice_columns(3, 1));
       kernels::judge_drafts(recorder, rig.workspace, distribution, proposer.proposal, verdicts);
       kernels::draw_next_token(recorder, rig.workspace, distribution, proposer.proposal, verdicts);
+      const auto keep = [&](std::size_t offset, const Matrix& copy) {
+        kernels::copy_values(
+            recorder, member_of<RowDistribution>(distribution.rows, rows, offset, DType::F32),
+            copy);
+      };
+      keep(offsetof(RowDistribution, floor), out.floors);
+      keep(offsetof(RowDistribution, summary.sum), out.normalisers);
     };
+    return {step, [=](reference::Reference& reference) {
+              proposer.expect(reference);
+              verify(reference, target, proposer.proposal, out);
+            }};
   }
 
   void expect_rounds_match(int world_size) {
@@ -53,8 +62,8 @@ class Verify : public Parity {
       for (const int batch : {1, shape.is_published() ? 10 : 64}) {
         for (const bool sparse : {false, true}) {
           SCOPED_TRACE(concat("batch ", batch, sparse ? ", top 32" : ", dense"));
-          expect_matches_twin(shape, world_size,
-                              [&](Rig& rig) { return round(rig, batch, sparse); });
+          expect_matches_reference(shape, world_size,
+                                   [&](Rig& rig) { return round(rig, batch, sparse); });
         }
       }
     }
