@@ -1,4 +1,4 @@
-// The reference's heavy lifting, apart so that only one file compiles Eigen.
+// Matrix products, kept apart so that only one file compiles Eigen.
 #pragma once
 
 #include <cstddef>

@@ -51,7 +51,7 @@ Softmax softmax(const std::vector<double>& logits, const SeededSampling& samplin
   Row weights(logits.size());
   Sum sum;
   for (std::size_t i = 0; i < logits.size(); ++i) {
-    if (logits[i] != -INFINITY) sum.add(weights[i] = exp((Bounded(logits[i]) - *best) * coldness));
+    if (logits[i] != kLeftOut) sum.add(weights[i] = exp((Bounded(logits[i]) - *best) * coldness));
   }
   if (is_argmax(sampling)) {
     std::ranges::fill(weights, 0);

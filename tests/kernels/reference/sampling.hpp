@@ -1,6 +1,8 @@
 // Softmax and random draws over a whole vocabulary, for the drafter and the target alike.
 #pragma once
 
+#include <limits>
+
 #include "kernels/reference/reference.hpp"
 #include "support/logits.hpp"
 
@@ -18,6 +20,9 @@ class WholeRows {
   std::vector<HostMatrix> shards_;
 };
 
+// The logit of a token that cannot be drawn.
+inline constexpr double kLeftOut = -std::numeric_limits<double>::infinity();
+
 inline bool is_argmax(const SeededSampling& sampling) { return sampling.temperature < 1e-6F; }
 
 // The `count` best tokens, best first. Ties go to the lower id.
@@ -27,7 +32,7 @@ struct Softmax {
   Row chances;
   Bounded normaliser;  // with the best token's weight at 1
 };
-// A logit of -infinity leaves its token out. Greedy sampling gives the best token every chance.
+// Greedy sampling gives the best token every chance.
 Softmax softmax(const std::vector<double>& logits, const SeededSampling& sampling);
 
 // One request's random numbers at one position.

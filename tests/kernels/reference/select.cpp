@@ -54,7 +54,7 @@ void select_chain(Reference& reference, const kernels::DraftLogits& logits, cons
     const std::vector<int> top =
         is_sparse ? best_tokens(scores, kernels::kTopTokens) : std::vector<int>();
     if (is_sparse) {
-      std::vector<double> kept(scores.size(), -INFINITY);
+      std::vector<double> kept(scores.size(), kLeftOut);
       for (const int token : top) kept[token] = scores[token];
       scores = std::move(kept);
       reference.expected(proposal.top_ids)[row].assign(top.begin(), top.end());

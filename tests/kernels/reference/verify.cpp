@@ -1,19 +1,21 @@
 #include "kernels/reference/verify.hpp"
 
+#include <array>
+
 #include "kernels/reference/sampling.hpp"
 
 namespace draftgraph::test::reference {
 namespace {
 
 std::vector<double> cut_below(std::vector<double> logits, double floor) {
-  std::ranges::replace_if(logits, [&](double logit) { return logit < floor; }, -INFINITY);
+  std::ranges::replace_if(logits, [&](double logit) { return logit < floor; }, kLeftOut);
   return logits;
 }
 
 // The lowest logit that top-k and then top-p keep. Rounding may move top-p's by a token or two.
 Bounded find_floor(std::vector<double> logits, const SeededSampling& sampling) {
-  if (is_argmax(sampling)) return -INFINITY;
-  double floor = -INFINITY;
+  if (is_argmax(sampling)) return kLeftOut;
+  double floor = kLeftOut;
   if (sampling.top_k > 0) floor = logits[best_tokens(logits, sampling.top_k).back()];
   if (sampling.top_p >= 1) return floor;
   std::erase_if(logits, [&](double logit) { return logit < floor; });
