@@ -68,7 +68,8 @@ draftgraph_tests(kernels ${reference_sources}
 target_link_libraries(kernels_tests PRIVATE Eigen3::Eigen)
 # These loop over every element of every output.
 list(TRANSFORM reference_sources PREPEND kernels/)
-set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS -O2
+                                                            SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(kernels/reference/dense.cpp kernels/reference/host_matrix.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 draftgraph_tests(runtime
