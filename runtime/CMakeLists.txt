@@ -9,9 +9,9 @@ draftgraph_layer(runtime
     model/layer_weights.cpp model/linear.cpp model/rope.cpp model/row_copier.cpp
     model/safetensors.cpp model/settings.cpp model/sharding.cpp model/tensor_audit.cpp
     model/token_tables.cpp model/vocabulary.cpp model/weight_loader.cpp
-    draft/block_config.cpp draft/block_method.cpp draft/chain_method.cpp draft/dialect.cpp
-    draft/draft_runner.cpp draft/drafter.cpp draft/drafter_config.cpp draft/eagle_method.cpp
-    draft/tap_layers.cpp draft/verifier.cpp
+    draft/block_config.cpp draft/block_method.cpp draft/chain_method.cpp draft/conventions.cpp
+    draft/dialect.cpp draft/draft_runner.cpp draft/drafter.cpp draft/drafter_config.cpp
+    draft/eagle_method.cpp draft/tap_layers.cpp draft/verifier.cpp
     compress/compression.cpp compress/low_rank.cpp
     engine/acceptance.cpp engine/crew.cpp engine/draft_budget.cpp engine/engine.cpp
     engine/graph_sizes.cpp

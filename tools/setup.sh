@@ -7,6 +7,7 @@ export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH}
 
 # Without these, ccache would pass over every file that uses the tests' precompiled header.
 export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS:-pch_defines,time_macros}
+export CCACHE_DEPEND=${CCACHE_DEPEND:-true}  # so that a miss does not preprocess the file twice
 
 has_command() { command -v "$1" >/dev/null; }
 has_header() { echo "#if !__has_include(<$1>)

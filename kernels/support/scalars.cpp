@@ -39,7 +39,7 @@ void with_element(DType dtype, const Action& action) {
 
 // Most of the CPU model's time goes into these loops, so they are also built for AVX2 and F16C, and
 // the loader picks. Both builds give the same bits.
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(__clang__)  // which cannot clone a template
 #define DRAFTGRAPH_INNER_LOOP [[gnu::target_clones("arch=x86-64-v3", "default")]]
 #else
 #define DRAFTGRAPH_INNER_LOOP

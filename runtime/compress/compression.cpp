@@ -13,7 +13,7 @@ namespace draftgraph {
 Compression::Compression(std::shared_ptr<Rank> rank, const std::filesystem::path& folder,
                          CompressionPlan plan)
     : rank_(std::move(rank)),
-      source_(open_checkpoint(folder)),
+      source_(override_config(open_checkpoint(folder), plan.config_override)),
       plan_(std::move(plan)),
       tensors_(list_tensors(folder)) {
   expect_within("the rank count", rank_->world_size(), 1, 1);

@@ -16,8 +16,9 @@ struct CompressionPlan {
   Compressor method = Compressor::ActivationSvd;
   int rank = 0;  // 0: an eighth of the hidden size
   double max_error = 0;
-  int shortlist = 0;            // 0: the usual one
-  std::set<std::string> parts;  // "lm_head", "attention_out", "mlp_in" and "mlp_out"
+  int shortlist = 0;                   // 0: the usual one
+  std::set<std::string> parts;         // "lm_head", "attention_out", "mlp_in" and "mlp_out"
+  std::string config_override = "{}";  // which the saved config.json keeps
 };
 
 inline int usual_shortlist(int tokens) { return std::clamp(tokens / 8, 1, 1024); }

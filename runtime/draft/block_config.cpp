@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "draft/conventions.hpp"
 #include "model/limits.hpp"
 #include "ops/select.hpp"
 
@@ -11,7 +12,7 @@ namespace {
 void expect_one_of(const JsonKey& key, const std::vector<std::string>& supported) {
   const std::string value = key.place.text(key.name, supported.front());
   if (std::ranges::count(supported, value) == 0)
-    key.refuse(concat("is ", quote_text(value), ", which ", kUnsupported));
+    key.doubt(concat("is ", quote_text(value), ", which ", kUnsupported));
 }
 
 // Whether the anchor's own row makes a draft, if the config says. One key says the opposite.
@@ -72,7 +73,7 @@ BlockConfig read_block_config(const Checkpoint& checkpoint, const Settings& sett
   read_rows(block, settings, dialect, advised_drafts);
   block.mask_token = settings.integer({"mask_token_id", "dspark_noise_token_id", "pard_token"}, 0,
                                       decoder.vocabulary - 1);
-  const JsonKey causal = settings.find({"is_causal", "causal", "dflash_query_causal"});
+  const JsonKey causal = settings.find(kCausalKeys);
   block.is_causal = causal.place.flag(causal.name, false);
   if (dialect.is_speculators) {
     if (block.is_causal)

@@ -81,7 +81,7 @@ class Reader {
   // For a key that says again what is known from another.
   void expect_repeats(const char* key, int known, const char* source) const {
     if (settings_.integer({key}, 1, kMaxHiddenSize, known) == known) return;
-    settings_.find({key}).refuse(concat("differs from ", source, ", which ", kUnsupported));
+    settings_.find({key}).doubt(concat("differs from ", source, ", which ", kUnsupported));
   }
 
   // What the caller asks for, or else the config's advice as far as `most`, or else `usual`.
@@ -129,6 +129,7 @@ class Reader {
     else
       expect_repeats("num_aux_layers", static_cast<int>(spec.taps.size()), "the count of taps");
 
+    config_.flips = list_flips(settings_, config_);
     config_.decoder.warnings = audit_keys(file_);
     std::ranges::copy(taps.warnings, std::back_inserter(config_.decoder.warnings));
     expect_same("a hidden size of", spec.hidden_size, target_.hidden);
@@ -148,12 +149,17 @@ class Reader {
     // Converters copy the layers' sizes to the top level.
     for (const char* key : {"hidden_size", "intermediate_size", "vocab_size", "num_hidden_layers",
                             "num_attention_heads", "num_key_value_heads", "head_dim", "hidden_act",
-                            "max_position_embeddings", "rms_norm_eps", "rope_theta"}) {
+                            "max_position_embeddings", "rms_norm_eps"}) {
       if (file_.has(key) && layers.has(key)) file_.expect_same(key, {layers, key});
+    }
+    if (settings_.positive_number({"rope_theta"}, decoder.rope.theta) != decoder.rope.theta) {
+      settings_.find({"rope_theta"})
+          .doubt(concat("differs from that of the layers, ", decoder.rope.theta,
+                        "; correct or remove one of them"));
     }
     // The layers' own is a copy of the target's, which speculators does not go by.
     decoder.tied_embeddings = file_.flag("tie_word_embeddings", decoder.tied_embeddings);
-    decoder.rotates_neighbours = !settings_.flag({"is_neox_style", "rope_is_neox_style"}, true);
+    decoder.rotates_neighbours = !settings_.flag(kNeoxKeys, true);
     decoder.factoring = Factoring::read(file_, decoder.layers);
     if (!checkpoint_.has_tensor("fc.weight") && checkpoint_.has_tensor("model.fc.weight"))
       decoder.tensor_prefix = "model.";

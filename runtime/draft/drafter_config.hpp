@@ -2,6 +2,7 @@
 #pragma once
 
 #include "draft/block_config.hpp"
+#include "draft/conventions.hpp"
 #include "draftgraph/drafter.hpp"
 
 namespace draftgraph {
@@ -19,6 +20,7 @@ struct DrafterConfig {
   bool takes_head = false;
   BlockConfig block;
   bool norms_before_residual = false;  // EAGLE's
+  std::vector<Flip> flips;             // the other ways in which its files could be meant
 };
 
 // Of the options, it reads `target`, `taps` and `draft_tokens`. Throws, with the numbers that

@@ -1,5 +1,7 @@
 #include "draft/tap_layers.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -40,6 +42,11 @@ bool is_eagle_default(const std::vector<int>& outputs, int layers) {
   return outputs == eagle_default(layers > 0 ? layers : outputs.back() + 4);
 }
 
+const char* own_key(const Dialect& dialect) {
+  if (dialect.algorithm == Algorithm::Eagle) return kEagleKey;
+  return dialect.is_speculators ? kInputsKey : kOutputsKey;
+}
+
 int last_output(const TapQuestion& question) {
   return (question.target_layers > 0 ? question.target_layers : kMaxLayers) - 1;
 }
@@ -69,14 +76,10 @@ TapLayers read_list(const JsonKey& key, const TapQuestion& question) {
 
 TapLayers default_taps(const Settings& settings, const TapQuestion& question) {
   const int layers = question.target_layers;
-  const bool as_eagle =
-      question.dialect.algorithm == Algorithm::Eagle || question.dialect.is_speculators;
   if (layers == 0) return {{}, "default"};
-  const JsonKey key = settings.find({question.dialect.algorithm == Algorithm::Eagle ? kEagleKey
-                                     : as_eagle                                     ? kInputsKey
-                                                                                    : kOutputsKey});
+  const JsonKey key{settings.places().front(), own_key(question.dialect)};
   if (layers < 3) key.refuse("is missing, and the default needs a target of 3 layers or more");
-  if (as_eagle) return {eagle_default(layers), "default"};
+  if (key.name != kOutputsKey) return {eagle_default(layers), "default"};
   if (std::cmp_greater(question.draft_layers, kMaxTaps)) key.refuse("is missing");
   return {dflash_default(layers, question.draft_layers), "default"};
 }
@@ -90,10 +93,13 @@ TapLayers read_tap_layers(const Settings& settings, const TapQuestion& question)
     for (const int tap : question.given) expect_within("a tap", tap, -1, last_output(question));
     return {{question.given.begin(), question.given.end()}, "caller"};
   }
+  // Where a doubt is tolerated the last list counts, and so the dialect's own key comes last.
+  std::array names{kOutputsKey, kInputsKey, kEagleKey};
+  std::swap(*std::ranges::find(names, own_key(question.dialect)), names.back());
   std::optional<TapLayers> found;
-  for (const JsonFile& place : settings.places()) {
-    for (const char* name : {kOutputsKey, kInputsKey, kEagleKey}) {
-      if (!place.is_set(name)) continue;
+  for (const char* name : names) {
+    for (const JsonFile& place : settings.places()) {
+      if (!place.has(name) || place.holds(name, "[]")) continue;
       const TapLayers taps = read_list({place, name}, question);
       if (found && taps.outputs != found->outputs) {
         place.doubt(name, concat("means the outputs of layers ", listed(taps.outputs), ", but '",

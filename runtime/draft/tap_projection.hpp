@@ -1,6 +1,7 @@
 #pragma once
 
 #include "draft/draft_method.hpp"
+#include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph {
 
@@ -15,8 +16,16 @@ class TapProjection {
     const int width = static_cast<int>(setup.config.spec.taps.size()) * decoder.hidden_size;
     columns_ = split_evenly(width, kColumnAlignment, loader.shard().index, loader.shard().count,
                             loader.checkpoint().name() + ": a tap width");
-    weight_ = loader.stack({loader.columns_of(decoder.tensor_prefix + "fc.weight",
-                                              decoder.hidden_size, width, columns_)});
+    WeightPart stored;
+    try {
+      stored = loader.columns_of(decoder.tensor_prefix + "fc.weight", decoder.hidden_size, width,
+                                 columns_);
+    } catch (const Error& error) {
+      const DrafterSpec& spec = setup.config.spec;
+      fail(error.code(), error.what(), ", with ", spec.taps.size(), " taps (", spec.taps_source,
+           ")");
+    }
+    weight_ = loader.stack({stored});
     norm_ = loader.norm(norm_name, decoder.hidden_size, decoder.epsilon);
   }
 

@@ -37,7 +37,7 @@ void check_heads(const JsonFile& config, const DecoderConfig& decoder) {
 DecoderConfig read_gpt2(const JsonFile& config) {
   expect_activation(config, "activation_function", {"gelu_new", "gelu_pytorch_tanh", "gelu_fast"});
   const auto size = [&](const char* key, const char* newer_key, int most, int fallback) {
-    return Settings({config}).integer({key, newer_key}, 1, most, fallback);
+    return Settings({config}).integer({newer_key, key}, 1, most, fallback);
   };
   const int hidden = size("n_embd", "hidden_size", kMaxHiddenSize, 768);
   const int heads = size("n_head", "num_attention_heads", kMaxHeads, 12);
@@ -87,7 +87,7 @@ DecoderConfig read_rotary(const JsonFile& config, Family family) {
                         .has_output_bias = has_attention_bias,
                         .has_mlp_bias = config.flag("mlp_bias", false)};
   if (config.integer("v_head_dim", 2, kMaxHeadSize, decoder.head_size) != decoder.head_size)
-    config.refuse("v_head_dim", concat("differs from head_dim, which ", kUnsupported));
+    config.doubt("v_head_dim", concat("differs from head_dim, which ", kUnsupported));
   decoder.rope = read_rope(config, decoder.head_size, decoder.max_positions);
   decoder.max_positions = std::max(decoder.max_positions, decoder.rope.stretched_positions);
   return decoder;

@@ -5,6 +5,7 @@
 #include "draftgraph/internal/fail.hpp"
 #include "model/json_file.hpp"
 #include "model/limits.hpp"
+#include "model/settings.hpp"
 
 namespace draftgraph {
 namespace {
@@ -21,7 +22,7 @@ bool is_tied(const Checkpoint& target) {
   constexpr const char* kKey = "tie_word_embeddings";
   const JsonFile whole = JsonFile::read(target, "config.json");
   const JsonFile text = text_config(whole);
-  if (whole.has(kKey) || text.has(kKey)) return whole.flag(kKey, false) || text.flag(kKey, false);
+  if (const Settings both({whole, text}); both.has({kKey})) return both.flag({kKey}, false);
   const std::vector<std::string> named = text.texts("architectures");
   const std::string type = text.text("model_type", "");
   return type == "gpt2" || type.starts_with("gemma") || type.starts_with("cohere") ||
@@ -36,7 +37,8 @@ std::optional<std::string> find_by_name(const Checkpoint& target, TokenTable tab
           : Modules{"model.embed_tokens", "embed_tokens", "transformer.wte", "wte", "embed",
                     "backbone.embeddings"};
   for (const char* module : modules) {
-    for (const char* prefix : {"", "model.language_model.", "language_model.", "thinker."}) {
+    for (const char* prefix :
+         {"", "model.language_model.", "language_model.", "model.text_model.", "thinker."}) {
       std::string name = concat(prefix, module, ".weight");
       if (target.has_tensor(name)) return name;
     }

@@ -97,9 +97,11 @@ JsonFile::JsonFile(std::string name, std::string_view text) : name_(std::move(na
 
 JsonFile::JsonFile(const JsonFile& parent, const std::string& key, const json& object)
     : name_(concat(parent.name_, ", under ", quote_text(key))),
-      path_(parent.path_of(key) + '.'),
+      path_(parent.path_),
       document_(parent.document_),
-      object_(&object) {}
+      object_(&object) {
+  path_.push_back(key);
+}
 
 JsonFile JsonFile::read(const Checkpoint& checkpoint, const std::string& file) {
   const std::string name = checkpoint.name() + "/" + file;
@@ -121,6 +123,16 @@ void JsonFile::tolerate_doubts() { document_->tolerates_doubts = true; }
 
 std::vector<std::string> JsonFile::doubts() const {
   return {document_->doubts.begin(), document_->doubts.end()};
+}
+
+std::string JsonFile::path_of(const std::string& key) const {
+  std::string path;
+  for (const std::string& outer : path_) path += outer + '.';
+  return path + key;
+}
+
+bool JsonFile::has_object(const std::string& key) const {
+  return has(key) && object_->at(key).is_object();
 }
 
 bool JsonFile::holds(const std::string& key, std::string_view json_text) const {
@@ -271,10 +283,31 @@ std::vector<JsonKey> JsonFile::unread() const {
   return found;
 }
 
+// Otherwise a key that is misspelt, or sought at the wrong depth, would stay without a word.
+void JsonFile::expect_removable(const JsonFile& patch) const {
+  for (const std::string& key : patch.keys()) {
+    if (!patch.has(key) && !object_->contains(key))
+      patch.refuse(key, "cannot be removed, since the file has no such key there");
+    if (patch.has_object(key) && (has_object(key) || !has(key)))
+      object(key).expect_removable(patch.object(key));
+  }
+}
+
 std::string JsonFile::patched(const JsonFile& patch) const {
+  expect_removable(patch);
   json merged = *object_;
   merged.merge_patch(*patch.object_);
   return merged.dump();
+}
+
+std::string JsonFile::patch_removing(std::span<const JsonKey> keys) {
+  json patch;
+  for (const auto& [place, name] : keys) {
+    json* holder = &patch;
+    for (const std::string& outer : place.path_) holder = &(*holder)[outer];
+    (*holder)[name] = nullptr;
+  }
+  return patch.dump(-1, ' ', true);
 }
 
 }  // namespace draftgraph

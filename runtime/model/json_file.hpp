@@ -4,6 +4,7 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,7 @@ class JsonFile {
   const std::string& name() const noexcept { return name_; }
   std::vector<std::string> keys() const;
   bool has(const std::string& key) const;
+  bool has_object(const std::string& key) const;
   // Whether it is there, and is not false, zero or empty.
   bool is_set(const std::string& key) const;
   // Whether it has the value that `json_text` spells.
@@ -37,7 +39,7 @@ class JsonFile {
   // Calls doubt(), naming both, unless the two have one value.
   void expect_same(const std::string& key, const JsonKey& other) const;
   // With the keys of the objects around it, such as "dflash_config.block_size".
-  std::string path_of(const std::string& key) const { return path_ + key; }
+  std::string path_of(const std::string& key) const;
 
   // Without a fallback, the key is required.
   int integer(const std::string& key, int least, int most, std::optional<int> fallback = {}) const;
@@ -59,8 +61,10 @@ class JsonFile {
   // At any depth.
   std::vector<JsonKey> unread() const;
 
-  // Its text after `patch` is merged in, as RFC 7386 says: a null there removes a key.
+  // Its text after `patch` is merged in, as RFC 7386 says: a null there removes a key, which must
+  // exist.
   std::string patched(const JsonFile& patch) const;
+  static std::string patch_removing(std::span<const JsonKey> keys);
 
   [[noreturn]] void refuse(const std::string& key, const std::string& problem) const;
   // refuse(), for a problem that reading could go on past. After tolerate_doubts() it does go on.
@@ -72,6 +76,7 @@ class JsonFile {
   struct Document;
 
   JsonFile(const JsonFile& parent, const std::string& key, const nlohmann::json& object);
+  void expect_removable(const JsonFile& patch) const;
   const nlohmann::json& required(const std::string& key) const;
   std::vector<const nlohmann::json*> items(const std::string& key) const;
   std::int64_t to_integer(const std::string& key, const nlohmann::json& value, std::int64_t least,
@@ -80,7 +85,7 @@ class JsonFile {
   std::string to_text(const std::string& key, const nlohmann::json& value) const;
 
   std::string name_;
-  std::string path_;
+  std::vector<std::string> path_;  // the keys of the objects around it
   std::shared_ptr<Document> document_;
   const nlohmann::json* object_;
 };

@@ -26,20 +26,53 @@ bool is_neutral(const JsonKey& key, const Neutral& neutral) {
 }
 
 // Exporters keep inventing such keys, so they are told by their words.
-bool is_bookkeeping(std::string key) {
-  if (key.starts_with('_') || key.ends_with("_token_id")) return true;
-  for (char& letter : key) {
+bool is_bookkeeping(const JsonKey& key) {
+  if (key.name.starts_with('_')) return true;
+  std::string text = key.name;
+  for (char& letter : text) {
     const auto code = static_cast<unsigned char>(letter);
     letter = std::isalnum(code) != 0 ? static_cast<char>(std::tolower(code)) : ' ';
   }
-  bool keeps_books = false;
-  std::istringstream words(key);
+  bool keeps_books = key.name.ends_with("_token_id");
+  std::istringstream words(text);
   for (std::string word; words >> word;) {
     if (is_among(word, kTrainingOnlyWords)) return true;
     keeps_books |= is_among(word, kBookkeepingWords);
   }
-  const auto is_in_key = [&](std::string_view stem) { return key.find(stem) != std::string::npos; };
-  return keeps_books && std::ranges::none_of(kForwardPassStems, is_in_key);
+  // Only a whole model's config has such keys. In any other object, a key announces a variant.
+  const std::string place = key.place.path_of("");
+  if (!keeps_books || (!place.empty() && place != "transformer_layer_config.")) return false;
+  const auto is_in_key = [&](std::string_view stem) {
+    return text.find(stem) != std::string::npos;
+  };
+  const bool is_switch = key.place.holds(key.name, "true") || key.place.holds(key.name, "false");
+  return !is_switch && std::ranges::none_of(kForwardPassStems, is_in_key);
+}
+
+void warn_of_telling_keys(const JsonKey& record, std::vector<std::string>& warnings) {
+  if (!record.place.has_object(record.name)) return;
+  const JsonFile inner = record.place.object(record.name);
+  for (const std::string& name : inner.keys()) {
+    if (is_among(name, kTellingKeys) && inner.has(name)) {
+      warnings.push_back(concat(inner.name(), ": '", name,
+                                "' is not read there; if it holds for this model, the top level "
+                                "of the config must have it"));
+    }
+    warn_of_telling_keys({inner, name}, warnings);
+  }
+}
+
+void doubt_unknown(const JsonFile& config, std::span<const JsonKey> keys) {
+  constexpr std::size_t kMostNamed = 12;
+  const std::span named = keys.first(std::min(keys.size(), kMostNamed));
+  std::string others;
+  for (const JsonKey& key : named.subspan(1))
+    others += (others.empty() ? ", nor " : ", ") + quote_text(key.path());
+  config.doubt(keys.front().path(),
+               concat("is not known", others, keys.size() > kMostNamed ? " and more" : "",
+                      ". Such a key may change what the model computes. If it does not, remove it, "
+                      "or give the config override ",
+                      JsonFile::patch_removing(named)));
 }
 
 }  // namespace
@@ -51,27 +84,22 @@ JsonFile read_config(const Checkpoint& checkpoint) {
 }
 
 std::vector<std::string> audit_keys(const JsonFile& config) {
-  std::vector<std::string> unknown;
+  std::vector<std::string> warnings;
+  std::vector<JsonKey> unknown;
   for (const JsonKey& key : config.unread()) {
     if (const Neutral* neutral = find_in(kUnsupportedFeatures, key.name)) {
       if (is_neutral(key, *neutral)) continue;
       key.doubt(neutral->value.empty() ? kUnsupported
                                        : concat(kUnsupported, ": it must be ", neutral->value));
-    } else if (!is_among(key.name, kInertKeys) && find_in(kGenerationKeys, key.name) == nullptr &&
-               !is_bookkeeping(key.name)) {
-      unknown.push_back(key.path());
+    } else if (is_bookkeeping(key)) {
+      warn_of_telling_keys(key, warnings);
+    } else if (!is_among(key.name, kInertKeys) && find_in(kGenerationKeys, key.name) == nullptr) {
+      unknown.push_back(key);
     }
   }
-  if (unknown.empty()) return config.doubts();
-  constexpr std::size_t kMostNamed = 12;
-  std::string others;
-  for (std::size_t i = 1; i < std::min(unknown.size(), kMostNamed); ++i)
-    others += (i == 1 ? ", nor " : ", ") + quote_text(unknown[i]);
-  config.doubt(unknown.front(),
-               concat("is not known", others, unknown.size() > kMostNamed ? " and more" : "",
-                      ". Such a key may change what the model computes. If it does not, remove it, "
-                      "or set it to null in a config override"));
-  return config.doubts();
+  if (!unknown.empty()) doubt_unknown(config, unknown);
+  std::ranges::copy(config.doubts(), std::back_inserter(warnings));
+  return warnings;
 }
 
 std::vector<std::string> unapplied_generation_keys(const JsonFile& config) {

@@ -13,7 +13,7 @@ namespace draftgraph {
 JsonFile read_config(const Checkpoint& checkpoint);
 
 // Call it after all reading. Each key left must be inert, or turn off a feature that is not
-// implemented. Any other is doubted by name. Returns the doubts that were tolerated.
+// implemented. Any other is doubted by name. Returns warnings, with the doubts that were tolerated.
 std::vector<std::string> audit_keys(const JsonFile& config);
 
 // Those that are set and with which transformers would pick other tokens, such as penalties.

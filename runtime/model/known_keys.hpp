@@ -62,6 +62,8 @@ inline constexpr auto kInertKeys = std::to_array<std::string_view>({
     "keys_to_ignore_at_inference", "has_no_defaults_at_init", "transformers.js_config",
     "is_llama_config", "is_decoder", "tie_encoder_decoder", "tokenizer_class", "processor_class",
     "model_max_length", "n_ctx", "base_model", "target_model", "target_model_type", "modal_type",
+    "max_sequence_length", "max_seq_len", "seq_length", "use_flash_attention", "use_flash_attn",
+    "bos_token_id", "eos_token_id", "eos_token_ids", "pad_token_id", "mask_token_id",
     // Other tasks' heads.
     "id2label", "label2id", "num_labels", "problem_type", "finetuning_task", "prefix",
     "task_specific_params", "summary_type", "summary_use_proj", "summary_activation",
@@ -86,10 +88,10 @@ inline constexpr auto kTrainingOnlyWords = std::to_array<std::string_view>({
     "dropout", "pdrop", "loss", "initializer", "optimizer", "checkpointing", "wandb", "unsloth",
 });
 
-// So is one with one of these, unless it also has a stem from the next list.
+// So is one with one of these, unless it is a switch or also has a stem from the next list.
 inline constexpr auto kBookkeepingWords = std::to_array<std::string_view>({
     "version", "revision", "commit", "git", "sha", "date", "timestamp", "created", "author",
-    "license", "comment", "comments", "note", "notes", "description", "metadata", "provenance",
+    "license", "comment", "comments", "note", "notes", "remarks", "description", "metadata", "provenance",
     "name", "path", "url", "repo", "producer", "exporter", "exported", "converted", "dataset",
     "train", "trained", "trainer", "training", "epoch", "epochs", "lr", "learning", "warmup", "seed",
 });
@@ -97,6 +99,15 @@ inline constexpr auto kForwardPassStems = std::to_array<std::string_view>({
     "rope", "rotary", "position", "norm", "scal", "multipl", "attention", "attn", "causal",
     "window", "logit", "mask", "layer", "head", "embed", "hidden", "mlp", "activation", "bias",
     "block", "anchor", "vocab", "weight", "quant", "arch", "markov", "residual", "shift",
+    "neox", "interleav", "permut", "qk", "act ", "projector", "conv ", "kernel", "sink", "dflash",
+    "dspark", "eagle", "noise",
+});
+
+// Inside a record of the training, these suggest that the config itself leaves something out.
+inline constexpr auto kTellingKeys = std::to_array<std::string_view>({
+    "is_neox_style", "rope_is_neox_style", "is_causal", "sample_from_anchor", "norm_before_residual",
+    "target_layer_ids", "aux_hidden_state_layer_ids", "eagle_aux_hidden_state_layer_ids",
+    "input_embedding_scale", "output_multiplier", "norm_output",
 });
 // clang-format on
 

@@ -93,7 +93,7 @@ Rope read_rope(const JsonFile& config, int head_size, int max_positions) {
   const Settings anywhere({config, newer, older});
   const double theta = anywhere.positive_number({"rope_theta"}, 10'000);
 
-  Rope rope{std::vector<float>(head_size / 2)};
+  Rope rope{.frequencies = std::vector<float>(head_size / 2), .theta = theta};
   for (std::size_t i = 0; i < rope.frequencies.size(); ++i) {
     // In fp32, as transformers computes them.
     const float exponent = static_cast<float>(2 * i) / static_cast<float>(head_size);

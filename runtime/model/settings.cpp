@@ -1,17 +1,24 @@
 #include "model/settings.hpp"
 
+#include <ranges>
+
 namespace draftgraph {
 
-JsonKey Settings::find(Names names) const {
-  JsonKey found{places_.front(), *names.begin()};
+std::vector<JsonKey> Settings::copies(Names names) const {
+  std::vector<JsonKey> found;
   for (const JsonFile& place : places_) {
-    for (const char* name : names) {
-      if (!place.has(name)) continue;
-      if (found.exists()) place.expect_same(name, found);
-      found = {place, name};
+    for (const char* name : std::views::reverse(names)) {
+      if (place.has(name)) found.push_back({place, name});
     }
   }
   return found;
+}
+
+JsonKey Settings::find(Names names) const {
+  const std::vector<JsonKey> all = copies(names);
+  if (all.empty()) return {places_.front(), *names.begin()};
+  for (const auto& [place, name] : all) place.expect_same(name, all.back());
+  return all.back();
 }
 
 void Settings::ignore(Names names) const {

@@ -18,8 +18,9 @@ class Settings {
   const std::vector<JsonFile>& places() const noexcept { return places_; }
 
   // Where a setting is given, under any of its names. Copies that differ are doubted, and where
-  // that is tolerated the last one counts.
+  // that is tolerated the last place and the first name count.
   JsonKey find(Names names) const;
+  std::vector<JsonKey> copies(Names names) const;
   bool has(Names names) const { return find(names).exists(); }
   void ignore(Names names) const;
 

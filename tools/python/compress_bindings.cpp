@@ -52,11 +52,13 @@ void bind_compression(nb::module_& module) {
           "__init__",
           [](Compression* self, const RankGroup& group, const std::filesystem::path& folder,
              Compressor method, int rank, double max_error, int shortlist,
-             std::set<std::string> parts) {
-            new (self) Compression(group.rank(0), folder,
-                                   {method, rank, max_error, shortlist, std::move(parts)});
+             std::set<std::string> parts, std::string config) {
+            new (self) Compression(
+                group.rank(0), folder,
+                {method, rank, max_error, shortlist, std::move(parts), std::move(config)});
           },
-          "group"_a, "folder"_a, "method"_a, "rank"_a, "max_error"_a, "shortlist"_a, "parts"_a)
+          "group"_a, "folder"_a, "method"_a, "rank"_a, "max_error"_a, "shortlist"_a, "parts"_a,
+          "config_override"_a)
       .def_prop_ro("keys", &Compression::keys)
       .def_prop_ro("shortlist", &Compression::shortlist)
       .def("factor", &Compression::factor, "key"_a, WithoutGil())

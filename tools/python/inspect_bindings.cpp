@@ -28,7 +28,7 @@ struct Outline {
   std::string name;
   DecoderConfig decoder;
   std::optional<DrafterSpec> drafter;  // none for a target
-  std::vector<bool> conventions;       // equal for two configs that `inspect --try` would run alike
+  std::vector<Flip> flips;
 
   std::map<std::string, int> sizes() const {
     return {{"layers", decoder.layers},         {"hidden_size", decoder.hidden_size},
@@ -63,9 +63,7 @@ Outline outline_of(const Checkpoint& checkpoint, bool as_drafter, const Checkpoi
       checkpoint, {.draft_tokens = draft_tokens, .target = target, .taps = std::move(taps)});
   outline.decoder = config.decoder;
   outline.drafter = config.spec;
-  outline.conventions = {config.block.first_row == 0, config.block.is_causal,
-                         config.norms_before_residual, config.decoder.rotates_neighbours,
-                         config.decoder.borrows_embedding};
+  outline.flips = config.flips;
   return outline;
 }
 
@@ -86,7 +84,7 @@ void bind_inspection(nb::module_& module) {
   nb::class_<Outline>(module, "Outline")
       .def_ro("architecture", &Outline::architecture)
       .def_ro("drafter", &Outline::drafter)
-      .def_ro("conventions", &Outline::conventions)
+      .def_ro("flips", &Outline::flips)
       .def_prop_ro("sizes", &Outline::sizes)
       .def_prop_ro("borrows_embedding",
                    [](const Outline& self) { return self.decoder.borrows_embedding; })

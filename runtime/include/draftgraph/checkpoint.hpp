@@ -42,7 +42,7 @@ DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_checkpoint(const std::filesystem
 DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_config(const std::filesystem::path& folder);
 
 // The same model, with a JSON object merged into its config.json. A null there removes a key.
-// Throws InvalidInput if either is not a JSON object.
+// Throws InvalidInput if either is not a JSON object, or if there is no such key to remove.
 DRAFTGRAPH_API std::shared_ptr<Checkpoint> override_config(std::shared_ptr<Checkpoint> checkpoint,
                                                            const std::string& json);
 

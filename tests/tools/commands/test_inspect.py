@@ -69,6 +69,9 @@ def test_a_drafter_alone_is_planned_as_a_server_would_embed_it(cli):
         ((TINY_DRAFTER, "--target-config", "{}"), "needs a target"),
         ((TINY_DRAFTER, "--drafter-config", "is_causal=false"), "takes a JSON object"),
         ((TINY_DRAFTER, "--taps", "0,2,5"), "a tap must be from -1 to 4, not 5"),
+        ((TINY_DRAFTER, "--taps", "0,2"), "with 2 taps (caller)"),
+        ((TINY_DRAFTER, "--drafter-config", '{"a": 1, "a": 2}'), "one key twice"),
+        ((TINY_TARGET, "--target", TINY_DRAFTER), "cannot be the --target"),
         (("nowhere",), "there is no folder"),
     ],
 )
@@ -162,5 +165,6 @@ def test_the_advice_for_a_target_that_only_a_server_runs_works(cli, tmp_path):
     target = edited(TINY_TARGET, tmp_path / "a target", architectures=["OtherForCausalLM"])
     refusal = cli.run("inspect", target, "--drafter", DRAFTERS["dflash"])
     assert refusal.returncode == 1
+    assert "use:" not in cli.run("inspect", tmp_path, "--drafter", DRAFTERS["dflash"]).stderr
     found = inspect(cli, *shlex.split(refusal.stderr.split("use: draftgraph inspect")[1]))
     assert (found["models"][0]["taps"], len(found["plan"])) == ([1, 2], 1)

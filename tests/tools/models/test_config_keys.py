@@ -51,11 +51,42 @@ def test_an_unknown_key_is_refused_whatever_its_value(model, path, value):
         ("dspark", "speculators_config.tree_width"),
         ("eagle3", "eagle_config.skip_first_norm"),
         ("eagle3", "block_size"),
+        ("dflash", "dflash_config.version"),
+        ("dflash", "dflash_config.filler_token_id"),
+        ("dflash", "dflash_mask_token_id"),
+        ("dflash", "projector_name"),
+        ("target", "rope_parameters.name"),
     ],
 )
 def test_at_any_depth(model, path):
     with refuses(f"'{path}' is not known"):
         describe(model, nested(path, 2))
+
+
+def test_a_switch_is_never_bookkeeping():
+    with refuses("'converted_layout' is not known"):
+        describe("dflash", {"converted_layout": True})
+
+
+def test_a_setting_in_a_record_of_the_training_is_pointed_out():
+    record = {"training_config": {"model": {"is_neox_style": False}, "block_size": 4096}}
+    (warning,) = start(TINY_TARGET, DRAFTERS["dflash"], drafter_config=record)
+    assert "'is_neox_style' is not read there" in warning
+
+
+def test_the_override_that_a_refusal_gives_works_and_compress_keeps_it(cli, tmp_path):
+    own = load(DRAFTERS["dflash"])[0]["dflash_config"]
+    drafter = edited(DRAFTERS["dflash"], tmp_path / "drafter", dflash_config=own | {"a.b": 1}, c=2)
+    override = cli.error("--drafter", drafter).partition("config override ")[2]
+    flags = "--drafter", drafter, "--drafter-config", override, "--method", "direct-svd"
+    result = cli.run("compress", tmp_path / "small", "--backend", "cpu", "--samples", 1, *flags)
+    assert result.returncode == 0, result.stderr
+    assert start(TINY_TARGET, tmp_path / "small") == []
+
+
+def test_an_override_cannot_remove_what_is_not_there():
+    with refuses("'target_layer_ids' cannot be removed"):
+        describe("dflash", {"target_layer_ids": None})
 
 
 def test_an_override_removes_it(cli, tmp_path):
@@ -98,7 +129,7 @@ def test_bookkeeping_changes_nothing(model):
         ("dflash", "input_embedding_scale", 1.0, 2),
         ("dflash", "dflash_config.input_embedding_scale", 1, 0),
         ("dflash", "dflash_config.output_multiplier", 1.0, 0.2),
-        ("dflash", "dflash_config.final_logit_softcapping", None, 20.0),
+        ("dflash", "dflash_config.final_logit_softcapping", 0, 20.0),
         ("dflash", "dflash_config.attention_value_scale", 1.0, 0.612),
         ("dflash", "dflash_config.attention_mode", "gqa", "mla"),
         ("dflash", "dflash_config.shift_label", False, True),
@@ -129,7 +160,7 @@ def test_a_feature_that_is_missing_is_refused_only_when_it_is_on(model, path, of
         (
             "dflash",
             {"is_causal": False, "dflash_config": {"causal": True}},
-            ["is_causal", "'causal"],
+            ["is_causal", "dflash_config.causal"],
         ),
         ("dflash", {IDS: [1, 2]}, [IDS, "target_layer_ids"]),
         ("dspark", {"dspark_markov_rank": 64}, ["dspark_markov_rank", "'markov_rank"]),
@@ -155,6 +186,7 @@ def test_keys_that_contradict_each_other_are_named(model, changes, keys):
 
 def test_keys_that_repeat_each_other_load_and_the_callers_taps_settle_theirs():
     repeats = {IDS: [2, 3], "target_layer_ids": [1, 2], "pard_token": 2047, "num_aux_layers": 2}
+    repeats["dflash_config"] = {"rope_theta": 1e6}
     assert describe("dflash", repeats).taps == (1, 2)
     settled = describe("eagle3", {IDS: [0, 2, 3]}, taps=[0, 2, 3])
     assert (settled.taps, settled.taps_source) == ((0, 2, 3), "caller")

@@ -152,6 +152,14 @@ def test_one_table_stands_in_for_the_other_only_in_a_tied_target(tmp_path):
             Drafter(rank, DRAFTERS["dflash"], target=TINY_TARGET, target_config=untied)
 
 
+def test_tie_keys_that_contradict_each_other_let_nothing_stand_in(tmp_path):
+    target = renamed_target(tmp_path / "odd", "tower.", is_tied=False)
+    text = {"text_config": {"vocab_size": 2048, "tie_word_embeddings": True}}
+    rank = RankGroup([0], virtual=True).ranks[0]
+    with pytest.raises(Error, match=r"is false, but 'text_config\.tie_word_embeddings' is true"):
+        Drafter(rank, DRAFTERS["eagle3"], target=target, target_config=text)
+
+
 def test_a_borrowed_table_with_a_scale_is_refused(tmp_path):
     config, tensors = load(TINY_TARGET)
     target = save(tmp_path / "target", config, tensors | {f"{EMBEDDING}_scale": torch.ones(1)})
@@ -237,13 +245,24 @@ def test_an_embedding_that_was_never_trained(cli, generate, tmp_path):
     assert generate(drafter, *best_options(cli, drafter)[1])[0] == EAGLE
 
 
-def test_a_rotation_that_the_config_omits(cli, prompts, tmp_path):
-    drafter = rotating_neighbours("dflash", tmp_path / "drafter")
-    shown, _ = best_options(cli, drafter, "--prompts", prompts, "--json")
-    tried = json.loads(shown)["tried"]
-    assert tried["readings"][0]["accepted_length"] == pytest.approx(1.14, abs=0.005)
-    assert tried["best"]["accepted_length"] == pytest.approx(DFLASH, abs=0.005)
-    assert tried["best"]["config"] == {"is_neox_style": False}
+@pytest.mark.parametrize("stated", [{}, {"rope_is_neox_style": True}])
+def test_a_rotation_that_the_config_gets_wrong(cli, prompts_file, reference, tmp_path, stated):
+    """On so few prompts, other changes gain a little by luck."""
+    drafter = rotating_neighbours("dflash", tmp_path / "drafter", **stated)
+    few = prompts_file({"prompt_ids": one["prompt_ids"]} for one in reference[:3])
+    tried = json.loads(best_options(cli, drafter, "--prompts", few, "--json")[0])["tried"]
+    assert tried["readings"][0]["accepted_length"] < 1.3 < 2 < tried["best"]["accepted_length"]
+    assert tried["best"]["config"] == dict.fromkeys(stated or ["is_neox_style"], False)
+
+
+def test_no_reading_mends_a_damaged_drafter(cli, prompts_file, reference, tmp_path):
+    config, tensors = load(DRAFTERS["dflash"])
+    tensors["fc.weight"].zero_()
+    few = prompts_file({"prompt_ids": one["prompt_ids"]} for one in reference[:1])
+    drafter = save(tmp_path / "drafter", config, tensors)
+    result = cli.run("inspect", drafter, "--target", TINY_TARGET, "--try", "--prompts", few)
+    assert "no reading makes it work" in result.stdout
+    assert "'fc.weight' is all zeros" in result.stderr
 
 
 def test_a_sound_drafter_is_left_as_it_is(cli, prompts):

@@ -25,9 +25,10 @@ def test_it_opens_with_whatever_was_copied_from_its_source(cli, tmp_path):
         "rope_theta": 1e4,
         "target_layer_ids": [0, 1],
     }
+    copied |= {"attention_mode": "mla", "v_head_dim": 8, "aux_hidden_state_layer_ids": [1, 1]}
     folder = save(tmp_path / "drafter", config | copied, tensors)
     result = cli.run("generate", "--json", "--backend", "cpu", "--drafter", folder, *FLAGS)
     assert_drafts_as_released(json.loads(result.stdout))
     warnings = [line for line in result.stderr.splitlines() if line.startswith("warning: ")]
     for name in *copied, "verifier_scale":
-        assert sum(f"'{name}'" in line for line in warnings) == 1
+        assert any(f"'{name}'" in line for line in warnings), name

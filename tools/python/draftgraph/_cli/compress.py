@@ -10,7 +10,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from draftgraph import Error
-from draftgraph._cli.options import BackendOption, DtypeOption, expand_home, one_prompt_file, say
+from draftgraph._cli.options import (
+    BackendOption,
+    ConfigOption,
+    DtypeOption,
+    expand_home,
+    one_prompt_file,
+    parse_overrides,
+    say,
+)
 from draftgraph._commands import compress as _compress
 from draftgraph._commands import models
 from draftgraph._commands.new_folder import expect_free
@@ -60,6 +68,8 @@ def compress(
     target: Annotated[
         str | None, Option(metavar="DIR|HUB_ID", help="Its target. Default: the bundled one.")
     ] = None,
+    target_config: ConfigOption = None,
+    drafter_config: ConfigOption = None,
     method: Method = Method.ACTIVATION_SVD,
     rank: Annotated[
         int | None,
@@ -106,6 +116,7 @@ def compress(
         raise Error("--max-error takes 0 to 1, and is for --method svd-linear")
     if shortlist and Part.HEAD not in parts:
         raise Error("--shortlist is for --part head")
+    overrides = parse_overrides(target_config, drafter_config, None)
     plan = _compress.Plan(
         method.value,
         rank or 0,
@@ -115,10 +126,11 @@ def compress(
         samples,
         read_prompts(calibration[0]) if calibration else None,
         read_prompts(prompts[0]) if prompts else None,
+        overrides.drafter_config or {},
     )
     expect_free(output)
     placement = place(backend, dtype, devices=[device])
-    pair = models.open_pair(target, drafter, models.Overrides())
+    pair = models.open_pair(target, drafter, overrides)
     if pair.drafter_folder is None:
         raise Error("give --drafter a checkpoint to compress")
     # Python's handler would wait for a factorisation, which can take minutes.

@@ -76,7 +76,9 @@ def inspect(
     ] = None,
     backend: BackendOption = Backend.AUTO,
     tp: Annotated[int, Option(min=1, max=MAX_RANKS, help="Ranks to shard over.")] = 1,
-    dtype: Annotated[Precision, Option(help="auto plans for bf16.")] = Precision.AUTO,
+    dtype: Annotated[
+        Precision, Option(help="auto is bf16, or fp32 with --backend cpu.")
+    ] = Precision.AUTO,
     max_batch: Annotated[int, Option(min=1, max=generate.MAX_BATCH, help="Requests at once.")] = 8,
     max_context: Annotated[int, Option(min=2, max=2**24, help="Tokens of one request.")] = 4096,
     kv_tokens: KvTokensOption = generate.DEFAULT_KV_TOKENS,
@@ -99,6 +101,8 @@ def inspect(
         raise Error("--prompts and --backend are for --try")
     given = read_prompts(prompts[0]) if prompts else None
     overrides = parse_overrides(target_config, drafter_config, taps)
+    if dtype is Precision.AUTO and backend is Backend.CPU:
+        dtype = Precision.FP32
     settings = generate.EngineSettings(
         _native.DType["bf16" if dtype is Precision.AUTO else dtype.value],
         max_batch,
@@ -122,10 +126,10 @@ def inspect(
         sample = given or trials.sample_prompts(readings.SAMPLES)
         show = (lambda _: None) if as_json else inspect_output.print_reading
         search = readings.Search(trials, pair, overrides, sample, show)
-        search.run()
-        comparison = readings.Comparison(
-            search.readings, search.best, len(sample), placement.group.evidence
-        )
+        unseen = [line for line in trials.warnings if line not in report.warnings]  # in a plan
+        report.warnings.extend(unseen)
+        warn(unseen)
+        comparison = search.run(placement.group.evidence)
     if as_json:
         print(inspect_output.to_json(report, comparison), flush=True)
     elif comparison:

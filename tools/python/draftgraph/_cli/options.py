@@ -125,11 +125,17 @@ def parse_devices(text: str | None) -> list[int] | None:
     return devices
 
 
+def _each_key_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(keys := dict(pairs)) < len(pairs):
+        raise Error("a config override gives one key twice")
+    return keys
+
+
 def _parse_config(text: str | None, flag: str) -> dict[str, object] | None:
     if text is None:
         return None
     with suppress(ValueError, RecursionError):
-        if isinstance(keys := json.loads(text), dict):
+        if isinstance(keys := json.loads(text, object_pairs_hook=_each_key_once), dict):
             return keys
     raise Error(f"""{flag} takes a JSON object, such as '{{"is_causal": false}}', not {text!r}""")
 

@@ -1,5 +1,6 @@
 """Factors a drafter's matrices, and measures what that does to its drafts."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from draftgraph._commands.placement import Placement
 from draftgraph._commands.prompts import Prompt
 from draftgraph._commands.trials import Trials
 from draftgraph._low_rank import COMPRESSORS
+from draftgraph._models import ConfigOverride, overridden
 
 PARTS = {"head": {"lm_head"}, "mlp": {"mlp_in", "mlp_out"}, "attention": {"attention_out"}}
 _CALIBRATION_TOKENS = 128
@@ -28,6 +30,7 @@ class Plan:
     samples: int
     calibration: list[Prompt] | None  # None: the target's own samples, and so for `prompts`
     prompts: list[Prompt] | None
+    config_override: ConfigOverride
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,9 @@ class Compression:
             del factored  # and the device memory that it holds
             say("measuring the accepted length")
             prompts = plan.prompts or self._trials.sample_prompts(plan.samples)
-            lengths = [
-                self._trials.accepted_length(_native.open_checkpoint(folder), prompts)
-                for folder in (source, staging)
-            ]
+            before = overridden(_native.open_checkpoint(source), plan.config_override)
+            drafters = before, _native.open_checkpoint(staging)
+            lengths = [self._trials.measure(one, prompts).accepted_length for one in drafters]
             sizes = [sum(t[2] for t in _native.stored_tensors(at)) for at in (source, staging)]
         return Report(
             plan.method,
@@ -101,6 +103,7 @@ class Compression:
             plan.max_error,
             plan.shortlist,
             set().union(*(PARTS[part] for part in plan.parts)),
+            json.dumps(plan.config_override),
         )
         if plan.method == "activation-svd":
             say("calibrating")
@@ -109,6 +112,8 @@ class Compression:
             self._trials.run(watched, prompts, _CALIBRATION_TOKENS, _CALIBRATION_SEED, max_batch=1)
         else:
             self._trials.run(watched, [Prompt("a first token", [0])], 1)  # which only loads it
+        for warning in self._trials.warnings:
+            say(f"warning: {warning}")
         matrices = []
         for key in watched.keys:
             say(f"factoring {key}")

@@ -1,6 +1,7 @@
 """Describes checkpoints, their shards and the memory that they would take."""
 
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -51,6 +52,12 @@ def describe(name: str, folder: Path, outline: _native.Outline, world_size: int)
     )
 
 
+def _is_known_drafter(folder: Path) -> bool:
+    with suppress(Error):
+        return _native.outline(_native.open_config(folder)).drafter is not None
+    return False
+
+
 @dataclass(frozen=True)
 class Report:
     models: list[Model]
@@ -85,9 +92,9 @@ class Inspection:
             target_model = verifying.open(folder)
             outline = _native.outline(target_model)
         except Error as error:
-            if drafting is None or drafting.is_lookup:
+            if drafter is None or not self._can_embed(drafter, target):
                 raise
-            command = shlex.join(["draftgraph", "inspect", str(drafter), "--target", target])
+            command = shlex.join(["draftgraph", "inspect", drafter, "--target", target])
             advice = f"For a server that runs the target itself, use: {command}"
             raise Error(f"{error}. {advice}", error.code) from error
         _native.Engine.describe(target_model)  # which refuses a drafter
@@ -123,6 +130,8 @@ class Inspection:
         if target is not None:
             foreign = ModelSource(target, is_foreign=True)
             target_folder = without_fetching_weights(foreign, self.scratch)
+            if _is_known_drafter(target_folder):
+                raise Error(f"{target} is a drafter, so it cannot be the --target")
         outline = self._outline(
             source.open(folder), open_foreign_target(target_folder, target_config)
         )
@@ -155,6 +164,11 @@ class Inspection:
 
         ranks = _plan.plan_memory(load, self.world_size)
         return Report([model], settings, ranks, notes, list(warnings))
+
+    def _can_embed(self, drafter: str, target: str) -> bool:
+        with suppress(Error):
+            return bool(self.embedded(drafter, target))
+        return False
 
     def _outline(
         self, drafter: _native.Checkpoint, target: _native.Checkpoint | None

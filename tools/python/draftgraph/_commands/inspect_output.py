@@ -94,7 +94,9 @@ def print_reading(reading: Reading) -> None:
 
 def print_verdict(comparison: Comparison) -> None:
     best, sample = comparison.best, f"On {comparison.prompts} prompts [{comparison.evidence}]"
-    if best is comparison.readings[0]:
+    if not best.works:
+        print(f"{sample}, no reading makes it work. It may be damaged, or for another target.")
+    elif best is comparison.readings[0]:
         print(f"{sample}, no other reading is clearly better than the first.")
     else:
         print(f"{sample}, the best reading has {best.accepted_length:.2f}. Use: {best.options}")

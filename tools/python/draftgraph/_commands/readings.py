@@ -3,31 +3,30 @@
 import json
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 from draftgraph import Error, _native
 from draftgraph._commands.models import Overrides, Pair
 from draftgraph._commands.prompts import Prompt
 from draftgraph._commands.trials import Trials
-from draftgraph._models import overridden
+from draftgraph._models import ConfigOverride, overridden
 
 SAMPLES = 16
 _LEAST_GAIN = 1.02  # a smaller one may be luck
-_MOST_SEARCHED = 40  # readings, since each loads both models again
-
-# Conventions that change no tensor's name or shape, so that only a config key can tell them.
-_BLOCK_KEYS = "sample_from_anchor", "is_causal", "is_neox_style"
-_EAGLE_KEYS = "norm_before_residual", "is_neox_style"
+_MOST_READINGS = 40  # since each loads both models again
 
 Taps = tuple[int, ...]
+Flips = frozenset[int]  # the conventions that are turned round, by their place in Outline.flips
 
 
 @dataclass(frozen=True)
 class Reading:
     taps: Taps
-    config: dict[str, bool]  # keys that it changes
+    config: dict[str, Any]  # the keys that it changes
     accepted_length: float
+    works: bool  # false if nearly all drafts were rejected
     options: str  # that select it on the command line; empty for the files as they stand
 
 
@@ -40,7 +39,7 @@ class Comparison:
 
 
 class Search:
-    """Changes one thing at a time, and goes on from the best so far."""
+    """Tries each single change to the best reading so far, takes the best of those, and repeats."""
 
     def __init__(
         self,
@@ -55,71 +54,71 @@ class Search:
         self._trials, self._target, self._drafter = trials, pair.target, pair.drafter
         self._given, self._prompts, self._report = given, prompts, report
         self._spec = _native.describe_drafter(pair.drafter, pair.target, 0, list(given.taps))
-        self.readings: list[Reading] = []
-        self.best = self._measure(tuple(self._spec.taps), {})
+        self._flips = _native.outline(pair.drafter, True, pair.target, taps=list(given.taps)).flips
+        self._tried: dict[tuple[Taps, Flips], Reading] = {}
+        self._start: tuple[Taps, Flips] = tuple(self._spec.taps), frozenset()
+        self._measure(*self._start)
 
-    def run(self) -> None:
-        if not self._spec.taps:  # it reads only tokens, and so in one way
-            return
-        for key in _EAGLE_KEYS if self._spec.method == "eagle3" else _BLOCK_KEYS:
-            for value in False, True:
-                self._consider([self.best.taps], self.best.config | {key: value}, _LEAST_GAIN)
-        borrowing = self.best.config | {"has_embed_tokens": False}
-        self._consider([self.best.taps], borrowing, _LEAST_GAIN)
-        before = self.best
-        self._search_taps()
-        if self.best.accepted_length <= _LEAST_GAIN * before.accepted_length:
-            self.best = before
-
-    def _search_taps(self) -> None:
-        read = self.best.taps
-        shifts = [tuple(tap + by for tap in read) for by in (-1, 1)]
-        self._consider([*shifts, *self._usual_taps()], self.best.config)
-        # Its files name no layers, so it may have been trained on any.
-        while self._spec.taps_source == "default" and len(self.readings) < _MOST_SEARCHED:
-            start = self.best
-            self._consider(list(_neighbours(start.taps)), start.config)
-            if self.best is start:
+    def run(self, evidence: str) -> Comparison:
+        best = self._start
+        while self._spec.taps:  # one that reads only tokens has no other reading
+            for change in self._changes(*best):
+                if change not in self._tried and len(self._tried) < _MOST_READINGS:
+                    self._measure_if_possible(*change)
+            previous, best = best, max(self._tried, key=self._score)
+            if best == previous:
                 break
+        first, found = self._tried[self._start], self._tried[best]
+        is_better = found.works and found.accepted_length > _LEAST_GAIN * first.accepted_length
+        readings = list(self._tried.values())
+        return Comparison(readings, found if is_better else first, len(self._prompts), evidence)
 
-    def _usual_taps(self) -> Iterator[Taps]:
-        """EAGLE-3's default in both ways of counting, and DFlash's."""
-        layers, count = self._spec.target_layers, len(self._spec.taps)
-        if count == 3:
-            yield from ((1, layers // 2 - 1, layers - 4), (2, layers // 2, layers - 3))
-        if count > 1:
-            yield tuple(round(1 + i * (layers - 4) / (count - 1)) for i in range(count))
+    def _score(self, choice: tuple[Taps, Flips]) -> float:
+        """Each convention that is turned round has to earn that."""
+        return self._tried[choice].accepted_length / _LEAST_GAIN ** len(choice[1])
 
-    def _consider(self, choices: list[Taps], config: dict[str, bool], gain: float = 1) -> None:
-        tried = [self._measure(taps, config) for taps in choices if self._is_new(taps, config)]
-        top = max(tried, key=lambda reading: reading.accepted_length, default=self.best)
-        if top.accepted_length > gain * self.best.accepted_length:
-            self.best = top
+    def _changes(self, taps: Taps, flips: Flips) -> Iterator[tuple[Taps, Flips]]:
+        yield from ((taps, flips ^ {index}) for index in range(len(self._flips)))
+        read, layers, count = self._start[0], self._spec.target_layers, len(taps)
+        others = [tuple(tap + by for tap in read) for by in (0, -1, 1)]
+        if count == 3:  # EAGLE-3's default, in both ways of counting
+            others += [(1, layers // 2 - 1, layers - 4), (2, layers // 2, layers - 3)]
+        if count > 1:  # DFlash's
+            others.append(tuple(round(1 + i * (layers - 4) / (count - 1)) for i in range(count)))
+        if self._spec.taps_source == "default":  # so it may have been trained on any layers
+            others += _neighbours(taps)
+        yield from ((other, flips) for other in others)
 
-    def _is_new(self, taps: Taps, config: dict[str, bool]) -> bool:
-        """False too if the files rule it out."""
-        known = [self._meaning(one.taps, one.config) for one in self.readings]
-        with suppress(Error):
-            return self._meaning(taps, config) not in known
-        return False
+    def _config(self, flips: Flips, start: ConfigOverride) -> dict[str, Any]:
+        config = deepcopy(dict(start))
+        for index in sorted(flips):
+            for path, value in self._flips[index].items():
+                *outer, key = path.split(".")
+                holder: Any = config
+                for name in outer:
+                    holder = holder.setdefault(name, {})
+                holder[key] = value
+        return config
 
-    def _meaning(self, taps: Taps, config: dict[str, bool]) -> object:
-        drafter = overridden(self._drafter, config)
-        depth = self._trials.draft_tokens
-        return taps, _native.outline(drafter, True, self._target, depth, list(taps)).conventions
+    def _measure_if_possible(self, taps: Taps, flips: Flips) -> None:
+        drafter = overridden(self._drafter, self._config(flips, {}))
+        try:
+            _native.describe_drafter(drafter, self._target, self._trials.draft_tokens, list(taps))
+        except Error:  # such as a layer that the target lacks
+            return
+        self._measure(taps, flips)
 
-    def _measure(self, taps: Taps, config: dict[str, bool]) -> Reading:
-        drafter = overridden(self._drafter, config) if config else self._drafter
-        length = self._trials.accepted_length(drafter, self._prompts, taps)
+    def _measure(self, taps: Taps, flips: Flips) -> None:
+        config = self._config(flips, {})
+        found = self._trials.measure(overridden(self._drafter, config), self._prompts, taps)
         options = []
-        if self._given.taps or list(taps) != self._spec.taps:
+        if self._given.taps or taps != self._start[0]:
             options.append(f"--taps={','.join(map(str, taps))}")
-        if keys := {**(self._given.drafter_config or {}), **config}:
+        if keys := self._config(flips, self._given.drafter_config or {}):
             options += ["--drafter-config", json.dumps(keys)]
-        reading = Reading(taps, config, length, shlex.join(options))
-        self.readings.append(reading)
+        reading = Reading(taps, config, found.accepted_length, found.works, shlex.join(options))
+        self._tried[taps, flips] = reading
         self._report(reading)
-        return reading
 
 
 def _neighbours(taps: Taps) -> Iterator[Taps]:

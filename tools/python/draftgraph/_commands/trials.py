@@ -1,6 +1,7 @@
 """Runs a target and a drafter on a sample, to see how many drafts are kept."""
 
 import random
+from dataclasses import dataclass
 
 from draftgraph import _native
 from draftgraph._commands import generate, models
@@ -12,10 +13,18 @@ _MEASURED_TOKENS = 64
 _MEASURING_SEED = 1  # fixed, so that reports can be compared
 
 
+@dataclass(frozen=True)
+class Measurement:
+    accepted_length: float
+    works: bool  # false if the engine warned that nearly all drafts were rejected
+
+
 class Trials:
     def __init__(self, placement: Placement, pair: models.Pair, draft_tokens: int = 0) -> None:
         self._placement, self._pair, self.draft_tokens = placement, pair, draft_tokens
         self._spec = _native.Engine.describe(pair.target)
+        self.warnings: list[str] = []  # from loading, in the last run
+        self._works = True
 
     def openings(self, count: int, seed: int) -> list[Prompt]:
         """Each is one random token."""
@@ -29,14 +38,15 @@ class Trials:
         return [Prompt(sample.prompt.source, sample.output_ids) for sample in samples]
 
     def check(self, prompts: list[Prompt]) -> None:
-        """Raises now what accepted_length() would for a bad prompt."""
+        """Raises now what measure() would for a bad prompt."""
         self._requests(prompts, _MEASURED_TOKENS, None)
 
-    def accepted_length(
+    def measure(
         self, drafter: _native.Checkpoint, prompts: list[Prompt], taps: tuple[int, ...] = ()
-    ) -> float:
+    ) -> Measurement:
         completions = self.run(drafter, prompts, _MEASURED_TOKENS, taps=taps)
-        return generate.mean_accepted_length([r for one in completions for r in one.rounds])
+        rounds = [each for one in completions for each in one.rounds]
+        return Measurement(generate.mean_accepted_length(rounds), self._works)
 
     def run(
         self,
@@ -57,7 +67,9 @@ class Trials:
             taps=taps,
         )
         engine = settings.start(self._placement.group, self._pair.target, drafter)
-        return [one for one in generate.run(engine, prompts, requests) if one.finished]
+        finished = [one for one in generate.run(engine, prompts, requests) if one.finished]
+        self.warnings, self._works = engine.warnings, not engine.stats().warnings
+        return finished
 
     def _requests(
         self, prompts: list[Prompt], tokens: int, seed: int | None
