@@ -1,19 +1,20 @@
 draftgraph_layer(capture
   SOURCES
-    handles.cpp
+    fork.cpp handles.cpp
     collectives/collectives.cpp collectives/communicator.cpp collectives/host_collectives.cpp
-    collectives/watchdog.cpp
+    collectives/trial_sum.cpp collectives/watchdog.cpp
     graphs/adopted_graphs.cpp graphs/audit.cpp graphs/buckets.cpp graphs/capture_context.cpp
     graphs/graph_cache.cpp graphs/graph_contents.cpp graphs/recorder.cpp graphs/thread_state.cpp
     memory/buffer.cpp memory/memory_ledger.cpp memory/memory_plan.cpp memory/saved_buffers.cpp
     memory/scratch_pool.cpp
-    ranks/agreement.cpp ranks/launcher.cpp ranks/priming.cpp ranks/rank.cpp ranks/rank_group.cpp
-    ranks/recovery.cpp ranks/rendezvous.cpp ranks/sharing.cpp ranks/socket.cpp
-    ranks/socket_post.cpp ranks/thread_post.cpp
+    ranks/agreement.cpp ranks/exports.cpp ranks/introduction.cpp ranks/launched_job.cpp
+    ranks/launcher.cpp ranks/priming.cpp ranks/rank.cpp ranks/rank_group.cpp ranks/recovery.cpp
+    ranks/rendezvous.cpp ranks/sharing.cpp ranks/socket.cpp ranks/socket_post.cpp
+    ranks/thread_post.cpp
     recording/graph_shape.cpp recording/recording_driver.cpp recording/shape_recorder.cpp
     rules/boundary.cpp rules/observed.cpp rules/replayed.cpp rules/reporter.cpp rules/rules.cpp
     rules/wording.cpp
-  CUDA_SOURCES cuda/cuda_driver.cpp cuda/ipc.cpp cuda/mapping.cpp
+  CUDA_SOURCES cuda/cuda_driver.cpp cuda/ipc.cpp cuda/mapping.cpp cuda/pending_work.cpp
   STANDS_ON Threads::Threads)
 
 if(DRAFTGRAPH_CUDA)

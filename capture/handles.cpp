@@ -2,6 +2,7 @@
 
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 #include "graphs/thread_state.hpp"
 #include "memory/memory_ledger.hpp"
 
@@ -12,7 +13,7 @@ template <typename View, typename Destroy>
 std::shared_ptr<const View> own(const std::shared_ptr<Driver>& driver, View view, Destroy destroy) {
   return {new View(view), [=](const View* owned) {
             delete owned;
-            release_outside_capture([=] { std::invoke(destroy, *driver, view); });
+            release_outside_capture(*driver, [=] { std::invoke(destroy, *driver, view); });
           }};
 }
 
@@ -35,6 +36,7 @@ Graph::Graph(const std::shared_ptr<Driver>& driver, GraphView graph, GraphConten
 }
 
 void Graph::replay(StreamView stream) const {
+  refuse_if_inherited(*driver_);
   refuse_during_capture("replaying a graph");
   if (stream.device != view_->device) {
     enforce(rules::Finding{

@@ -1,6 +1,7 @@
 #include "collectives/collectives.hpp"
 
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 
 namespace draftgraph {
 
@@ -18,7 +19,7 @@ Launch make_launch(const Collective& collective) {
 }
 
 void Collectives::abort() noexcept {
-  if (!aborted_.exchange(true)) end_waits();
+  if (!is_inherited(*setup_.driver) && !aborted_.exchange(true)) end_waits();
 }
 
 void Collectives::check_usable() const {

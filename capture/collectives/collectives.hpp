@@ -32,6 +32,11 @@ struct CollectiveSetup {
   StreamView stream;  // the rank's, for use only while the end is made
 };
 
+// For a capture that has waited in NCCL until its deadline.
+inline constexpr const char* kCaptureTogether =
+    "with NVLS, NCCL waits for its peers while a collective is captured; capture on all ranks at "
+    "once, as capture_together does, or set NCCL_GRAPH_REGISTER=0";
+
 // One rank's end.
 class Collectives {
  public:

@@ -1,32 +1,16 @@
 #include "draftgraph/communicator.hpp"
 
 #include "collectives/collectives.hpp"
+#include "collectives/trial_sum.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/rank_access.hpp"
 #include "graphs/thread_state.hpp"
 #include "ranks/rank_state.hpp"
-#include "ranks/socket_post.hpp"
 
 namespace draftgraph {
 namespace {
-
-// Collective. A post beside the rendezvous's, for use on another thread.
-std::unique_ptr<Post> open_post(Rank& rank) {
-  using Posts = std::vector<std::unique_ptr<Post>>;
-  const std::string choice = "to open a channel";
-  const RankSetup& setup = state_of(rank).setup;
-  if (setup.peers_are_processes) {
-    const auto gather = [&](const std::string& mine) { return rank.agree(choice, mine); };
-    return connect_processes({setup.index, setup.world_size, setup.device, gather, setup.address},
-                             setup.deadlines.host);
-  }
-  const auto mine = std::make_shared<Posts>();
-  if (setup.index == 0) *mine = make_thread_posts(setup.world_size, setup.deadlines.host);
-  const std::vector<Message> all = meet(rank, {.choice = choice, .attachment = mine});
-  return std::move(std::static_pointer_cast<Posts>(all.front().attachment)->at(setup.index));
-}
 
 std::shared_ptr<Collectives> make_end(Rank& rank) {
   const RankSetup& own = state_of(rank).setup;
@@ -44,8 +28,8 @@ std::shared_ptr<Collectives> make_end(Rank& rank) {
                                          ? make_host_collectives(setup)
                                          : own.driver->make_collectives(setup);
   Collectives* const address = end.get();
-  return {address, [end = std::move(end)](Collectives*) mutable {
-            release_outside_capture([last = std::move(end)] {});
+  return {address, [driver = own.driver, end = std::move(end)](Collectives*) mutable {
+            release_outside_capture(*driver, [last = std::move(end)] {});
           }};
 }
 
@@ -81,7 +65,8 @@ const Communicator& Rank::connect() {
   }
   if (!state_->connect_failure) {
     std::shared_ptr<Collectives> end;
-    const std::optional<Error> failure = try_to_join(*this, end);
+    std::optional<Error> failure = try_to_join(*this, end);
+    if (!failure) failure = try_a_sum(*this, end);
     if (!failure) {
       state_->collectives = end;
       return state_->communicator.emplace(Communicator(*this, end));

@@ -9,6 +9,7 @@
 #include "cuda/ipc.hpp"
 #include "cuda/mapping.hpp"
 #include "cuda/nccl_collectives.hpp"
+#include "cuda/pending_work.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "environment.hpp"
 
@@ -101,6 +102,7 @@ class CudaDriver final : public Driver {
   }
 
   void free(int device, MemoryKind kind, void* address) noexcept override {
+    pending_->wait(device);
     unchecked(device, [&] {
       return kind == MemoryKind::Device ? cudaFree(address) : cudaFreeHost(address);
     });
@@ -125,6 +127,7 @@ class CudaDriver final : public Driver {
   }
 
   void unregister_host(int device, void* address) noexcept override {
+    synchronize_device(device);
     unregister_memory(device, address);
   }
 
@@ -138,11 +141,13 @@ class CudaDriver final : public Driver {
   void copy(StreamView stream, void* to, const void* from, std::size_t bytes) override {
     checked(stream.device, "a copy",
             [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, native(stream)); });
+    pending_->mark(stream);
   }
 
   void zero(StreamView stream, void* address, std::size_t bytes) override {
     checked(stream.device, "zeroing",
             [&] { return cudaMemsetAsync(address, 0, bytes, native(stream)); });
+    pending_->mark(stream);
   }
 
   void map_peer(int device, int peer) override {
@@ -165,7 +170,12 @@ class CudaDriver final : public Driver {
   }
 
   std::shared_ptr<void> import_memory(int device, const std::string& handle) override {
-    return import_by_ipc(device, handle);
+    std::shared_ptr<void> mapping = import_by_ipc(device, handle);
+    void* const address = mapping.get();
+    return {address, [device, pending = pending_, mapping = std::move(mapping)](void*) mutable {
+              pending->wait(device);
+              mapping.reset();
+            }};
   }
 
   std::size_t available_memory(int device) override {
@@ -190,7 +200,16 @@ class CudaDriver final : public Driver {
     checked(stream.device, "queued work", [&] { return cudaStreamSynchronize(native(stream)); });
   }
 
-  void synchronize_device(int device) noexcept override { wait_for_device(device); }
+  void synchronize_device(int device) noexcept override {
+    pending_->wait(device);
+    // The caller's own launches and replays leave no mark. They are the caller's to finish, but on
+    // every driver so far a free waits for them too.
+    unchecked(device, [] {
+      void* token = nullptr;
+      const cudaError_t status = cudaMalloc(&token, 1);
+      return status == cudaSuccess ? cudaFree(token) : status;
+    });
+  }
 
   EventView create_event(int device) override {
     cudaEvent_t event = nullptr;
@@ -243,6 +262,8 @@ class CudaDriver final : public Driver {
     if (!launch.gpu.enqueue) fail(ErrorCode::Misuse, "'", launch.name, "' has no GPU code");
     call(launch.gpu.enqueue, stream, launch.name);
   }
+
+  void mark_launches(StreamView stream) noexcept override { pending_->mark(stream); }
 
   void begin_capture(StreamView stream, const CaptureContext& /*intent*/) override {
     checked(stream.device, "beginning a capture", [&] {
@@ -300,6 +321,7 @@ class CudaDriver final : public Driver {
   void launch_graph(StreamView stream, GraphView graph) override {
     checked(stream.device, "launching a graph",
             [&] { return cudaGraphLaunch(native(graph), native(stream)); });
+    pending_->mark(stream);
   }
 
   void destroy_graph(GraphView graph) noexcept override {
@@ -315,6 +337,8 @@ class CudaDriver final : public Driver {
       return cudaGetLastError();
     });
   }
+
+  std::shared_ptr<PendingWork> pending_ = std::make_shared<PendingWork>();
 };
 
 }  // namespace

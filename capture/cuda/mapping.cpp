@@ -18,16 +18,6 @@ CUdeviceptr place_of(void* address) { return reinterpret_cast<CUdeviceptr>(addre
 
 }  // namespace
 
-// A free waits as cudaDeviceSynchronize does, but without breaking other threads' captures.
-void wait_for_device(int device) noexcept {
-  unchecked(device, [] {
-    void* token = nullptr;
-    if (cudaMalloc(&token, 1) == cudaSuccess) return cudaFree(token);
-    cudaGetLastError();
-    return cudaDeviceSynchronize();
-  });
-}
-
 void* reserve_addresses(int device, std::size_t bytes) {
   CUdeviceptr place = 0;
   checked(device, concat("reserving addresses for ", bytes, " bytes"), [&] {
@@ -83,7 +73,6 @@ void register_memory(int device, void* address, std::size_t bytes) {
 }
 
 void unregister_memory(int device, void* address) noexcept {
-  wait_for_device(device);
   unchecked(device, [&] { return cudaHostUnregister(address); });
 }
 

@@ -8,8 +8,6 @@ namespace draftgraph::on_cuda {
 // Of every card so far. CUDA refuses a size that is not a multiple of its own.
 inline constexpr std::size_t kMapUnit = std::size_t{2} << 20;
 
-void wait_for_device(int device) noexcept;
-
 void* reserve_addresses(int device, std::size_t bytes);
 void free_addresses(int device, void* address, std::size_t bytes) noexcept;
 void map_memory(int device, void* address, std::size_t bytes);

@@ -65,9 +65,12 @@ class NcclCollectives final : public Collectives {
       } else {
         handle_->all_gather(native(stream), from.data(), to.data(), from.size());
       }
-    } catch (...) {
+    } catch (const Error& error) {
       // A capture is dropped whole, but eagerly the peers now wait for what will never come.
-      if (!setup_.driver->is_capturing(stream)) abort();
+      const bool is_captured = setup_.driver->is_capturing(stream);
+      const bool timed_out = error.code() == ErrorCode::Timeout;
+      if (!is_captured || timed_out) abort();
+      if (is_captured && timed_out) fail(error.code(), error.what(), "; ", kCaptureTogether);
       throw;
     }
     mark(stream);

@@ -45,7 +45,7 @@ void release(const Rank& rank, bool rank_is_going) noexcept {
     }
   }
   for (AdoptedGraph& one : finished) {
-    for (auto& action : one.releases) release_outside_capture(std::move(action));
+    for (auto& action : one.releases) release_outside_capture(*rank.driver(), std::move(action));
   }
 }
 

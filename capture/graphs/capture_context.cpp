@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 #include "draftgraph/rank.hpp"
 #include "graphs/adopted_graphs.hpp"
 #include "graphs/thread_state.hpp"
@@ -33,7 +34,10 @@ CaptureContext::CaptureContext(Rank& rank) : CaptureContext(std::vector<Rank*>{&
 CaptureContext::CaptureContext(std::vector<Rank*> ranks) : ranks_(std::move(ranks)) {
   std::vector<int> indices;
   indices.reserve(ranks_.size());
-  for (const Rank* rank : ranks_) indices.push_back(rank->index());
+  for (const Rank* rank : ranks_) {
+    refuse_if_inherited(*rank->driver());
+    indices.push_back(rank->index());
+  }
   enforce(this_thread_state().rules.declare_intent(std::move(indices)));
 }
 

@@ -23,7 +23,8 @@ std::shared_ptr<void> until_idle(Rank& rank, const Graph& graph) {
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a failed device runs nothing more
     }
   };
-  return {rank.driver().get(), [wait](void*) { release_outside_capture(wait); }};
+  return {rank.driver().get(),
+          [wait](const Driver* driver) { release_outside_capture(*driver, wait); }};
 }
 
 }  // namespace
@@ -38,9 +39,7 @@ std::string to_string(const GraphKey& key) {
 
 std::size_t GraphCache::cost(const Step& step) const {
   refuse_during_capture("costing a step");
-  StepSummary summary;
-  walk(rank_, rank_.stream(), step, [&](StreamView, const Launch& launch) { summary.add(launch); });
-  return summary.graph_bytes();
+  return summarise(rank_, step).graph_bytes();
 }
 
 void GraphCache::set_budget(std::size_t bytes) {
@@ -112,6 +111,8 @@ void GraphCache::capture_together(const GraphKey& key, const Step& step) {
     rank_.synchronize();
     if (const auto& collectives = state_of(rank_).collectives) collectives->begin_joint_capture();
   });
+  // NCCL may wait for the peers at each collective, so no rank may stop halfway.
+  if (rank_.world_size() > 1 && rank_.communicator() != nullptr) agree_on_step(rank_, choice, step);
   std::optional<Entry> entry;
   rank_.together(choice, [&] { entry = record(key, rank_.stream(), step); });
   if (!entry) return;  // together() has thrown instead

@@ -6,6 +6,7 @@
 #include "collectives/collectives.hpp"
 #include "draftgraph/internal/buffer_origin.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 #include "graphs/thread_state.hpp"
 #include "ranks/rank_state.hpp"
 
@@ -69,10 +70,14 @@ ScratchScope::~ScratchScope() { state_of(rank_).scratch.rewind(mark_); }
 Recorder::Recorder(Rank& rank) : Recorder(rank, rank.stream()) {}
 
 Recorder::Recorder(Rank& rank, StreamView stream) : rank_(rank), stream_(stream), scratch_(rank) {
+  refuse_if_inherited(*rank.driver());
   state_of(rank).scratch.open_step();
 }
 
-Recorder::~Recorder() { state_of(rank_).scratch.close_step(); }
+Recorder::~Recorder() {
+  if (has_launched_eagerly_) rank_.driver()->mark_launches(stream_);
+  state_of(rank_).scratch.close_step();
+}
 
 void Recorder::launch(const Launch& launch) {
   const int index = rank_.index();
@@ -161,6 +166,7 @@ CaptureState Recorder::check(const Launch& launch, std::span<const int> op_ranks
 void Recorder::submit(const Launch& launch, const CaptureState& before) {
   if (const Walk* walk = state_of(rank_).walk) return walk->walker(stream_, launch);
   if (before.id != 0) return submit_captured(launch, before);
+  has_launched_eagerly_ = true;
   rank_.driver()->launch(stream_, launch);
 }
 

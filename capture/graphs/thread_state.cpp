@@ -2,6 +2,7 @@
 
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 
 namespace draftgraph {
 
@@ -22,7 +23,12 @@ void refuse_during_capture(std::string_view call) {
       call, state.captures.empty() ? nullptr : &state.captures.begin()->second.boundary.origin()));
 }
 
-void release_outside_capture(std::function<void()> release) noexcept {
+void release_outside_capture(const Driver& owner, std::function<void()> release) noexcept {
+  if (is_inherited(owner)) {
+    // Even the destructors of what it holds must not run.
+    static auto& kept = *new std::vector<std::function<void()>>;
+    return kept.push_back(std::move(release));
+  }
   ThreadState& state = this_thread_state();
   if (state.rules.has_intent()) {
     state.deferred_releases.push_back(std::move(release));

@@ -5,12 +5,14 @@
 #include "draftgraph/internal/buffer_origin.hpp"
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 #include "graphs/thread_state.hpp"
 
 namespace draftgraph {
 
 Buffer Buffer::allocate(const std::shared_ptr<Driver>& driver, int device, std::size_t bytes,
                         MemoryKind kind) {
+  refuse_if_inherited(*driver);
   refuse_during_capture("allocation");
   if (bytes == 0) return {};
   if (kind == MemoryKind::Pageable) {
@@ -19,7 +21,7 @@ Buffer Buffer::allocate(const std::shared_ptr<Driver>& driver, int device, std::
     return borrow(memory.get(), bytes, device, memory, kind);
   }
   const std::shared_ptr<void> owner(driver->allocate(device, kind, bytes), [=](void* address) {
-    release_outside_capture([=] { driver->free(device, kind, address); });
+    release_outside_capture(*driver, [=] { driver->free(device, kind, address); });
   });
   return borrow(owner.get(), bytes, device, owner, kind);
 }

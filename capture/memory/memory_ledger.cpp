@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "draftgraph/internal/fork.hpp"
+
 namespace draftgraph {
 namespace {
 
@@ -14,7 +16,7 @@ auto figures_for(Purpose purpose) {
 
 }  // namespace
 
-Driver::Driver() : ledger_(std::make_shared<MemoryLedger>()) {}
+Driver::Driver() : ledger_(std::make_shared<MemoryLedger>()), process_(this_process()) {}
 
 std::shared_ptr<void> MemoryLedger::charge(int device, Purpose purpose, std::size_t bytes) {
   const auto figures = figures_for(purpose);

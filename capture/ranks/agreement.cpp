@@ -3,8 +3,10 @@
 
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 #include "graphs/thread_state.hpp"
 #include "ranks/rank_state.hpp"
+#include "ranks/socket_post.hpp"
 
 namespace draftgraph {
 namespace {
@@ -22,11 +24,25 @@ namespace {
        graphs_cross ? "[collective-order] " : "", "[rank-mismatch]");
 }
 
+// A virtual device runs only while its own process waits for it, and a peer may need its work.
+void run_virtual_device(Rank& rank) {
+  const bool had_failed = status_error(rank).has_value();
+  rank.synchronize();
+  const std::optional<Error> failure = had_failed ? std::nullopt : status_error(rank);
+  if (!failure || failure->code() != ErrorCode::Timeout) return;
+  // To wait for that peer again on the host would only add a second deadline.
+  state_of(rank).rendezvous.abort(*failure);
+  throw Error(*failure);
+}
+
+// A timeout may only follow from another rank's failure, so it comes last.
 std::optional<Error> first_failure(const std::vector<Message>& messages) {
+  std::optional<Error> timeout;
   for (const Message& message : messages) {
-    if (message.failure) return message.failure;
+    if (message.failure && message.failure->code() != ErrorCode::Timeout) return message.failure;
+    if (!timeout) timeout = message.failure;
   }
-  return {};
+  return timeout;
 }
 
 }  // namespace
@@ -50,11 +66,10 @@ Error blame_on(int rank) {
 }
 
 std::vector<Message> meet(Rank& rank, Message message) {
+  refuse_if_inherited(*rank.driver());
   RankState& state = state_of(rank);
-  // A virtual device runs only while its own process waits for it, and a peer may need its work.
-  if (state.setup.peers_are_processes && state.device_info.is_virtual && !message.failure) {
-    rank.synchronize();
-  }
+  if (state.setup.peers_are_processes && state.device_info.is_virtual && !message.failure)
+    run_virtual_device(rank);
   std::vector<Message> messages = state.rendezvous.all_gather(std::move(message));
   const auto differs = [&](const Message& other) { return other.choice != messages[0].choice; };
   if (std::ranges::any_of(messages, differs)) {
@@ -81,10 +96,32 @@ std::optional<Error> try_together(Rank& rank, const std::string& choice,
     state_of(rank).rendezvous.abort(*mine.failure);
     throw Error(*mine.failure);
   }
-  return first_failure(meet(rank, std::move(mine)));
+  try {
+    return first_failure(meet(rank, mine));
+  } catch (const Error& error) {
+    // A peer may be silent because it still waits in NCCL for this rank.
+    if (mine.failure && error.code() == ErrorCode::Timeout) throw Error(*mine.failure);
+    throw;
+  }
+}
+
+std::unique_ptr<Post> open_post(Rank& rank) {
+  using Posts = std::vector<std::unique_ptr<Post>>;
+  const std::string choice = "to open a channel";
+  const RankSetup& setup = state_of(rank).setup;
+  if (setup.peers_are_processes) {
+    const auto gather = [&](const std::string& mine) { return rank.agree(choice, mine); };
+    return connect_processes({setup.index, setup.world_size, setup.device, gather, setup.address},
+                             setup.deadlines.host);
+  }
+  const auto mine = std::make_shared<Posts>();
+  if (setup.index == 0) *mine = make_thread_posts(setup.world_size, setup.deadlines.host);
+  const std::vector<Message> all = meet(rank, {.choice = choice, .attachment = mine});
+  return std::move(std::static_pointer_cast<Posts>(all.front().attachment)->at(setup.index));
 }
 
 void Rank::together(const std::string& choice, const std::function<void()>& action) {
+  refuse_if_inherited(*driver());
   refuse_during_capture("a collective call");
   if (const std::optional<Error> failure = try_together(*this, choice, action)) {
     throw Error(*failure);

@@ -1,61 +1,24 @@
-// Finds a group from what torchrun or mpirun put in the environment, with no library of theirs.
-#include <unistd.h>
-
-#include <array>
+// Forms a group of the processes that a launcher has started.
+#include <memory>
 
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/membership.hpp"
-#include "draftgraph/rank_group.hpp"
 #include "environment.hpp"
-#include "ranks/socket.hpp"
+#include "ranks/introduction.hpp"
+#include "ranks/launched_job.hpp"
 
 namespace draftgraph {
 namespace {
 
-struct Variables {
-  const char* rank;
-  const char* world_size;
-  const char* local_rank;
-  const char* local_size;
-};
-
-// torchrun comes first, since mpirun may have started it.
-constexpr std::array<Variables, 3> kLaunchers{
-    {{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
-     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-      "OMPI_COMM_WORLD_LOCAL_SIZE"},
-     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"}}};
-
-// The same for the processes of one job on one machine, and for no others.
-std::string job_name() {
-  const std::string named = setting("MASTER_PORT") + setting("TORCHELASTIC_RUN_ID") +
-                            setting("TORCHELASTIC_RESTART_COUNT") + setting("PMIX_NAMESPACE");
-  return concat("draftgraph ", getuid(), " ",
-                named.empty() ? getppid() : std::hash<std::string>()(named));
-}
-
-Endpoint meeting_point(bool on_one_machine) {
-  if (on_one_machine) return {.local_name = job_name()};
-  constexpr int kLastPort = 65535;
-  std::optional<int> port = integer_setting("DRAFTGRAPH_PORT", 1, kLastPort);
-  if (!port) {
-    // The launcher's own store listens at MASTER_PORT.
-    port = integer_setting("MASTER_PORT", 1, kLastPort - 1);
-    if (port) ++*port;
-  }
-  if (!port || setting("MASTER_ADDR").empty()) {
-    fail(ErrorCode::InvalidInput,
-         "ranks that may be on several machines need MASTER_ADDR, the address of rank 0, and "
-         "MASTER_PORT or DRAFTGRAPH_PORT");
-  }
-  return {setting("MASTER_ADDR"), *port};
-}
-
 // An all-gather through rank 0.
 class Star {
  public:
-  Star(Endpoint center, int rank, int world_size, std::chrono::milliseconds deadline)
-      : center_(std::move(center)), rank_(rank), world_size_(world_size), deadline_(deadline) {}
+  Star(const LaunchedJob& job, std::chrono::milliseconds deadline)
+      : center_(job.meeting_point),
+        token_(job.token),
+        rank_(job.rank),
+        world_size_(job.world_size),
+        deadline_(deadline) {}
 
   std::vector<std::string> all_gather(const std::string& mine) {
     if (sockets_.empty()) connect();
@@ -76,12 +39,15 @@ class Star {
  private:
   void connect() {
     const Socket::Limit limit = std::chrono::steady_clock::now() + deadline_;
-    const std::string password = concat("draftgraph group of ", world_size_);
     std::vector<Socket> sockets(world_size_);
     if (rank_ == 0) {
-      answer_ranks(Socket::listen(center_), password, 1, sockets, limit);
+      // Behind a NAT or a service's name, the address that the others call is not this machine's.
+      Endpoint own = center_;
+      if (const std::string address = setting("DRAFTGRAPH_ADDRESS"); !address.empty())
+        own.host = address;
+      answer_ranks(Socket::listen(own), token_, 1, sockets, limit);
     } else {
-      sockets[0] = call_rank(0, center_, password, rank_, limit);
+      sockets[0] = call_rank(0, center_, token_, rank_, limit);
     }
     sockets_ = std::move(sockets);
   }
@@ -94,14 +60,16 @@ class Star {
 
   void expect(int peer, bool answered) const {
     if (answered) return;
-    throw Error(ErrorCode::PeerFailure,
-                concat("rank ", peer, " gave rank ", rank_, " no answer at ", center_.text(),
-                       " while the group was forming; check that all ", world_size_,
-                       " ranks are running, each with a number of its own"),
-                peer);
+    throw Error(
+        ErrorCode::PeerFailure,
+        concat("rank ", peer, " gave rank ", rank_, " no answer at ", center_.text(),
+               " while the group was forming; check that all ", world_size_,
+               " ranks are running, each with a number of its own and the same DRAFTGRAPH_TOKEN"),
+        peer);
   }
 
   Endpoint center_;
+  std::string token_;
   int rank_;
   int world_size_;
   std::chrono::milliseconds deadline_;
@@ -111,18 +79,11 @@ class Star {
 }  // namespace
 
 std::optional<Membership> membership_from_launcher(const Deadlines& deadlines) {
-  for (const Variables& names : kLaunchers) {
-    if (setting(names.rank).empty()) continue;
-    const std::optional<int> size = integer_setting(names.world_size, 1, RankGroup::kMaxRanks);
-    if (!size) continue;
-    const int rank = integer_setting(names.rank, 0, *size - 1).value_or(0);
-    const bool on_one_machine = *size == 1 || integer_setting(names.local_size, 1, *size) == size;
-    const auto star =
-        std::make_shared<Star>(meeting_point(on_one_machine), rank, *size, deadlines.host);
-    return Membership{rank, *size, integer_setting(names.local_rank, 0, *size - 1).value_or(rank),
-                      [star](const std::string& mine) { return star->all_gather(mine); }};
-  }
-  return {};
+  const std::optional<LaunchedJob> job = find_launched_job();
+  if (!job) return {};
+  const auto star = std::make_shared<Star>(*job, deadlines.host);
+  return Membership{job->rank, job->world_size, job->local_rank,
+                    [star](const std::string& mine) { return star->all_gather(mine); }};
 }
 
 }  // namespace draftgraph

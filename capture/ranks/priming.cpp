@@ -10,6 +10,7 @@
 #include "graphs/adopted_graphs.hpp"
 #include "graphs/thread_state.hpp"
 #include "memory/saved_buffers.hpp"
+#include "ranks/exports.hpp"
 #include "ranks/rank_state.hpp"
 #include "scoped_value.hpp"
 
@@ -103,6 +104,26 @@ void walk(Rank& rank, StreamView stream, const Step& step, const Walker& walker)
   step(recorder);
 }
 
+StepSummary summarise(Rank& rank, const Step& step) {
+  StepSummary summary;
+  walk(rank, rank.stream(), step, [&](StreamView, const Launch& launch) { summary.add(launch); });
+  return summary;
+}
+
+StepSummary agree_on_step(Rank& rank, const std::string& choice, const Step& step) {
+  StepSummary summary;
+  std::exception_ptr refusal;
+  try {
+    summary = summarise(rank, step);
+  } catch (...) {
+    refusal = std::current_exception();
+  }
+  rank.together(concat(choice, " ", summary.describe()), [&] {
+    if (refusal) std::rethrow_exception(refusal);
+  });
+  return summary;
+}
+
 void Rank::prime(const Step& step) { prime(step, stream()); }
 
 void Rank::prime(const Step& step, StreamView stream) {
@@ -127,6 +148,7 @@ void Rank::prime(const Step& step, StreamView stream) {
   };
   together("to prime a step", [&] {
     release_adopted_graphs(*this);
+    if (state_->setup.peers_are_processes) free_unmapped_exports();
     const ScopedValue priming(state_->priming, true);
     walk(*this, stream, step, prime_launch);
     if (stream.handle != this->stream().handle) driver()->synchronize(stream);
@@ -146,15 +168,7 @@ void Rank::run(const GraphKey& key, const Step& step) {
   if (world_size() > 1) {
     check_status();
     // A refusal halfway would leave the peers waiting, so the whole step is checked first.
-    std::exception_ptr refusal;
-    try {
-      walk(*this, stream(), step, [&](StreamView, const Launch& launch) { summary.add(launch); });
-    } catch (...) {
-      refusal = std::current_exception();
-    }
-    together(concat("to run ", to_string(key), " eagerly ", summary.describe()), [&] {
-      if (refusal) std::rethrow_exception(refusal);
-    });
+    summary = agree_on_step(*this, concat("to run ", to_string(key), " eagerly"), step);
   }
   keep_promise(*this, summary, [&] {
     Recorder recorder(*this);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <condition_variable>
+#include <cstdlib>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -10,6 +11,7 @@
 
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 #include "environment.hpp"
 #include "graphs/thread_state.hpp"
 #include "ranks/rank_state.hpp"
@@ -34,13 +36,24 @@ void check_settings(int world_size, int local_ranks, const Deadlines& deadlines,
   }
 }
 
-DeviceInfo find_device(Driver& driver, int rank, int device) {
+DeviceInfo find_device(Driver& driver, int rank, int device, const TransportOptions& transport) {
+  refuse_if_inherited(driver);
   if (device < 0 || device >= driver.device_count()) {
     fail(ErrorCode::InvalidInput, "rank ", rank, ": there is no device ", device,
          "; the device count is ", driver.device_count());
   }
-  return driver.device_info(device);
+  DeviceInfo info = driver.device_info(device);
+  if (const auto spare = transport.spare_sms; spare && (*spare < 0 || *spare >= info.sm_count)) {
+    fail(ErrorCode::InvalidInput, "spare_sms must be from 0 to ", info.sm_count - 1, " on device ",
+         device, ", not ", *spare);
+  }
+  return info;
 }
+
+// With NVLS, NCCL registers a graph's buffers while it is captured, and waits there for its peers.
+// Threads may be captured in turn, and our buffers are not of a kind that it can register. There is
+// no such setting for one communicator, and the user's own choice stands.
+void turn_off_graph_registration() { setenv("NCCL_GRAPH_REGISTER", "0", 0); }
 
 int count_distinct(const std::vector<std::string>& uuids) {
   return static_cast<int>(std::set(uuids.begin(), uuids.end()).size());
@@ -109,7 +122,7 @@ RankGroup::RankGroup(const std::shared_ptr<Driver>& driver, const std::vector<in
   const bool any_share = std::set(devices.begin(), devices.end()).size() < devices.size();
   for (int index = 0; index < size; ++index) {
     const int device = devices[index];
-    const DeviceInfo info = find_device(*driver, index, device);
+    const DeviceInfo info = find_device(*driver, index, device, transport);
     const int sharers = static_cast<int>(std::ranges::count(devices, device));
     if (sharers > info.work_queues) {
       fail(ErrorCode::InvalidInput, sharers, " ranks cannot share device ", device, ", which runs ",
@@ -118,11 +131,13 @@ RankGroup::RankGroup(const std::shared_ptr<Driver>& driver, const std::vector<in
     TransportOptions own = transport;
     if (!own.lent.empty()) own.lent = {transport.lent[index]};
     uuids.push_back(info.uuid);
-    ranks_.push_back(std::make_shared<Rank>(
-        RankSetup{driver, index, size, device, std::max(1, info.sm_count / sharers), deadlines, own,
-                  std::move(posts[index]), false, any_share}));
+    ranks_.push_back(
+        std::make_shared<Rank>(RankSetup{driver, index, size, device, sharers, deadlines, own,
+                                         std::move(posts[index]), false, any_share}));
   }
   card_count_ = count_distinct(uuids);
+  const bool may_use_nccl = size > 1 && !any_share && transport.transport != Transport::Peer;
+  if (may_use_nccl && ranks_.front()->device_info().holds_data) turn_off_graph_registration();
   threads_ = std::make_unique<Threads>(size);
 }
 
@@ -139,18 +154,20 @@ RankGroup::RankGroup(const std::shared_ptr<Driver>& driver, const Membership& me
   if (address.empty()) reachable.address = setting("DRAFTGRAPH_ADDRESS");
   // Connected first, so that the peers see this rank go if anything below fails.
   std::unique_ptr<Post> post = connect_processes(reachable, deadlines.host);
-  const DeviceInfo info = find_device(*driver, index, device);
-  ranks_ = {std::make_shared<Rank>(RankSetup{driver, index, size, device, info.sm_count, deadlines,
-                                             transport, std::move(post), size > 1, false,
-                                             reachable.address})};
+  const DeviceInfo info = find_device(*driver, index, device, transport);
+  ranks_ = {std::make_shared<Rank>(RankSetup{driver, index, size, device, 1, deadlines, transport,
+                                             std::move(post), size > 1, false, reachable.address})};
   const std::vector<std::string> uuids =
       ranks_.front()->agree(describe_settings(info, transport), info.uuid);
   card_count_ = count_distinct(uuids);
-  const int sharers = static_cast<int>(std::ranges::count(uuids, info.uuid));
-  state_of(*ranks_.front()).setup.sm_budget = std::max(1, info.sm_count / sharers);
+  state_of(*ranks_.front()).setup.sharers = static_cast<int>(std::ranges::count(uuids, info.uuid));
 }
 
-RankGroup::~RankGroup() = default;
+RankGroup::~RankGroup() {
+  const Driver& owner = *ranks_.front()->driver();
+  if (is_inherited(owner))
+    release_outside_capture(owner, [threads = std::shared_ptr(std::move(threads_))] {});
+}
 
 const std::shared_ptr<Rank>& RankGroup::rank(int index) const {
   const int place = index - ranks_.front()->index();
@@ -166,6 +183,7 @@ std::string_view RankGroup::evidence() const {
 }
 
 void RankGroup::run(const std::function<void(Rank&)>& task) {
+  refuse_if_inherited(*ranks_.front()->driver());
   refuse_during_capture("running a task on every rank");
   std::mutex mutex;
   std::exception_ptr first_failure;

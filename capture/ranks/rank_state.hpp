@@ -20,7 +20,7 @@ struct RankSetup {
   int index = 0;
   int world_size = 1;
   int device = 0;
-  int sm_budget = 1;
+  int sharers = 1;  // of its card, itself included
   Deadlines deadlines;
   TransportOptions transport;  // `lent` has this rank's alone
   std::unique_ptr<Post> post;
@@ -82,6 +82,15 @@ Buffer allocate_counted(const Rank& rank, std::size_t bytes, MemoryKind kind = M
 // Hands the step's launches to `walker`, which may launch others for real. Events are left out.
 void walk(Rank& rank, StreamView stream, const Step& step, const Walker& walker);
 
+// What the step would launch, by a walk.
+StepSummary summarise(Rank& rank, const Step& step);
+// Collective. Walks the step, and throws on all ranks unless it passes the rules and matches on
+// all.
+StepSummary agree_on_step(Rank& rank, const std::string& choice, const Step& step);
+
+// Collective. A post beside the rendezvous's, for use on another thread.
+std::unique_ptr<Post> open_post(Rank& rank);
+
 // Collective. Every rank's message, or a rank-mismatch error if their choices differ.
 std::vector<Message> meet(Rank& rank, Message message);
 // Rank::together(), but it returns the error. Only a failure of the group itself is thrown.
@@ -91,6 +100,9 @@ std::optional<Error> try_together(Rank& rank, const std::string& choice,
 // Launches a step that the ranks have agreed on. If that fails, the peers wait for exchanges that
 // the next step must not supply, so the rank refuses to go on until reset().
 void keep_promise(Rank& rank, const StepSummary& step, const std::function<void()>& launch);
+
+// What Rank::check_status() would throw.
+std::optional<Error> status_error(Rank& rank);
 
 // The exception being handled, as an error of this rank's.
 Error blame_on(int rank);

@@ -6,6 +6,7 @@
 #include "collectives/collectives.hpp"
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 #include "draftgraph/internal/rank_access.hpp"
 #include "graphs/thread_state.hpp"
 #include "ranks/rank_state.hpp"
@@ -15,34 +16,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
-
-std::optional<Error> status_error(Rank& rank) {
-  RankState& state = state_of(rank);
-  const std::shared_ptr<WaitStatus> words = state.status.lock();
-  const std::uint32_t status =
-      words ? std::atomic_ref(*words->pinned.data<std::uint32_t>()).load() : 0;
-  if (status == 0) return state.dropped_step;
-  if (status == WaitStatus::kOwnBlocksMissing) {
-    return Error(ErrorCode::Timeout,
-                 concat("rank ", rank.index(),
-                        ": a kernel gave up waiting for its own blocks, so its results are not "
-                        "valid; something else was holding the SMs that they need"),
-                 rank.index());
-  }
-  const int peer = static_cast<int>(status) - 1;
-  // The host may know better why the peer never came: it failed, or was waiting for a third rank.
-  std::optional<Error> known = state.rendezvous.failure();
-  if (known && known->code() == ErrorCode::PeerFailure) return known;
-  if (known && known->code() == ErrorCode::Timeout) {
-    const int culprit = known->culprit().value_or(peer);
-    if (culprit != peer && culprit != rank.index()) return known;
-  }
-  return Error(ErrorCode::Timeout,
-               concat("rank ", rank.index(), " waited up to ", rank.deadlines().device.count(),
-                      " ms on the device for rank ", peer, ", so its results on device ",
-                      rank.device(), " are not valid; once that rank is back, reset every rank"),
-               peer);
-}
 
 // Spins at first, as CUDA's own wait does. `give_up` throws to end the wait.
 void poll(Rank& rank, EventView event, const std::function<void()>& give_up) {
@@ -98,6 +71,42 @@ Buffer tied_to(const std::shared_ptr<void>& holder, const Buffer& buffer) {
 
 }  // namespace
 
+std::optional<Error> status_error(Rank& rank) {
+  refuse_if_inherited(*rank.driver());
+  RankState& state = state_of(rank);
+  const std::shared_ptr<WaitStatus> words = state.status.lock();
+  const std::uint32_t status =
+      words ? std::atomic_ref(*words->pinned.data<std::uint32_t>()).load() : 0;
+  if (status == 0) return state.dropped_step;
+  if (status == WaitStatus::kOwnBlocksMissing) {
+    return Error(ErrorCode::Timeout,
+                 concat("rank ", rank.index(),
+                        ": a kernel gave up waiting for its own blocks, so its results are not "
+                        "valid; something else was holding the SMs that they need"),
+                 rank.index());
+  }
+  if (status == WaitStatus::kCallsDiffer) {
+    return Error(ErrorCode::Misuse,
+                 concat("rank ", rank.index(),
+                        ": the ranks made calls of different kinds or sizes, so their results are "
+                        "not valid; reset every rank, and make the same calls on all "
+                        "[rank-mismatch]"));
+  }
+  const int peer = static_cast<int>(status) - 1;
+  // The host may know better why the peer never came: it failed, or was waiting for a third rank.
+  std::optional<Error> known = state.rendezvous.failure();
+  if (known && known->code() == ErrorCode::PeerFailure) return known;
+  if (known && known->code() == ErrorCode::Timeout) {
+    const int culprit = known->culprit().value_or(peer);
+    if (culprit != peer && culprit != rank.index()) return known;
+  }
+  return Error(ErrorCode::Timeout,
+               concat("rank ", rank.index(), " waited up to ", rank.deadlines().device.count(),
+                      " ms on the device for rank ", peer, ", so its results on device ",
+                      rank.device(), " are not valid; once that rank is back, reset every rank"),
+               peer);
+}
+
 void keep_promise(Rank& rank, const StepSummary& step, const std::function<void()>& launch) {
   try {
     launch();
@@ -114,6 +123,7 @@ void keep_promise(Rank& rank, const StepSummary& step, const std::function<void(
 }
 
 void Rank::synchronize() {
+  refuse_if_inherited(*driver());
   refuse_during_capture("synchronizing");
   if (must_poll(*this)) {
     poll(*this, mark_stream(*this), [&] { throw_if_hopeless(*this); });
@@ -124,6 +134,7 @@ void Rank::synchronize() {
 }
 
 void Rank::synchronize(const Event& event) {
+  refuse_if_inherited(*driver());
   refuse_during_capture("synchronizing");
   if (must_poll(*this)) return poll(*this, event.view(), [&] { throw_if_hopeless(*this); });
   driver()->synchronize_event(event.view());

@@ -5,6 +5,7 @@
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/rank_access.hpp"
 #include "graphs/thread_state.hpp"
+#include "ranks/exports.hpp"
 #include "ranks/rank_state.hpp"
 #include "ranks/socket.hpp"
 
@@ -21,7 +22,16 @@ std::string describe_for_export(Rank& rank, const Buffer& buffer) {
                 rank.driver()->export_memory(buffer.device(), buffer.data()));
 }
 
-Buffer import_described(Rank& rank, const std::string& description) {
+// Collective.
+std::shared_ptr<SharedMappings> open_mappings(Rank& rank, const Buffer& mine) {
+  return {new SharedMappings(rank, mine, open_post(rank)),
+          [driver = rank.driver()](SharedMappings* mappings) {
+            release_outside_capture(*driver, [mappings] { delete mappings; });
+          }};
+}
+
+Buffer import_described(Rank& rank, const std::string& description,
+                        const std::shared_ptr<SharedMappings>& mappings) {
   if (description.empty()) return {};
   std::istringstream fields(description);
   std::string machine;
@@ -29,13 +39,8 @@ Buffer import_described(Rank& rank, const std::string& description) {
   std::getline(fields, machine) >> bytes;
   if (machine != machine_identity()) fail(ErrorCode::Device, "a peer is on another machine");
   const std::string handle = description.substr(static_cast<std::size_t>(fields.tellg()) + 1);
-  std::shared_ptr<void> mapping = rank.driver()->import_memory(rank.device(), handle);
-  void* const address = mapping.get();
-  const std::shared_ptr<void> owner(address, [mapping = std::move(mapping)](void*) mutable {
-    release_outside_capture([last = std::move(mapping)] {});
-  });
   // The peer's number for its device means nothing in this process.
-  return Buffer::borrow(address, bytes, rank.device(), owner);
+  return Buffer::borrow(mappings->import(rank.device(), handle), bytes, rank.device(), mappings);
 }
 
 Buffer map_directly(Rank& rank, const Buffer& theirs) {
@@ -66,13 +71,14 @@ std::vector<Buffer> Rank::share(const Buffer& mine) {
     if (state_->sharing_fault) fail(ErrorCode::Device, *state_->sharing_fault);
     if (by_ipc) offer.note = describe_for_export(*this, mine);
   });
+  const std::shared_ptr<SharedMappings> mappings = by_ipc ? open_mappings(*this, mine) : nullptr;
   const std::vector<Message> offers = meet(*this, std::move(offer));
   std::vector<Buffer> buffers;
   on_every_rank(*this, [&] {
     for (const Message& theirs : offers) {
       buffers.push_back(theirs.attachment ? map_directly(*this, *std::static_pointer_cast<Buffer>(
                                                                     theirs.attachment))
-                                          : import_described(*this, theirs.note));
+                                          : import_described(*this, theirs.note, mappings));
     }
   });
   return buffers;

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -12,11 +13,15 @@
 #include <array>
 #include <cstring>
 #include <fstream>
+#include <mutex>
+#include <set>
 #include <system_error>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 
 namespace draftgraph {
 namespace {
@@ -30,9 +35,43 @@ struct Address {
 
   int family() const { return storage.ss_family; }
   sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
+  sockaddr_in& v4() { return reinterpret_cast<sockaddr_in&>(storage); }
+  sockaddr_in6& v6() { return reinterpret_cast<sockaddr_in6&>(storage); }
+
+  static Address of(int descriptor) {
+    Address address{.size = sizeof(sockaddr_storage)};
+    getsockname(descriptor, address.get(), &address.size);
+    return address;
+  }
+
+  void narrow_wildcard() {
+    if (family() == AF_INET && v4().sin_addr.s_addr == INADDR_ANY)
+      v4().sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    if (family() == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&v6().sin6_addr))
+      v6().sin6_addr = in6addr_loopback;
+  }
 };
 
-std::vector<Address> resolve(const Endpoint& endpoint, bool every_interface) {
+struct OpenDescriptors {
+  std::mutex mutex;
+  std::set<int> numbers;
+
+  // Never destroyed, since a socket may outlast the exit's destructors.
+  static OpenDescriptors& all() {
+    static auto& instance = *[] {
+      pthread_atfork([] { all().mutex.lock(); }, [] { all().mutex.unlock(); }, close_in_child);
+      return new OpenDescriptors;
+    }();
+    return instance;
+  }
+
+  static void close_in_child() {
+    for (const int descriptor : std::exchange(all().numbers, {})) close(descriptor);
+    all().mutex.unlock();
+  }
+};
+
+std::vector<Address> resolve(const Endpoint& endpoint) {
   Address address;
   if (!endpoint.local_name.empty()) {
     sockaddr_un local{.sun_family = AF_UNIX};
@@ -40,10 +79,10 @@ std::vector<Address> resolve(const Endpoint& endpoint, bool every_interface) {
     std::memcpy(&address.storage, &local, address.size = sizeof(local));
     return {address};
   }
-  const addrinfo hints{.ai_flags = every_interface ? AI_PASSIVE : 0, .ai_socktype = SOCK_STREAM};
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
-  const int status = getaddrinfo(every_interface ? nullptr : endpoint.host.c_str(),
-                                 std::to_string(endpoint.port).c_str(), &hints, &first);
+  const int status =
+      getaddrinfo(endpoint.host.c_str(), std::to_string(endpoint.port).c_str(), &hints, &first);
   if (status != 0) {
     fail(ErrorCode::InvalidInput, "cannot look up the address '", endpoint.host,
          "': ", gai_strerror(status));
@@ -51,11 +90,10 @@ std::vector<Address> resolve(const Endpoint& endpoint, bool every_interface) {
   std::vector<Address> addresses;
   for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
     std::memcpy(&address.storage, each->ai_addr, address.size = each->ai_addrlen);
+    address.narrow_wildcard();
     addresses.push_back(address);
   }
   freeaddrinfo(first);
-  // An IPv6 listener on every interface takes IPv4 too.
-  if (every_interface) std::ranges::sort(addresses, std::greater(), &Address::family);
   return addresses;
 }
 
@@ -90,24 +128,37 @@ std::string Endpoint::text() const {
   return local_name.empty() ? concat(host, " port ", port) : "this machine's meeting point";
 }
 
-Socket::Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+Socket::Socket(int descriptor) : descriptor_(descriptor), process_(this_process()) {
+  if (!is_open()) return;
+  const std::scoped_lock lock(OpenDescriptors::all().mutex);
+  OpenDescriptors::all().numbers.insert(descriptor);
+}
+
+Socket::Socket(Socket&& other) noexcept
+    : descriptor_(std::exchange(other.descriptor_, -1)), process_(other.process_) {}
 
 Socket& Socket::operator=(Socket&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
+  std::swap(process_, other.process_);
   return *this;
 }
 
 Socket::~Socket() {
-  if (is_open()) close(descriptor_);
+  if (!is_open()) return;
+  const std::scoped_lock lock(OpenDescriptors::all().mutex);
+  OpenDescriptors::all().numbers.erase(descriptor_);
+  close(descriptor_);
 }
 
+int Socket::descriptor() const { return process_ == this_process() ? descriptor_ : -1; }
+
 Socket Socket::listen(const Endpoint& at) {
-  const bool on_loopback = at.host == "localhost" || at.host == "127.0.0.1" || at.host == "::1";
   int failure = 0;
-  for (Address& address : resolve(at, !on_loopback)) {
+  for (Address& address : resolve(at)) {
     Socket socket(open_descriptor(address.family()));
     set_option(socket.descriptor_, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (address.family() == AF_INET6) set_option(socket.descriptor_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    // Or a wildcard could be spelt as an IPv4 address inside an IPv6 one.
+    if (address.family() == AF_INET6) set_option(socket.descriptor_, IPPROTO_IPV6, IPV6_V6ONLY, 1);
     if (bind(socket.descriptor_, address.get(), address.size) == 0 &&
         ::listen(socket.descriptor_, SOMAXCONN) == 0) {
       return socket;
@@ -116,11 +167,12 @@ Socket Socket::listen(const Endpoint& at) {
     if (failure == EADDRINUSE) break;  // peers would reach whoever has it
   }
   fail(ErrorCode::InvalidInput, "cannot listen at ", at.text(), ": ",
-       std::generic_category().message(failure));
+       std::generic_category().message(failure),
+       failure == EADDRNOTAVAIL ? "; set DRAFTGRAPH_ADDRESS to an address of this machine" : "");
 }
 
 Socket Socket::connect(const Endpoint& to, Limit limit) {
-  std::vector<Address> addresses = resolve(to, false);
+  std::vector<Address> addresses = resolve(to);
   for (; Clock::now() < limit; std::this_thread::sleep_for(20ms)) {
     for (Address& address : addresses) {
       Socket socket(open_descriptor(address.family()));
@@ -148,11 +200,26 @@ Socket Socket::accept(Limit limit) const {
   return {};
 }
 
-int Socket::port() const {
-  Address address{.size = sizeof(sockaddr_storage)};
-  getsockname(descriptor_, address.get(), &address.size);
+Endpoint Socket::place() const {
+  Address address = Address::of(descriptor_);
+  if (address.family() == AF_UNIX) return {.local_name = "?"};
+  std::array<char, NI_MAXHOST> host{};
+  getnameinfo(address.get(), address.size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
   static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
-  return ntohs(reinterpret_cast<const sockaddr_in*>(&address.storage)->sin_port);
+  return {host.data(), ntohs(address.v4().sin_port)};
+}
+
+bool Socket::is_on_loopback() const {
+  const std::string host = place().host;
+  return host.starts_with("127.") || host == "::1";
+}
+
+bool Socket::may_be_same_user() const {
+  if (Address::of(descriptor_).family() != AF_UNIX) return true;
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  return getsockopt(descriptor_, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+         peer.uid == geteuid();
 }
 
 bool Socket::await(short events, Limit limit) const {
@@ -205,39 +272,6 @@ std::optional<std::string> Socket::receive(Limit limit) const {
   std::memcpy(&size, bytes.data(), sizeof(size));
   if (size > kLongest || !read_exactly(bytes, size, limit)) return {};
   return bytes;
-}
-
-Socket call_rank(int rank, const Endpoint& at, const std::string& password, int own_rank,
-                 Socket::Limit limit) {
-  Socket socket = Socket::connect(at, limit);
-  if (socket.is_open() && socket.send(concat(password, " ", own_rank), limit)) return socket;
-  throw Error(ErrorCode::Timeout,
-              concat("rank ", own_rank, " could not reach rank ", rank, " at ", at.text(),
-                     " before the deadline; check that it is running, and that the address is "
-                     "one that this machine can reach"),
-              rank);
-}
-
-void answer_ranks(const Socket& listener, const std::string& password, int first,
-                  std::vector<Socket>& sockets, Socket::Limit limit) {
-  std::map<std::string, int> expected;
-  for (int rank = first; rank < std::ssize(sockets); ++rank) {
-    expected[concat(password, " ", rank)] = rank;
-  }
-  while (!expected.empty()) {
-    Socket caller = listener.accept(limit);
-    if (!caller.is_open()) {
-      const int missing = expected.begin()->second;
-      throw Error(
-          ErrorCode::Timeout,
-          concat("rank ", missing, " of ", sockets.size(), " did not connect to rank ", first - 1,
-                 " before the deadline; check that it is running, with the ", "same world size"),
-          missing);
-    }
-    const auto known =
-        expected.extract(caller.receive(std::min(limit, Clock::now() + 3s)).value_or(""));
-    if (known) sockets[known.mapped()] = std::move(caller);
-  }
 }
 
 }  // namespace draftgraph

@@ -2,12 +2,9 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace draftgraph {
 
@@ -23,6 +20,8 @@ struct Endpoint {
   std::string text() const;
 };
 
+// A forked child finds every one closed, so that it can neither speak for its parent nor hide its
+// death.
 class Socket {
  public:
   using Limit = std::chrono::steady_clock::time_point;
@@ -32,16 +31,20 @@ class Socket {
   Socket& operator=(Socket&& other) noexcept;
   ~Socket();
 
-  // On loopback alone if that is where `at` is, and otherwise on every interface. Port 0 is any.
+  // At that one address. A wildcard stands for loopback, where callers of it arrive. Port 0 is any.
   static Socket listen(const Endpoint& at);
   // Tries until `limit`, since the other side may not be listening yet. Closed if it never is.
   static Socket connect(const Endpoint& to, Limit limit);
   // Closed if nobody came.
   Socket accept(Limit limit) const;
 
-  bool is_open() const { return descriptor_ >= 0; }
-  int descriptor() const { return descriptor_; }
-  int port() const;
+  bool is_open() const { return descriptor() >= 0; }
+  int descriptor() const;
+  // Its own end, in numbers.
+  Endpoint place() const;
+  bool is_on_loopback() const;
+  // False for a Unix socket whose other end is another user's. TCP cannot tell.
+  bool may_be_same_user() const;
 
   // These never wait. They return how many bytes moved, or nothing if the connection has ended.
   std::optional<std::size_t> write_some(std::string_view bytes) const;
@@ -52,18 +55,12 @@ class Socket {
   std::optional<std::string> receive(Limit limit) const;
 
  private:
-  explicit Socket(int descriptor) : descriptor_(descriptor) {}
+  explicit Socket(int descriptor);
   bool await(short events, Limit limit) const;
   bool read_exactly(std::string& bytes, std::size_t count, Limit limit) const;
 
   int descriptor_ = -1;
+  int process_ = 0;
 };
-
-// Connects to `rank` of a group, and introduces the caller as `own_rank`. Throws if it cannot.
-Socket call_rank(int rank, const Endpoint& at, const std::string& password, int own_rank,
-                 Socket::Limit limit);
-// Fills every place of `sockets` from `first` on with that rank's call. Others are hung up on.
-void answer_ranks(const Socket& listener, const std::string& password, int first,
-                  std::vector<Socket>& sockets, Socket::Limit limit);
 
 }  // namespace draftgraph

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "draftgraph/internal/fail.hpp"
-#include "ranks/socket.hpp"
+#include "ranks/introduction.hpp"
 
 namespace draftgraph {
 namespace {
@@ -164,16 +164,21 @@ std::string random_password() {
 
 std::unique_ptr<Post> connect_processes(const Membership& membership,
                                         std::chrono::milliseconds deadline) {
-  const std::string place = machine_identity() + membership.address;
-  const std::vector<std::string> places = gather(membership, place);
-  std::string host = membership.address.empty() ? host_name() : membership.address;
-  if (membership.address.empty() && std::ranges::count(places, place) == std::ssize(places)) {
-    host = "127.0.0.1";
-  }
+  const std::vector<std::string> machines = gather(membership, machine_identity());
+  const bool is_one_machine = std::ranges::count(machines, machines[0]) == std::ssize(machines);
+  std::string host = membership.address;
+  if (host.empty()) host = is_one_machine ? "127.0.0.1" : host_name();
   const Socket listener = Socket::listen({host});
+  // Peers are given its number, since they might look the name up as another of its addresses.
+  const Endpoint own = listener.place();
   const std::string password = random_password();
   const std::vector<std::string> cards =
-      gather(membership, concat(host, ' ', listener.port(), ' ', password));
+      gather(membership, concat(own.host, ' ', own.port, ' ', password));
+  if (!is_one_machine && membership.address.empty() && listener.is_on_loopback()) {
+    fail(ErrorCode::InvalidInput, "rank ", membership.rank, ": this machine's name, ", host,
+         ", stands for ", own.host,
+         ", which the others cannot reach; set DRAFTGRAPH_ADDRESS to an address that they can");
+  }
 
   const Socket::Limit limit = Clock::now() + deadline;
   std::vector<Socket> sockets(membership.world_size);

@@ -140,6 +140,8 @@ void RecordingDriver::destroy_stream(StreamView stream) noexcept { inner_->destr
 
 void RecordingDriver::synchronize(StreamView stream) { inner_->synchronize(stream); }
 
+void RecordingDriver::mark_launches(StreamView stream) noexcept { inner_->mark_launches(stream); }
+
 void RecordingDriver::synchronize_device(int device) noexcept {
   inner_->synchronize_device(device);
 }

@@ -36,9 +36,16 @@ Channel::Channel(std::vector<int> ranks, Reporter& reporter)
     : ranks_(std::move(ranks)),
       reporter_(reporter),
       captured_(ranks_.size()),
+      registered_(ranks_.size()),
       ahead_(ranks_.size()) {
   if (ranks_.front() == ranks_.back()) return;  // a rank needs no connection to itself
   for (std::size_t side = 0; side < ranks_.size(); ++side) unconnected_.insert(side);
+}
+
+std::optional<int> Channel::late_for_registration(int number) const {
+  const auto late = std::ranges::find_if(registered_, [&](int count) { return count < number; });
+  if (late == registered_.end()) return {};
+  return ranks_[late - registered_.begin()];
 }
 
 bool Channel::connect(std::size_t side) { return unconnected_.erase(side) == 1; }

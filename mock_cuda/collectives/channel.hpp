@@ -44,6 +44,11 @@ class Channel {
   int next_captured(std::size_t side) { return ++captured_[side]; }
   void align_captures() { std::ranges::fill(captured_, int{std::ranges::max(captured_)}); }
 
+  // Each captured collective's buffers are registered by all sides together. Returns its number.
+  int begin_registration(std::size_t side) { return ++registered_[side]; }
+  // The first rank that has not come to that one, if any.
+  std::optional<int> late_for_registration(int number) const;
+
   // Returns whether this is the side's first use.
   bool connect(std::size_t side);
   bool is_connected() const { return unconnected_.empty(); }
@@ -57,6 +62,7 @@ class Channel {
   Reporter& reporter_;
   std::set<std::size_t> unconnected_;
   std::vector<int> captured_;
+  std::vector<int> registered_;
   std::vector<std::size_t> ahead_;  // by side, the open meetings that it is in
   std::deque<std::shared_ptr<Meeting>> open_;
 

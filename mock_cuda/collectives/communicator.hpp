@@ -33,6 +33,7 @@ struct Watch {
   std::function<void(int late_rank)> report;
   Time grace;  // from the report to the abort
   std::function<void()> abort;
+  Time host_deadline;  // for a call that waits for the other ranks' calls
 };
 
 struct Communicator {

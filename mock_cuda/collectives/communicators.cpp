@@ -142,7 +142,7 @@ bool Communicators::end_group(Call& call, const Group& group) {
     }
     for (Awaited& awaited : std::exchange(communicator->unfinished, {})) {
       awaited.done = [&, ready = awaited.done] { return communicator->aborted || ready(); };
-      model_.waiting.until(call, awaited);
+      done &= model_.waiting.until(call, awaited);
     }
   }
   return done;

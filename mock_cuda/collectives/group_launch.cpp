@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "draftgraph/internal/fail.hpp"
+#include "environment.hpp"
 #include "model/model.hpp"
 
 namespace draftgraph::mock {
@@ -113,6 +114,25 @@ void connect(Model& model, const Request& request, const Endpoint& endpoint) {
        }});
 }
 
+// As NCCL does where it has NVLS, which H100s on one board do.
+void register_buffers(const Request& request, const Endpoint& endpoint) {
+  const Pattern pattern = request.collective->pattern;
+  const bool uses_nvls = pattern == Pattern::AllReduce || pattern == Pattern::AllGather ||
+                         pattern == Pattern::ReduceScatter;
+  if (!uses_nvls || setting("NCCL_GRAPH_REGISTER") == "0") return;
+  Channel* channel = endpoint.channel;
+  const int number = channel->begin_registration(endpoint.side);
+  const std::optional<Watch>& watch = request.communicator->watch;
+  request.communicator->unfinished.push_back(
+      {[=] { return !channel->late_for_registration(number); },
+       [=] {
+         return concat("rank ", channel->late_for_registration(number).value_or(-1),
+                       " to capture the same collective, whose buffers NCCL registers on all ranks "
+                       "at once (a thread that drives several ranks must group its calls)");
+       },
+       watch ? watch->host_deadline : kNever});
+}
+
 void check_one_capture(Model& model, std::span<const Request> requests) {
   const auto name = [](const Request& request) {
     return concat(request.communicator->name(),
@@ -161,7 +181,10 @@ WorkPtr make_work(Model& model, std::span<const Request* const> requests, std::u
     Endpoint& endpoint = endpoints.emplace_back(endpoint_of(model, *request));
     connect(model, *request, endpoint);
     endpoint.part.group = group;
-    if (captured) endpoint.part.captured_as = endpoint.channel->next_captured(endpoint.side);
+    if (captured) {
+      endpoint.part.captured_as = endpoint.channel->next_captured(endpoint.side);
+      register_buffers(*request, endpoint);
+    }
     std::ranges::copy(request->collective->uses, std::back_inserter(uses));
     const std::string_view call = request->collective->site->call;
     if (name.find(call) == std::string::npos) name.append(name.empty() ? "" : " + ").append(call);

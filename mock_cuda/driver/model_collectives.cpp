@@ -68,12 +68,17 @@ class ModelCollectives final : public Collectives {
 
   void enqueue(StreamView stream, const draftgraph::Collective& collective) override {
     const char* name = collective.kind == Kind::AllReduce ? "ncclAllReduce" : "ncclAllGather";
+    bool finished = true;
     const Outcome outcome = model_.call(name, [&](Call& call) {
       Group group;
       model_.communicators.request(call, group, handle_, stream.handle, translate(collective));
-      model_.communicators.end_group(call, group);
+      finished = model_.communicators.end_group(call, group);
     });
     throw_unless_success(outcome, name, setup_.device);
+    if (finished) return;
+    abort();
+    fail(ErrorCode::Timeout, "rank ", setup_.rank, ": ", name, " was still waiting after ",
+         setup_.deadlines.host.count(), " ms; ", kCaptureTogether);
   }
 
   void begin_joint_capture() override {
@@ -89,7 +94,8 @@ class ModelCollectives final : public Collectives {
       if (status == 0) status = late_rank + 1;
       *setup_.status.on_device.data<std::uint32_t>() = status;
     };
-    return {setup_.deadlines.device, report, setup_.deadlines.nccl_grace, [this] { abort(); }};
+    return {setup_.deadlines.device, report, setup_.deadlines.nccl_grace, [this] { abort(); },
+            setup_.deadlines.host};
   }
 
   void end_waits() noexcept override {

@@ -30,14 +30,14 @@ MappedChunk::MappedChunk(const Rank& rank, std::size_t bytes, Use use,
       base_(static_cast<std::byte*>(driver_->reserve(device_, size_))) {}
 
 MappedChunk::~MappedChunk() {
-  release_outside_capture(
-      [driver = driver_, device = device_, base = base_, size = size_, is_mapped = is_mapped_] {
-        if (is_mapped) {
-          driver->synchronize_device(device);
-          driver->unmap(device, base, size);
-        }
-        driver->unreserve(device, base, size);
-      });
+  release_outside_capture(*driver_, [driver = driver_, device = device_, base = base_, size = size_,
+                                     is_mapped = is_mapped_] {
+    if (is_mapped) {
+      driver->synchronize_device(device);
+      driver->unmap(device, base, size);
+    }
+    driver->unreserve(device, base, size);
+  });
 }
 
 // A small buffer does not join a large one, whose memory it would keep from being freed.

@@ -31,7 +31,8 @@ std::shared_ptr<void> register_pages(const std::shared_ptr<Driver>& driver, cons
     return nullptr;
   }
   return {pages.data(), [=](void*) {
-            release_outside_capture([=] { driver->unregister_host(pages.device(), pages.data()); });
+            release_outside_capture(*driver,
+                                    [=] { driver->unregister_host(pages.device(), pages.data()); });
           }};
 }
 

@@ -13,9 +13,23 @@ using testing::_;
 
 TEST(RankGroup, RanksOnOneCardDivideItsSms) {
   const RankGroup group(make_cpu_driver(2), {0, 1, 1});
-  EXPECT_EQ(group.rank(0)->sm_budget(), 132);
+  EXPECT_EQ(group.rank(0)->sm_budget(), 100);
   EXPECT_EQ(group.rank(1)->sm_budget(), 66);
   EXPECT_EQ(group.rank(2)->sm_budget(), 66);
+}
+
+TEST(RankGroup, OnlyARankWithPeersLeavesSmsFreeUnlessItIsTold) {
+  const auto budget = [](const std::vector<int>& devices, std::optional<int> spare) {
+    const RankGroup group(make_cpu_driver(2), devices, {}, {.spare_sms = spare});
+    EXPECT_FALSE(shares_device(*group.rank(0)));
+    return group.rank(0)->sm_budget();
+  };
+  EXPECT_EQ(budget({0}, {}), 132);
+  EXPECT_EQ(budget({0, 1}, {}), 100);
+  EXPECT_EQ(budget({0, 1}, 0), 132);
+  EXPECT_EQ(budget({0}, 8), 124);
+  for (const int spare : {-1, 132})
+    EXPECT_THAT([&] { budget({0}, spare); }, fails_with(ErrorCode::InvalidInput, "0 to 131"));
 }
 
 TEST(RankGroup, UnknownDeviceIsRefused) {

@@ -3,6 +3,7 @@
 #include "draftgraph/audit.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "support/nice_mock.hpp"
+#include "support/scoped_setting.hpp"
 #include "support/words.hpp"
 
 namespace draftgraph::test {
@@ -108,6 +109,7 @@ TEST_P(TwoRankFault, RankMismatchOfAGraphWithNoExchange) {
 }
 
 TEST_P(TwoDeviceFault, RankMismatchOfGraphsFromDifferentCaptures) {
+  const ScopedSetting lets_one_rank_capture("NCCL_GRAPH_REGISTER", "0");
   transport_ = Transport::Nccl;
   expect_refused_on_both(
       [](Rank& rank, const Step& step) {
@@ -118,14 +120,25 @@ TEST_P(TwoDeviceFault, RankMismatchOfGraphsFromDifferentCaptures) {
 }
 
 TEST_P(TwoDeviceFault, CaptureThatFailsBeforeOneRanksCollectiveLeavesNcclUsable) {
+  const ScopedSetting does_not_wait_for_it("NCCL_GRAPH_REGISTER", "0");
   transport_ = Transport::Nccl;
   expect_refused_on_both(
       [](Rank& rank, const Step& step) {
-        rank.graphs().capture_together(
-            {},
-            rank.index() == 0 ? step : [](Recorder& recorder) { recorder.rank().synchronize(); });
+        rank.graphs().capture_together({}, [&](Recorder& recorder) {
+          if (rank.index() == 1) rank.synchronize();
+          step(recorder);
+        });
       },
       ErrorCode::Misuse, "[unsafe-call]");
+}
+
+TEST_P(TwoDeviceFault, StepThatOneRankCannotFinishIsRefusedBeforeNcclWaitsForIt) {
+  transport_ = Transport::Nccl;
+  expect_refused_on_both(
+      [](Rank& rank, const Step& step) {
+        rank.graphs().capture_together({}, rank.index() == 0 ? step : [](Recorder&) {});
+      },
+      ErrorCode::Misuse, "over NCCL", "[rank-mismatch]");
 }
 
 TEST_P(TwoDeviceFault, CollectiveOrderOfOneOnAFork) {

@@ -96,7 +96,9 @@ class DRAFTGRAPH_API StreamDriver {
   virtual StreamView create_stream(int device) = 0;
   virtual void destroy_stream(StreamView stream) noexcept = 0;
   virtual void synchronize(StreamView stream) = 0;
-  // Waits for all of its streams, as a free does. A failure shows in the next call.
+  // Waits for the device's queued work, as a free does, without breaking other threads' captures.
+  // On CUDA that is promised only for work that went through this driver. A failure shows in the
+  // next call.
   virtual void synchronize_device(int device) noexcept = 0;
   virtual EventView create_event(int device) = 0;
   virtual void destroy_event(EventView event) noexcept = 0;
@@ -115,6 +117,9 @@ class DRAFTGRAPH_API LaunchDriver {
   // Loads whatever the launch's first run would load.
   virtual void prime(StreamView stream, const Launch& launch) = 0;
   virtual void launch(StreamView stream, const Launch& launch) = 0;
+  // Ends a run of eager launches, so that synchronize_device() covers them. A mark after each one
+  // would keep consecutive kernels from overlapping.
+  virtual void mark_launches(StreamView /*stream*/) noexcept {}
 };
 
 class DRAFTGRAPH_API GraphDriver {
@@ -152,7 +157,9 @@ class DRAFTGRAPH_API Driver : public MemoryDriver,
 
  private:
   friend class MemoryLedger;
+  friend bool is_inherited(const Driver& driver) noexcept;
   std::shared_ptr<MemoryLedger> ledger_;
+  int process_;
 };
 
 }  // namespace draftgraph

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 namespace draftgraph {
@@ -37,6 +38,11 @@ struct TransportOptions {
   // With Auto, a sum goes by NCCL if its copies for all peers come to more bytes than this.
   std::size_t largest_push = std::size_t{2} << 20;
   std::vector<LentNccl> lent;  // none, or one for each rank of this process
+  // SMs that the rank's kernels leave free. A collective of yours on another stream needs some, or
+  // it and a kernel that waits for a peer can each hold what the other's peer needs. None: 32, or a
+  // quarter of a small card, if the rank has peers and a card to itself. 0 is faster, and safe if
+  // nothing else on the card waits for another card.
+  std::optional<int> spare_sms;
 };
 
 }  // namespace draftgraph

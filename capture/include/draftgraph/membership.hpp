@@ -20,12 +20,13 @@ struct Membership {
   int device = 0;
   // Used only while the RankGroup is made. From then on the ranks have connections of their own.
   HostAllGather all_gather;
-  // Where other machines reach this one. Default: DRAFTGRAPH_ADDRESS, or else the host's name.
+  // Where other machines reach this one, and the only address that it listens at. Default:
+  // DRAFTGRAPH_ADDRESS, or else the host's name.
   std::string address;
 };
 
-// Reads the environment that torchrun or mpirun sets, and is empty without one. `device` is the
-// rank's place on its machine.
+// Reads the environment that torchrun, mpirun or srun sets, and is empty without one. `device` is
+// the rank's place on its machine.
 DRAFTGRAPH_API std::optional<Membership> membership_from_launcher(const Deadlines& deadlines = {});
 
 // An ncclUniqueId's bytes. One rank makes it, and the caller carries it to the others.

@@ -34,8 +34,8 @@ class DRAFTGRAPH_API Rank : public std::enable_shared_from_this<Rank> {
   int index() const noexcept;
   int world_size() const noexcept;
   int device() const noexcept;
-  // The SMs that its persistent and waiting kernels may hold: all of its card's, unless other ranks
-  // share that card. Any fewer also rules out cuBLASLt.
+  // The SMs that its persistent and waiting kernels may hold: its card's, less
+  // TransportOptions::spare_sms, and divided among the ranks on that card.
   int sm_budget() const noexcept;
   const Deadlines& deadlines() const noexcept;
   const DeviceInfo& device_info() const noexcept;

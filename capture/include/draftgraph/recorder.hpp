@@ -75,6 +75,7 @@ class DRAFTGRAPH_API Recorder {
   Rank& rank_;
   StreamView stream_;
   ScratchScope scratch_;
+  bool has_launched_eagerly_ = false;
 };
 
 }  // namespace draftgraph

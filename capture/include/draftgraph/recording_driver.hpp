@@ -78,6 +78,7 @@ class DRAFTGRAPH_API RecordingDriver final : public Driver {
   double elapsed_ms(EventView start, EventView end) override;
   void prime(StreamView stream, const Launch& launch) override;
   void launch(StreamView stream, const Launch& launch) override;
+  void mark_launches(StreamView stream) noexcept override;
   void begin_capture(StreamView stream, const CaptureContext& intent) override;
   GraphView end_capture(StreamView stream) override;
   void discard_capture(StreamView stream) noexcept override;

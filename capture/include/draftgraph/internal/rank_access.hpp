@@ -9,9 +9,10 @@
 namespace draftgraph {
 
 // Where a rank's kernels say that they gave up a wait: a uint32 that holds 1 + the peer that was
-// late, or kOwnBlocksMissing, until Rank::reset().
+// late, or one of the constants, until Rank::reset().
 struct WaitStatus {
   static constexpr std::uint32_t kOwnBlocksMissing = 0xffffffff;
+  static constexpr std::uint32_t kCallsDiffer = 0xfffffffe;
 
   Buffer pinned;
   // The same, for kernels to poll. Reads of pinned memory take turns, so one from each SM would add
@@ -23,9 +24,8 @@ WaitStatus wait_status(Rank& rank);
 // Device memory that Rank::reset() zeroes, for state that an abandoned exchange leaves out of step.
 Buffer allocate_resettable(Rank& rank, std::size_t bytes);
 
-inline bool shares_device(const Rank& rank) noexcept {
-  return rank.sm_budget() < rank.device_info().sm_count;
-}
+// Whether another rank of its group is on its card.
+bool shares_device(const Rank& rank) noexcept;
 const TransportOptions& transport_options(const Rank& rank) noexcept;
 // For when mapped memory turns out not to work: Rank::share() throws `reason` from now on.
 void stop_sharing(Rank& rank, const std::string& reason);
