@@ -4,6 +4,7 @@ import gc
 import itertools
 import weakref
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -132,6 +133,65 @@ def test_a_tensor_that_has_moved_is_refused(rank, rows):
     workspace.resize_(2**20)
     with pytest.raises(Error, match=r"aten.add.Tensor uses has moved.*\[stale-pointer\]"):
         graphed(rows(2))
+
+
+class Holder:
+    model = None
+
+    def __call__(self, x):
+        return type(self).model(x)
+
+
+@pytest.mark.parametrize("way", ["module", "closure", "method", "class"])
+def test_weights_that_were_assigned_are_refused_and_copied_ones_are_used(rank, device, rows, way):
+    def make():
+        return (
+            torch.nn.Sequential(torch.nn.Linear(16, 8), torch.nn.BatchNorm1d(8)).to(device).eval()
+        )
+
+    model = Holder.model = make()
+    function = {
+        "module": model,
+        "closure": lambda x: model(x),
+        "method": model.forward,
+        "class": Holder(),
+    }
+    graphed, given = capture(rank, function[way], (rows(2),)), rows(2)
+    model.load_state_dict(make().state_dict())
+    model.load_state_dict(model.state_dict(), assign=True)  # other objects, on the same memory
+    assert graphed(given).equal(model(given))
+    model.load_state_dict(make().state_dict(), assign=True)
+    with pytest.raises(Error, match=r"weight has been replaced.*\[stale-pointer\]"):
+        graphed(given)
+
+
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda state: state["layers"].__setitem__(0, torch.nn.Linear(16, 16)),
+        lambda state: state["bias"].__setitem__(0, state["bias"][0] + 1),
+        lambda state: state.update(bias=[state["bias"][0] + 1]),
+        lambda state: setattr(state["cache"], "scale", state["cache"].scale + 1),
+        lambda state: setattr(state["cache"], "scale", None),
+    ],
+    ids=["layer", "item", "list", "attribute", "none"],
+)
+def test_so_is_anything_else_that_would_lead_it_to_another_tensor(rank, device, rows, replace):
+    layers = torch.nn.ModuleList([torch.nn.Linear(16, 16)]).to(device)
+    state = {"layers": layers, "bias": [rows(1)], "cache": SimpleNamespace(scale=rows(1))}
+
+    def step(x):
+        state["last"] = x
+        return state["layers"][0](x) * state["cache"].scale + state["bias"][0]
+
+    graphed = capture(rank, step, (rows(2),), buckets=[2])
+    graphed(rows(3))  # an eager run, which rebinds "last"
+    state["bias"] = list(state["bias"])
+    given = rows(2)
+    assert graphed(given).allclose(step(given))
+    replace(state)
+    with pytest.raises(Error, match="has been replaced"):
+        graphed(given)
 
 
 def test_the_audit_names_the_op_that_froze_a_value(rank, rows):

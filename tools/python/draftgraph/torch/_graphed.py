@@ -12,6 +12,7 @@ from draftgraph import Array, CaptureContext, Error, ErrorCode, Rank
 from draftgraph._arguments import int32, of_kind
 from draftgraph._rank import Part, this_thread
 from draftgraph.torch._audit import OpLog, audit
+from draftgraph.torch._bindings import Bindings
 from draftgraph.torch._guard import refusal
 from draftgraph.torch._inputs import Inputs
 from draftgraph.torch._recording import Recording, on_capture_stream, record, warm_up
@@ -50,6 +51,7 @@ class Graphed(Generic[T]):
         self._inputs = inputs
         self._parts: list[Part] = []
         self._buckets: list[_Bucket] = []
+        self._bindings: Bindings | None = None
         name = getattr(function, "__name__", type(function).__name__)
         self._name = f"{name} (capture {_captures_made.get(rank, 0)})"
 
@@ -97,6 +99,9 @@ class Graphed(Generic[T]):
             if tensor.data_ptr() != address:
                 reason = f"a {list(tensor.shape)} tensor that {user} uses has moved; capture again"
                 raise refusal(self._rank, "stale-pointer", reason)
+        if self._bindings and (name := self._bindings.find_replaced()):
+            reason = f"{name} has been replaced since the capture; copy into it, or capture again"
+            raise refusal(self._rank, "stale-pointer", reason)
         rows = len(tensors[0]) if bucket.rows else None
         written = [
             (given, fixed)
@@ -142,6 +147,11 @@ class Graphed(Generic[T]):
             # The largest goes first, so that the others fit in the memory that it has freed.
             for rows in reversed(sizes):
                 self._buckets.insert(0, self._record(rows, pool, eager_logs[rows]))
+        used = (tensor for bucket in self._buckets for tensor, _, _ in bucket.addresses)
+        inputs = set(map(allocation_of, self._inputs.tensors(None)))
+        self._bindings = Bindings(
+            self._function, (tensor for tensor in used if allocation_of(tensor) not in inputs)
+        )
         self._agree(f"to finish capturing {self._name}")
 
     def _record(self, rows: int | None, pool: Any, eager_log: OpLog) -> _Bucket:

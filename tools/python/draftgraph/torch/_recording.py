@@ -21,8 +21,34 @@ from draftgraph.torch._watch import Op, Outside, Watcher, tensors_in, watch
 
 # PyTorch's own, since its allocator remembers a stream for longer than a rank lives.
 _capture_streams: WeakKeyDictionary[Rank, torch.cuda.Stream] = WeakKeyDictionary()
-# PyTorch's random generators can be in only one capture at a time.
-_one_capture = threading.Lock()
+# A device's random generator can be in only one capture at a time. Other devices' ranks must not
+# wait, since NCCL may be waiting for them.
+_one_capture: dict[int, threading.Lock] = {}
+
+
+class _CollectionPause:
+    """Garbage may hold a CUDA graph, whose destructor would break a capture."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._captures = 0
+        self._was_enabled = False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._captures == 0:
+                self._was_enabled = gc.isenabled()
+            self._captures += 1
+            gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._captures -= 1
+            if self._captures == 0 and self._was_enabled:
+                gc.enable()
+
+
+_without_collection = _CollectionPause()
 
 
 class Recording(NamedTuple):
@@ -89,7 +115,7 @@ def record(rank: Rank, body: Callable[[], Any], pool: Any, *watchers: Watcher) -
     if rank.is_virtual:
         return _record_tape(rank, body, guard, *watchers)
     graph = torch.cuda.CUDAGraph()
-    with _capturing(graph, pool), CaptureContext(rank).adopt() as check_replay:
+    with _capturing(graph, pool, rank.device), CaptureContext(rank).adopt() as check_replay:
         try:
             result, outside = watch(body, guard, *watchers, RunCalls())
         except RuntimeError as error:
@@ -104,9 +130,9 @@ def record(rank: Rank, body: Callable[[], Any], pool: Any, *watchers: Watcher) -
 
 
 @contextmanager
-def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
+def _capturing(graph: torch.cuda.CUDAGraph, pool: Any, device: int) -> Iterator[None]:
     """torch.cuda.graph() waits for the whole device, which breaks any other thread's capture."""
-    with _one_capture, _without_collection():
+    with _one_capture.setdefault(device, threading.Lock()), _without_collection:
         graph.capture_begin(pool=pool, capture_error_mode="thread_local")
         try:
             yield
@@ -115,18 +141,6 @@ def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
                 graph.capture_end()
             raise
         graph.capture_end()
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Garbage may hold a CUDA graph, whose destructor would break the capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Tape(Watcher):
