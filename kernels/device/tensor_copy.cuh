@@ -113,16 +113,24 @@ __device__ inline void prefetch_map(const TensorMap& map) {
   if (is_elected()) asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+// On sm_120 a copy to the cluster's shared memory compiles to a slow call. Before CUDA 12.8, which
+// added that card, PTX has no other form.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define DRAFTGRAPH_COPY_SPACE "shared::cta"
+#else
+#define DRAFTGRAPH_COPY_SPACE "shared::cluster"
+#endif
+
 // `box` is 1,024-byte aligned.
 __device__ inline void copy_box(std::uint32_t box, const TensorMap& map, const BoxCorner& corner,
                                 Mbarrier landed, std::uint64_t policy) {
   if (!is_elected()) return;
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(box),
-      "l"(&map), "r"(corner.column), "r"(corner.head), "r"(corner.row), "r"(landed.address),
-      "l"(policy)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.3d." DRAFTGRAPH_COPY_SPACE
+               ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
+               "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(box),
+               "l"(&map), "r"(corner.column), "r"(corner.head), "r"(corner.row),
+               "r"(landed.address), "l"(policy)
+               : "memory");
 }
 
 // Only as far as L2.
