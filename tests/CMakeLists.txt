@@ -16,11 +16,13 @@ target_precompile_headers(draftgraph_test_support PRIVATE
   <gmock/gmock.h> <chrono> <filesystem> <random> <span> <thread>)
 
 # Gives CTest those of a program's tests that match `filter`, labelled with their evidence and their
-# layer. The target <layer>_layer builds all of that layer's programs.
+# layer. The target <layer>_layer builds all of that layer's programs. Captures over NCCL wait for
+# their peers there, as they do for a user who keeps NCCL's own default.
 function(draftgraph_add_tests target layer evidence filter)
   set(found ${target}_${evidence})
   gtest_discover_tests(${target} TEST_FILTER "${filter}" TEST_LIST ${found} NO_PRETTY_VALUES
-                       DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT ${DRAFTGRAPH_TEST_TIMEOUT})
+                       DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT ${DRAFTGRAPH_TEST_TIMEOUT}
+                       ENVIRONMENT NCCL_GRAPH_REGISTER=1)
   # That call cannot pass on a list of labels.
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${found}_labels.cmake)
   file(WRITE ${script} "set_tests_properties(\${${found}} PROPERTIES LABELS [[${evidence};${layer}]])")
@@ -63,8 +65,8 @@ set(reference_sources
   reference/select.cpp reference/verify.cpp)
 draftgraph_tests(kernels ${reference_sources}
   attention_test.cpp bench_shapes_test.cpp decoder_pass.cpp exchange_test.cpp head_test.cpp
-  pipeline_test.cpp product_test.cpp ragged_test.cpp rig.cpp sampling_test.cpp scenario.cpp
-  select_test.cpp verify_test.cpp)
+  other_cards_test.cpp pipeline_test.cpp product_test.cpp ragged_test.cpp rig.cpp sampling_test.cpp
+  scenario.cpp select_test.cpp verify_test.cpp)
 target_link_libraries(kernels_tests PRIVATE Eigen3::Eigen)
 # These loop over every element of every output.
 list(TRANSFORM reference_sources PREPEND kernels/)
@@ -75,12 +77,21 @@ set_source_files_properties(kernels/reference/dense.cpp kernels/reference/host_m
 draftgraph_tests(runtime
   batching_test.cpp confidence_test.cpp drafter_test.cpp dtype_test.cpp embedded_round_test.cpp
   engine_memory_test.cpp engine_test.cpp failure_test.cpp fuzz_test.cpp low_rank_test.cpp
-  methods_test.cpp reference_test.cpp run_ahead_test.cpp schedule_test.cpp scheduler_test.cpp
-  sharding_test.cpp transport_test.cpp verifier_test.cpp
+  methods_test.cpp mismatch_test.cpp penalties_test.cpp reference_test.cpp run_ahead_test.cpp
+  schedule_test.cpp scheduler_test.cpp sharding_test.cpp transport_test.cpp verifier_test.cpp
   memory/accounting_test.cpp memory/block_manager_test.cpp memory/block_property_test.cpp
   memory/layer_offload_test.cpp memory/offload_policy_test.cpp memory/pinned_arena_test.cpp
   memory/swap_space_test.cpp)
-draftgraph_tests(processes LAYER runtime engine_test.cpp group_test.cpp two_processes.cpp)
+draftgraph_tests(processes LAYER runtime engine_test.cpp fork_test.cpp group_test.cpp
+                 launcher_test.cpp two_processes.cpp)
+if(DRAFTGRAPH_CUDA)
+  add_library(draftgraph_test_kernels STATIC support/held_sms.cu)
+  draftgraph_compile_options(draftgraph_test_kernels)
+  target_include_directories(draftgraph_test_kernels PRIVATE .)
+  target_link_libraries(draftgraph_test_kernels PRIVATE draftgraph::capture CUDA::cudart_static)
+  target_sources(runtime_tests PRIVATE runtime/side_stream_test.cpp)
+  target_link_libraries(runtime_tests PRIVATE draftgraph_test_kernels)
+endif()
 if(DRAFTGRAPH_CUDA AND NCCL_INCLUDE_DIR)
   target_sources(processes_tests PRIVATE processes/nccl_test.cpp)
   target_include_directories(processes_tests SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})

@@ -7,7 +7,8 @@ add_library(draftgraph_bench STATIC EXCLUDE_FROM_ALL
   bench/exchanges.cpp bench/guard_cost.cpp bench/load.cpp bench/memory_moves.cpp
   bench/random_checkpoint.cpp bench/select_chain.cpp bench/shapes.cpp
   bench/synthetic_schedule.cpp bench/target_pass.cpp bench/timing.cpp bench/whole_round.cpp)
-add_library(draftgraph_doctor STATIC EXCLUDE_FROM_ALL doctor/checked_sums.cpp doctor/checks.cpp)
+add_library(draftgraph_doctor STATIC EXCLUDE_FROM_ALL
+  doctor/checked_sums.cpp doctor/checks.cpp doctor/long_contexts.cpp)
 if(DRAFTGRAPH_CUDA)
   target_sources(draftgraph_bench PRIVATE bench/cache_flush.cu)
   target_sources(draftgraph_doctor PRIVATE doctor/churn.cu)

@@ -101,10 +101,12 @@ __device__ void reduce_rows(const Reduction& reduction, const ReductionPlan& pla
     if (share.active) {
       const auto row = reduction.open(index);
       inverse_temperature = row.inverse_temperature;
+      const int first_column =
+          begin(block_index()) + share.first_tile * kReductionTile + lane_index() * kTokensPerDraw;
+      const int step = share.tile_step * kReductionTile;
+      adjust_columns(row, first_column, end, step);
 #pragma unroll 2
-      for (int column = begin(block_index()) + share.first_tile * kReductionTile +
-                        lane_index() * kTokensPerDraw;
-           column < end; column += share.tile_step * kReductionTile) {
+      for (int column = first_column; column < end; column += step) {
         summary.merge(row.score(column), inverse_temperature);
       }
     }

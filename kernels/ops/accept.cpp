@@ -32,6 +32,15 @@ void judge_drafts(Recorder& recorder, const Workspace& workspace, const TargetDi
   });
 }
 
+void check_proposal(Recorder& recorder, const Workspace& workspace,
+                    const TargetDistribution& target, const Proposal& proposal,
+                    const Buffer& verdicts) {
+  launch_reduction(recorder, workspace, "check_proposal", [&](Launch& launch) {
+    return ProposalMass{declare_acceptance(launch, target, proposal, verdicts, {}),
+                        {.columns = proposal.probabilities.columns}};
+  });
+}
+
 void draw_next_token(Recorder& recorder, const Workspace& workspace,
                      const TargetDistribution& target, const Proposal& proposal,
                      const Buffer& verdicts, const Buffer& first_rows) {

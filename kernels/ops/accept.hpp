@@ -24,6 +24,12 @@ using draftgraph::Proposal;
 void judge_drafts(Recorder& recorder, const Workspace& workspace, const TargetDistribution& target,
                   const Proposal& proposal, const Buffer& verdicts, const Buffer& first_rows = {});
 
+// For a q that is not the library's own, between the other two. Sets a fault in the verdict unless
+// each q that it rests on is a distribution. The rows must not be ragged.
+void check_proposal(Recorder& recorder, const Workspace& workspace,
+                    const TargetDistribution& target, const Proposal& proposal,
+                    const Buffer& verdicts);
+
 // Completes the verdicts, drawing from max(p - q, 0) after a rejection and from p otherwise.
 void draw_next_token(Recorder& recorder, const Workspace& workspace,
                      const TargetDistribution& target, const Proposal& proposal,
@@ -34,6 +40,8 @@ void draw_next_token(Recorder& recorder, const Workspace& workspace,
 // Its rows are the sequences. It is a ballot on their first rejections, and then a row reduction
 // for their next tokens.
 struct Acceptance {
+  static constexpr float kRoundingRoom = 0.01F;  // of a q, which may have been made in bf16
+
   LogitRows logits;
   const RowDistribution* distributions = nullptr;
   Strided<const std::int32_t> tokens;
@@ -113,7 +121,6 @@ struct Acceptance {
   // A rejection is twice its offset, plus one if the draft cannot have been drawn from its q. Only
   // the rank that holds a draft's logit can reject it. All reject an id that nobody holds.
   DRAFTGRAPH_PORTABLE Vote vote(int index, int offset) const {
-    constexpr float kMostProbability = 1.01F;  // with room for rounding
     if (offset >= drafts(index)) return kNoVote;
     const Vote rejection = 2 * offset;
     const int token = tokens.row(index)[offset];
@@ -124,7 +131,7 @@ struct Acceptance {
     const float p =
         distributions[row].probability(logits.values.row(row)[column], token, sequence.sampling);
     const float q = is_greedy(sequence.sampling) ? 1 : draft_row(index, offset).at(column, token);
-    const bool is_possible = q > 0 && q <= kMostProbability;
+    const bool is_possible = q > 0 && q <= 1 + kRoundingRoom;
     if (!is_possible) return rejection + 1;
     return uniform(draw(sequence, offset, Purpose::Acceptance, 0)[0]) * q < p ? kNoVote : rejection;
   }
@@ -151,6 +158,53 @@ struct Acceptance {
     bool valid = true;
     for (int i = 0; i <= verdict.accepted; ++i) valid &= used[i].summary.is_valid();
     if (!valid) verdict.fault = DraftFault::Logits;
+  }
+};
+
+// A row reduction to the total of each draft's q, which it carries as a normaliser's sum.
+struct ProposalMass {
+  Acceptance acceptance;
+  LogitRows logits;  // only its `columns` count, which are those of q
+
+  struct Row {
+    Acceptance::DraftRow q;  // empty if the verdict does not rest on it
+    LogitRows target;
+    int columns;
+    float inverse_temperature = 1;
+
+    // Of a sparse q, only what DraftRow::at() would find on this rank counts.
+    DRAFTGRAPH_PORTABLE bool counts(int column) const {
+      if (q.top_ids == nullptr) return true;
+      bool is_found = target.owns(q.top_ids[column]);
+      for (int i = 0; i < column; ++i) is_found &= q.top_ids[i] != q.top_ids[column];
+      return is_found;
+    }
+    DRAFTGRAPH_PORTABLE Summary score(int column) const {
+      Summary summary{.max = 0};
+      if (q.probabilities == nullptr) return summary;
+      for (int i = column; i < column + kTokensPerDraw; ++i) {
+        const float chance = i < columns && counts(i) ? q.probabilities[i] : 0;
+        summary.sum += chance >= 0 ? chance : INFINITY;
+      }
+      return summary;
+    }
+  };
+
+  DRAFTGRAPH_PORTABLE int rows() const { return acceptance.batch * acceptance.drafts_each; }
+  DRAFTGRAPH_PORTABLE bool is_used(int row) const {
+    const int index = row / acceptance.drafts_each;
+    return !is_greedy(acceptance.sequence_of(index).sampling) &&
+           row % acceptance.drafts_each <= acceptance.verdicts[index].accepted;
+  }
+  DRAFTGRAPH_PORTABLE Row open(int row) const {
+    const int each = acceptance.drafts_each;
+    return {is_used(row) ? acceptance.draft_row(row / each, row % each) : Acceptance::DraftRow{},
+            acceptance.logits, logits.columns};
+  }
+  DRAFTGRAPH_PORTABLE void finish(int row, const Summary& whole) const {
+    const bool is_one = fabsf(whole.sum - 1) <= Acceptance::kRoundingRoom;
+    if (is_used(row) && !is_one)
+      acceptance.verdicts[row / acceptance.drafts_each].fault = DraftFault::Proposal;
   }
 };
 

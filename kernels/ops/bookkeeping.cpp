@@ -60,7 +60,8 @@ Buffer gather_sequences(Recorder& recorder, const Buffer& states, const Buffer& 
 }
 
 Buffer commit_round(Recorder& recorder, const Buffer& sequences, int batch,
-                    const RoundRecord& round, const Buffer& states, const RoundRecord& report) {
+                    const RoundRecord& round, const Buffer& states, const RoundRecord& report,
+                    const Histories& histories) {
   Buffer committed = recorder.scratch(sizeof(Span) * batch);
   Launch launch{.name = "commit_round"};
   const RoundCommit commit{
@@ -71,7 +72,8 @@ Buffer commit_round(Recorder& recorder, const Buffer& sequences, int batch,
       launch.writes<Verdict>(first<Verdict>(report.verdicts, batch)),
       declare_copy<std::int32_t>(launch, round.drafts, report.drafts, batch),
       declare_copy<float>(launch, round.confidences, report.confidences, batch),
-      declare_copy<std::int32_t>(launch, round.invalid_drafts, report.invalid_drafts, batch)};
+      declare_copy<std::int32_t>(launch, round.invalid_drafts, report.invalid_drafts, batch),
+      histories.declare(launch, AccessMode::Write)};
   launch_for_each(recorder, launch, commit, batch);
   return committed;
 }

@@ -32,10 +32,12 @@ struct RoundRecord {
   Matrix invalid_drafts;
 };
 
-// Moves each sequence's entry in `states` past its verdict and copies `round` to `report`. Returns
-// a Span for each, in scratch, of the positions that the target has now committed.
+// Moves each sequence's entries in `states` and `histories` past its verdict, and copies `round` to
+// `report`. Returns a Span for each, in scratch, of the positions that the target has now
+// committed.
 Buffer commit_round(Recorder& recorder, const Buffer& sequences, int batch,
-                    const RoundRecord& round, const Buffer& states, const RoundRecord& report);
+                    const RoundRecord& round, const Buffer& states, const RoundRecord& report,
+                    const Histories& histories = {});
 
 // ---- Between bookkeeping.cpp and bookkeeping.cu. Each is called once for each sequence, on
 // either.
@@ -105,6 +107,14 @@ struct RoundCommit {
   RowCopy<std::int32_t> drafts;
   RowCopy<float> confidences;
   RowCopy<std::int32_t> invalid_drafts;
+  Histories::View histories;
+
+  DRAFTGRAPH_PORTABLE void count_output(int index, int slot, const Verdict& verdict) const {
+    for (int i = 0; i <= verdict.accepted; ++i) {
+      const int token = i < verdict.accepted ? drafts.from.row(index)[i] : verdict.token;
+      if (TokenCount* count = histories.count_of(slot, token)) ++*count;
+    }
+  }
 
   DRAFTGRAPH_PORTABLE void operator()(int index) const {
     Sequence sequence = sequences[index];
@@ -118,6 +128,7 @@ struct RoundCommit {
     sequence.anchor = verdict.token;
     ++sequence.round;
     states[sequence.slot] = sequence;
+    if (sequence.sampling.is_penalised) count_output(index, sequence.slot, verdict);
     reported_verdicts[index] = verdict;
     drafts(index);
     confidences(index);

@@ -232,8 +232,8 @@ struct BlockOpening {
   DRAFTGRAPH_PORTABLE void operator()(int index, int phase, int item) const {
     if (phase == 0) {
       Sequence sequence = batch.at(index);
-      if (is_greedy) sequence.sampling.temperature = 0;
       const DraftFault refusal = judge(index, sequence);
+      if (is_greedy) sequence.sampling.temperature = 0;
       if (refusal != DraftFault::None) sequence.slot = kPaddingSlot;
       refusals[index] = refusal;
       sequences[index] = sequence;
@@ -250,6 +250,7 @@ struct BlockOpening {
     const int slot = sequence.slot;
     if (slot < 0) return DraftFault::None;
     if (slot >= contexts.kv.slots) return DraftFault::NoRoom;
+    if (!is_valid(sequence.sampling)) return DraftFault::Sampling;
     const int length = contexts.lengths[slot];
     const int lost_rows = contexts.kv.lost_rows[slot];
     if (length == kFreeSlot || lost_rows != 0 || Contexts::repeats(batch.slots, index, slot)) {

@@ -93,11 +93,18 @@ void truncate_over_nccl(Recorder& recorder, const Communicator& nccl,
 }  // namespace
 
 TargetDistribution find_distribution(Recorder& recorder, const Workspace& workspace,
-                                     const ShardedLogits& logits) {
+                                     const ShardedLogits& logits, const RowHistories& histories) {
   TargetDistribution distribution{logits,
                                   recorder.scratch(logits.values.rows * sizeof(RowDistribution))};
-  launch_reduction(recorder, workspace, "normalise",
-                   [&](Launch& launch) { return declare_rows(launch, distribution); });
+  launch_reduction(recorder, workspace, "normalise", [&](Launch& launch) {
+    Normalisation rows = declare_rows(launch, distribution);
+    if (histories.histories.counts.empty()) return rows;
+    launch.writes(logits.values.buffer);
+    rows.histories = histories.histories.declare(launch, AccessMode::Read);
+    rows.row_tokens = launch.reads<std::int32_t>(histories.tokens);
+    rows.row_spans = launch.reads<Span>(histories.spans);
+    return rows;
+  });
   if (const Communicator* nccl = workspace.nccl_for_summaries()) {
     truncate_over_nccl(recorder, *nccl, distribution);
   } else {

@@ -1,6 +1,8 @@
-// The target's distribution after temperature, top-k and top-p, without gathering its logits.
+// The target's distribution after penalties, temperature, top-k and top-p, without gathering its
+// logits.
 #pragma once
 
+#include "ops/penalties.hpp"
 #include "support/row_reduction.hpp"
 
 namespace draftgraph::kernels {
@@ -21,8 +23,10 @@ struct TargetDistribution {
   Buffer rows;  // a RowDistribution for each row, the same on every rank; scratch
 };
 
+// With `histories`, it first changes the logits of penalised sequences in place.
 TargetDistribution find_distribution(Recorder& recorder, const Workspace& workspace,
-                                     const ShardedLogits& logits);
+                                     const ShardedLogits& logits,
+                                     const RowHistories& histories = {});
 
 // ---- Between distribution.cpp and distribution.cu.
 
@@ -30,13 +34,21 @@ TargetDistribution find_distribution(Recorder& recorder, const Workspace& worksp
 struct Normalisation {
   LogitRows logits;
   RowDistribution* distributions = nullptr;
+  Histories::View histories;
+  const std::int32_t* row_tokens = nullptr;
+  const Span* row_spans = nullptr;
 
   struct Row {
-    const float* values;
+    float* values;
     int columns;
     int first_token;
     float inverse_temperature;
+    RowPenalties penalties;
 
+    DRAFTGRAPH_PORTABLE bool needs_adjusting() const { return penalties.counts != nullptr; }
+    DRAFTGRAPH_PORTABLE void adjust(int column) const {
+      penalties.apply(values, column, columns, first_token);
+    }
     DRAFTGRAPH_PORTABLE Summary score(int column) const {
       const Quad quad = load_quad(values, column, columns, -INFINITY);
       return summarise(quad, quad, first_token + column, inverse_temperature);
@@ -49,7 +61,15 @@ struct Normalisation {
   }
   DRAFTGRAPH_PORTABLE Row open(int row) const {
     return {logits.values.row(row), logits.columns, logits.first_token,
-            inverse_temperature(sampling(row))};
+            inverse_temperature(sampling(row)), penalties_of(row)};
+  }
+  DRAFTGRAPH_PORTABLE RowPenalties penalties_of(int row) const {
+    const Sequence& sequence = logits.sequences[row / logits.rows_each];
+    if (!sequence.sampling.is_penalised) return {};
+    const int offset =
+        row_spans != nullptr ? row_spans[row].start - sequence.position : row % logits.rows_each;
+    return {histories.penalties[sequence.slot], histories.counts.row(sequence.slot),
+            offset > 0 ? row_tokens + (row - offset + 1) : nullptr, offset};
   }
   DRAFTGRAPH_PORTABLE void finish(int row, const Summary& whole) const {
     distributions[row] = {whole};

@@ -7,10 +7,10 @@
 
 namespace draftgraph::kernels {
 
-Matrix as_aligned_floats(Recorder& recorder, const Matrix& values) {
+Matrix as_aligned_floats(Recorder& recorder, const Matrix& values, bool will_change) {
   const bool is_aligned =
       values.stride % 4 == 0 && std::bit_cast<std::uintptr_t>(values.buffer.data()) % 16 == 0;
-  if (values.dtype == DType::F32 && is_aligned) return values;
+  if (values.dtype == DType::F32 && is_aligned && !will_change) return values;
   Matrix floats = Matrix::scratch(recorder, DType::F32, values.rows, values.columns);
   Launch launch{.name = "widen", .variant = concat("widen ", name_of(values.dtype))};
   const Widening widening{reads(launch, values), writes<float>(launch, floats), values.rows,
@@ -31,7 +31,8 @@ OpenVerification open_verification(Recorder& recorder, const Batch& batch,
   const int requests = batch.slots.rows;
   const int drafts = proposal.tokens.columns;
   const std::size_t words = sizeof(std::int32_t) * requests * drafts;
-  OpenVerification opened{recorder.scratch(sizeof(Sequence) * requests), proposal};
+  OpenVerification opened{recorder.scratch(sizeof(Sequence) * requests),
+                          recorder.scratch(sizeof(DraftFault) * requests), proposal};
   const Buffer tokens = recorder.scratch(words);
   opened.proposal.tokens = {tokens, DType::I32, requests, drafts, drafts};
   Buffer certainties;
@@ -45,6 +46,7 @@ OpenVerification open_verification(Recorder& recorder, const Batch& batch,
                                     Integers::declare(launch, proposal.tokens),
                                     drafts,
                                     launch.writes<Sequence>(opened.sequences),
+                                    launch.writes<DraftFault>(opened.refusals),
                                     launch.writes<std::int32_t>(tokens),
                                     launch.writes<float>(certainties)};
   launch_for_each(recorder, launch, opening, requests);
@@ -55,6 +57,7 @@ void report_verdicts(Recorder& recorder, const OpenVerification& verification,
                      const Buffer& verdicts, const Buffer& status, const Commitments& out) {
   Launch launch{.name = "report_verdicts"};
   const VerdictReport report{launch.reads<Sequence>(verification.sequences),
+                             launch.reads<DraftFault>(verification.refusals),
                              launch.reads<Verdict>(verdicts),
                              reads<std::int32_t>(launch, verification.proposal.tokens),
                              launch.declare<std::uint32_t>(status, AccessMode::Exchange),

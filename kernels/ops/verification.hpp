@@ -7,11 +7,13 @@
 namespace draftgraph::kernels {
 
 // `values` itself if it is fp32 with rows on 16-byte boundaries, or else such a copy in scratch.
-Matrix as_aligned_floats(Recorder& recorder, const Matrix& values);
+// One that `will_change` is always a copy.
+Matrix as_aligned_floats(Recorder& recorder, const Matrix& values, bool will_change);
 
 // In scratch, but for a q that was given.
 struct OpenVerification {
-  Buffer sequences;
+  Buffer sequences;  // whose slots are their places in the batch
+  Buffer refusals;   // a DraftFault for each
   Proposal proposal;
 };
 
@@ -47,11 +49,15 @@ struct VerificationOpening {
   Integers drafts;
   int drafts_each = 0;
   Sequence* sequences = nullptr;
+  DraftFault* refusals = nullptr;
   std::int32_t* tokens = nullptr;
   float* certainties = nullptr;  // null if there is a q
 
   DRAFTGRAPH_PORTABLE void operator()(int index) const {
-    sequences[index] = batch.at(index);
+    Sequence sequence = batch.at(index);
+    if (sequence.slot >= 0) sequence.slot = index;
+    sequences[index] = sequence;
+    refusals[index] = is_valid(sequence.sampling) ? DraftFault::None : DraftFault::Sampling;
     for (int i = 0; i < drafts_each; ++i) {
       tokens[index * drafts_each + i] = drafts.at(index, i);
       if (certainties != nullptr) certainties[index * drafts_each + i] = 1;
@@ -61,6 +67,7 @@ struct VerificationOpening {
 
 struct VerdictReport {
   const Sequence* sequences = nullptr;
+  const DraftFault* refusals = nullptr;
   const Verdict* verdicts = nullptr;
   Strided<const std::int32_t> drafts;
   const std::uint32_t* status = nullptr;
@@ -78,7 +85,8 @@ struct VerdictReport {
     if (count > 0) row[count - 1] = verdict.token;
     *counts.row(index) = count;
     *next_tokens.row(index) = verdict.token;
-    const DraftFault fault = *status != 0 ? DraftFault::Stalled : verdict.fault;
+    DraftFault fault = refusals[index] != DraftFault::None ? refusals[index] : verdict.fault;
+    if (*status != 0) fault = DraftFault::Stalled;
     *faults.row(index) = count > 0 ? fault : DraftFault::None;
   }
 };

@@ -58,6 +58,12 @@ DRAFTGRAPH_PORTABLE inline bool is_greedy(const SeededSampling& sampling) {
   return !(sampling.temperature >= 1e-6F);
 }
 
+// A NaN would pass for greedy, or for no top-p.
+DRAFTGRAPH_PORTABLE inline bool is_valid(const SeededSampling& sampling) {
+  if (is_greedy(sampling)) return sampling.temperature < 1;
+  return sampling.top_p >= 0 && sampling.top_p <= 1;
+}
+
 DRAFTGRAPH_PORTABLE inline float inverse_temperature(const SeededSampling& sampling) {
   return is_greedy(sampling) ? 1 : reciprocal(sampling.temperature);
 }

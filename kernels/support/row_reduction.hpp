@@ -3,8 +3,9 @@
 // A reduction is a kernel argument with these members:
 //   LogitRows logits;
 //   int rows() const;
-//   Row open(int row) const;  // Row has `float inverse_temperature` and `Summary score(int
-//   column)` void finish(int row, const Summary& whole) const;
+//   Row open(int row) const;
+//   void finish(int row, const Summary& whole) const;
+// Row has `float inverse_temperature` and `Summary score(int column)`. It may be Adjustable.
 #pragma once
 
 #include <algorithm>
@@ -18,6 +19,22 @@ namespace draftgraph::kernels {
 
 // Blocks split the columns in tiles of this many.
 inline constexpr int kReductionTile = 128;
+
+// A row that may change its logits first. Whoever will score a column adjusts it, once.
+template <typename Row>
+concept Adjustable = requires(const Row row) {
+  row.needs_adjusting();
+  row.adjust(0);
+};
+
+// In a loop of its own, so that the scoring loop of other rows has no branch and no store.
+template <typename Row>
+DRAFTGRAPH_PORTABLE void adjust_columns(const Row& row, int first, int end, int step) {
+  if constexpr (Adjustable<Row>) {
+    if (!row.needs_adjusting()) return;
+    for (int column = first; column < end; column += step) row.adjust(column);
+  }
+}
 
 // What the kernel needs besides the reduction itself.
 struct ReductionPlan {
@@ -44,6 +61,7 @@ void reduce_rows_on_cpu(Launch& launch, const Workspace& workspace, const Reduct
       [=](std::span<Summary> mine) {
         for (int index = 0; index < reduction.rows(); ++index) {
           const auto row = reduction.open(index);
+          adjust_columns(row, 0, reduction.logits.columns, kTokensPerDraw);
           mine[index] = {};
           // Tile by tile, or a float sum would drop the mass of a long tail.
           for (int first = 0; first < reduction.logits.columns; first += kReductionTile) {

@@ -10,9 +10,10 @@ namespace draftgraph {
 
 // The defaults are those of a Batch that leaves these out.
 struct SeededSampling {
-  float temperature = 0;   // below 1e-6: greedy
-  std::int32_t top_k = 0;  // 0: off
-  float top_p = 1;         // 1: off
+  float temperature = 0;      // below 1e-6: greedy
+  std::int32_t top_k = 0;     // 0: off
+  float top_p = 1;            // 1: off
+  bool is_penalised = false;  // few are, so their Penalties are kept elsewhere
   std::uint64_t seed = 0;
 };
 

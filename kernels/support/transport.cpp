@@ -4,6 +4,7 @@
 
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/rank_access.hpp"
+#include "ops/call_check.hpp"
 #include "ops/product.hpp"
 #include "support/workspace.hpp"
 
@@ -59,7 +60,8 @@ void Workspace::start_pushes(int rows, int columns) {
   std::size_t pushed_rows = rows;
   if (nccl_ != nullptr)
     pushed_rows = std::min(pushed_rows, largest_push_ / sizeof(float) / columns);
-  push_channels_ = std::max(rows, static_cast<int>(pushed_rows) * ceil_div(columns, kTileColumns));
+  push_channels_ = std::max(
+      {rows, static_cast<int>(pushed_rows) * ceil_div(columns, kTileColumns), +CallBallot::kRows});
   exchange_.connect(push_channels_);
   verify_peers();
 }

@@ -8,6 +8,7 @@
 #include "draft/dense_output.hpp"
 #include "draft/eagle_method.hpp"
 #include "draft/lookup_method.hpp"
+#include "ops/call_check.hpp"
 
 namespace draftgraph {
 namespace {
@@ -105,6 +106,8 @@ void DraftRunner::insert(Recorder& recorder, const Matrix& taps, TapRows rows) c
   if (!spec().reads_tokens) rows.tokens = {};
   const int total = spec().reads_tokens ? rows.tokens.rows * rows.tokens.columns : taps.rows;
   const int share = total / rows.slots.rows;
+  kernels::check_same_call(recorder, workspace(), "insert",
+                           {rows.slots.rows, total, rows.offsets.rows});
   const auto admitted =
       kernels::admit_rows(recorder, kv().contexts(), rows, total, spec().vocabulary);
   for (int first = 0, count = 0; first < total; first += count) {
@@ -126,6 +129,7 @@ void DraftRunner::insert(Recorder& recorder, const Matrix& taps, TapRows rows) c
 
 void DraftRunner::draft(Recorder& recorder, const Batch& batch, const Matrix& chain) const {
   const int requests = batch.slots.rows;
+  kernels::check_same_call(recorder, workspace(), "draft", {requests});
   const kernels::OpenBlock opened = kernels::open_block(
       recorder, kv().contexts(), batch, config_.rows, config_.block.mask_token, config_.is_greedy);
   const bool dense = outputs_.top_ids.empty();

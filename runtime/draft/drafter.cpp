@@ -6,6 +6,7 @@
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "model/arguments.hpp"
+#include "model/fingerprint.hpp"
 #include "model/foreign_target.hpp"
 #include "model/limits.hpp"
 
@@ -100,8 +101,15 @@ Drafter::Drafter(std::shared_ptr<Rank> rank, const Checkpoint& checkpoint,
   const DrafterConfig config = read_drafter_config(checkpoint, options);
   if (options.target != nullptr) expect_same_tokens(checkpoint, *options.target);
   rank->agree(describe_load(config.spec, options));
-  DraftRunner runner(WeightLoader(*rank, checkpoint, options.dtype, options.pin_host_memory),
-                     config, options, borrow_vocabulary(*rank, config, options));
+  const FingerprintedCheckpoint own(*rank, checkpoint, "drafter");
+  std::optional<FingerprintedCheckpoint> target;
+  DrafterOptions compared = options;
+  if (options.target != nullptr)
+    compared.target = &target.emplace(*rank, *options.target, "target").source();
+  DraftRunner runner(WeightLoader(*rank, own.source(), options.dtype, options.pin_host_memory),
+                     config, compared, borrow_vocabulary(*rank, config, options));
+  own.compare_weights();
+  if (target) target->compare_weights();
   state_ = std::make_unique<State>(
       State{std::move(rank), options.dtype, options.slots, std::move(runner)});
 }

@@ -5,6 +5,8 @@
 #include "model/arguments.hpp"
 #include "model/limits.hpp"
 #include "model/vocabulary.hpp"
+#include "ops/bookkeeping.hpp"
+#include "ops/call_check.hpp"
 #include "ops/verification.hpp"
 
 namespace draftgraph {
@@ -15,7 +17,7 @@ VerifierOptions agreed(Rank& rank, const VerifierOptions& options) {
   expect_within("max_drafts", options.max_drafts, 0, kMaxDrafts);
   expect_within("max_batch", options.max_batch, 1, kMaxBatch);
   rank.agree(concat("to make a verifier for ", options.max_batch, " requests of ",
-                    options.max_drafts, " drafts"));
+                    options.max_drafts, " drafts among ", options.vocabulary, " tokens"));
   return options;
 }
 
@@ -70,14 +72,28 @@ struct Verifier::State {
               const Proposal& proposal) const {
     const ScratchScope scope(*rank);
     const int requests = batch.slots.rows;
-    const Matrix floats = kernels::as_aligned_floats(recorder, logits);
+    const int rows_each = logits.rows / requests;
+    const bool penalises = has_penalties(batch);
+    const bool has_q = !proposal.probabilities.empty() && !batch.temperatures.empty();
+    kernels::check_same_call(
+        recorder, workspace, "verify",
+        {requests, rows_each, proposal.top_ids.columns, has_q ? 1 : 0, penalises ? 1 : 0});
+    const Matrix floats = kernels::as_aligned_floats(recorder, logits, penalises);
     const kernels::OpenVerification opened = kernels::open_verification(recorder, batch, proposal);
+    const kernels::ShardedLogits mine{floats, opened.sequences, rows_each,
+                                      vocabulary.tokens().first, options.vocabulary};
+    kernels::RowHistories histories;
+    if (penalises) {
+      histories = {kernels::count_histories(recorder, batch, mine, opened.refusals),
+                   kernels::lay_out_block(recorder, opened.sequences, requests, rows_each,
+                                          opened.proposal.tokens, 0)
+                       .tokens};
+    }
     const Buffer verdicts = recorder.scratch(requests * sizeof(kernels::Verdict));
     const kernels::TargetDistribution target =
-        kernels::find_distribution(recorder, workspace,
-                                   {floats, opened.sequences, logits.rows / requests,
-                                    vocabulary.tokens().first, options.vocabulary});
+        kernels::find_distribution(recorder, workspace, mine, histories);
     kernels::judge_drafts(recorder, workspace, target, opened.proposal, verdicts);
+    if (has_q) kernels::check_proposal(recorder, workspace, target, opened.proposal, verdicts);
     kernels::draw_next_token(recorder, workspace, target, opened.proposal, verdicts);
     const auto used = [&](const Matrix& output) { return output.slice_rows(0, requests); };
     kernels::report_verdicts(recorder, opened, verdicts, workspace.exchange().status().on_device,
@@ -107,8 +123,18 @@ void Verifier::prime(StreamView stream) {
     // With this stride even fp32 is copied.
     const Matrix logits{any.buffer, dtype, requests * (drafts + 1),
                         state_->vocabulary.tokens().count, 1};
-    state_->record(recorder, {any, any}, logits,
-                   {outputs().tokens.slice_rows(0, requests).slice_columns(0, drafts)});
+    const Matrix tokens = outputs().tokens.slice_rows(0, requests).slice_columns(0, drafts);
+    const Batch with_everything{.slots = any,
+                                .positions = any,
+                                .temperatures = any,
+                                .repetition_penalties = any,
+                                .history = any};
+    state_->record(recorder, with_everything, logits, {tokens});
+    if (drafts == 0) return;
+    const int columns = state_->options.vocabulary;
+    const Buffer row = Buffer::borrow(any.buffer.data(), sizeof(float) * columns, rank().device());
+    state_->record(recorder, with_everything, logits,
+                   {tokens, {row, DType::F32, requests * drafts, columns, 0}});
   };
   const Step every_size = [&](Recorder& recorder) {
     for (int requests = state_->options.max_batch; requests > 0; --requests) {

@@ -3,6 +3,7 @@
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "engine/rank_agreement.hpp"
+#include "model/fingerprint.hpp"
 
 namespace draftgraph {
 
@@ -14,8 +15,10 @@ Crew::Crew(std::shared_ptr<RankGroup> group, const Checkpoint& target, const Che
     EngineOptions decided = options;
     std::vector<std::string> log;
     decided.memory = decide_offload(rank, options.memory, log);
+    const FingerprintedCheckpoint own(rank, target, "target");
     worker_of(rank) =
-        std::make_unique<Worker>(group_->rank(rank.index()), target, drafter, decided);
+        std::make_unique<Worker>(group_->rank(rank.index()), own.source(), drafter, decided);
+    own.compare_weights();
     worker_of(rank)->prime();
     if (&worker_of(rank) != &workers_.front()) return;
     const OffloadFlags& offload = decided.memory.offload;

@@ -7,10 +7,12 @@
 
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 #include "engine/acceptance.hpp"
 #include "engine/crew.hpp"
 #include "engine/engine_probe.hpp"
 #include "engine/phase_range.hpp"
+#include "engine/rank_agreement.hpp"
 #include "engine/round_profile.hpp"
 #include "engine/tally.hpp"
 #include "engine/target.hpp"
@@ -48,7 +50,9 @@ class Engine::State {
         most_unread_(options.run_ahead ? kMostUnreadJobs : 1),
         crew_(std::move(group), target, drafter,
               with_context(options, spec_.max_context + drafted.spare_positions), drafted.drafts),
-        scheduler_(crew_, options, drafted, spec_.stop_tokens),
+        seed_(
+            crew_.ask([&](Worker& worker) { return agree_on_seed(worker.rank(), options.seed); })),
+        scheduler_(crew_, options, drafted, spec_.stop_tokens, seed_),
         warnings_(find_caveats(target, drafter, drafted, spec_.max_context)) {
     for (const std::string& warning : crew_.first().warnings()) {
       if (std::ranges::count(warnings_, warning) == 0) warnings_.push_back(warning);
@@ -74,7 +78,9 @@ class Engine::State {
   State& operator=(const State&) = delete;
 
   std::int64_t submit(Request request) {
+    refuse_if_inherited(*crew_.first().rank().driver());
     spec_.check(request);
+    request.sampling = with_default_penalties(request.sampling, spec_);
     return scheduler_.submit(std::move(request));
   }
 
@@ -121,6 +127,7 @@ class Engine::State {
   }
 
   bool is_asleep() const noexcept { return wakefulness_ == Wakefulness::Asleep; }
+  std::uint64_t seed() const noexcept { return seed_; }
   const Crew& crew() const noexcept { return crew_; }
   const std::vector<RoundCost>& round_costs() const noexcept { return round_costs_; }
   const std::vector<std::string>& warnings() const noexcept { return warnings_; }
@@ -202,6 +209,7 @@ class Engine::State {
   bool use_graphs_;
   int most_unread_;
   Crew crew_;
+  std::uint64_t seed_;
   Scheduler scheduler_;
   std::vector<std::string> warnings_;
   std::vector<RoundCost> round_costs_;
@@ -221,7 +229,12 @@ Engine::Engine(std::shared_ptr<RankGroup> group, const Checkpoint& target,
   expect_within("prefill_tokens", options.prefill_tokens, 1, kLargestChunk);
   if (options.round_ms && !options.schedule_drafts)
     fail(ErrorCode::InvalidInput, "round_ms is for schedule_drafts");
-  describe(target);  // so that a bad target is not blamed on its drafter
+  if (options.host_kv_tokens > 0 && !options.memory.offload.kv_offload)
+    fail(ErrorCode::InvalidInput, "host_kv_tokens sizes the host's tier, so it needs kv offload");
+  if (options.memory.offload.kv_offload && !options.reuse_prefixes)
+    fail(ErrorCode::InvalidInput,
+         "kv offload keeps prefixes on the host, so it needs prefix reuse");
+  expect_supported(describe(target), false);  // first, so that its drafter is not blamed
   state_ = std::make_unique<State>(std::move(group), target, drafter, options,
                                    describe_pair(target, drafter, options));
 }
@@ -240,6 +253,7 @@ void Engine::sleep() { state_->sleep(); }
 void Engine::wake() { state_->wake(); }
 bool Engine::is_asleep() const noexcept { return state_->is_asleep(); }
 const std::vector<std::string>& Engine::warnings() const noexcept { return state_->warnings(); }
+std::uint64_t Engine::seed() const noexcept { return state_->seed(); }
 const DrafterSpec& Engine::drafter() const noexcept { return state_->crew().first().drafter(); }
 const std::vector<std::string>& Engine::offload_log() const noexcept {
   return state_->crew().offload_log();

@@ -1,5 +1,7 @@
 #include "engine/rank_agreement.hpp"
 
+#include <iomanip>
+#include <random>
 #include <string_view>
 
 #include "draftgraph/internal/fail.hpp"
@@ -8,16 +10,19 @@
 namespace draftgraph {
 namespace {
 
+// It runs after every round, so it uses no stream.
 std::string describe(std::span<const Outcome> outcomes) {
   std::string text;
   for (const auto& [round, token, failure] : outcomes) {
     text += text.empty() ? "" : ", ";
     if (round) {
-      text += concat(round->accepted, " accepted of");
-      for (const std::int32_t draft : round->draft_ids) text += concat(" ", draft);
+      text.append(std::to_string(round->accepted)).append(" accepted of");
+      for (const std::int32_t draft : round->draft_ids)
+        text.append(" ").append(std::to_string(draft));
       text += " and ";
     }
-    text += concat("token ", token, failure == Finish::NotYet ? "" : " (invalid)");
+    text.append("token ").append(std::to_string(token));
+    if (failure != Finish::NotYet) text += " (invalid)";
   }
   return text;
 }
@@ -43,6 +48,14 @@ void agree_on_options(Rank& rank, const EngineOptions& options, int drafts) {
              is(options.run_ahead), " and check_ranks", is(options.check_ranks)));
 }
 
+std::uint64_t agree_on_seed(Rank& rank, std::optional<std::uint64_t> given) {
+  std::random_device random;
+  const std::uint64_t mine =
+      given.value_or(std::uniform_int_distribution<std::uint64_t>(0, kSeedMask)(random));
+  const std::string choice = given ? concat("to start from seed ", mine) : "to draw a seed";
+  return std::stoull(rank.agree(choice, std::to_string(mine)).front());
+}
+
 void agree_on_request(Rank& rank, const Request& request) {
   if (rank.world_size() == 1) return;
   const auto& [prompt, max_tokens, sampling, ignore_eos, stop_tokens] = request;
@@ -50,11 +63,13 @@ void agree_on_request(Rank& rank, const Request& request) {
   for (const std::int32_t token : stop_tokens) stops += concat(" or until ", token);
   const std::string_view bytes(reinterpret_cast<const char*>(prompt.data()),
                                prompt.size() * sizeof(prompt[0]));
-  rank.agree(concat("to admit a prompt of ", prompt.size(), " tokens (hash ",
-                    std::hash<std::string_view>()(bytes), ") for ", max_tokens, " more",
-                    ignore_eos ? " past any stop" : "", stops, " at temperature ",
-                    sampling.temperature, ", top-k ", sampling.top_k, ", top-p ", sampling.top_p,
-                    " and seed ", sampling.seed.value_or(0)));
+  rank.agree(concat(
+      "to admit a prompt of ", prompt.size(), " tokens (hash ",
+      std::hash<std::string_view>()(bytes), ") for ", max_tokens, " more",
+      ignore_eos ? " past any stop" : "", stops, " at temperature ", std::setprecision(9),
+      sampling.temperature, ", top-k ", sampling.top_k, ", top-p ", sampling.top_p, ", penalties ",
+      sampling.repetition_penalty.value_or(1), ", ", sampling.presence_penalty.value_or(0), ", ",
+      sampling.frequency_penalty.value_or(0), " and seed ", sampling.seed.value_or(0)));
 }
 
 void agree_on_outcomes(Rank& rank, std::span<const Outcome> outcomes, bool compare) {
@@ -66,7 +81,7 @@ void agree_on_outcomes(Rank& rank, std::span<const Outcome> outcomes, bool compa
     throw Error(ErrorCode::Device,
                 concat("the ranks' results differ: rank 0 has ", all.front(), ", but rank ", peer,
                        " has ", all[peer],
-                       "; check that all loaded the same weights and build, and run `draftgraph "
+                       "; check that all run the same build, and run `draftgraph "
                        "doctor` [token-divergence]"),
                 static_cast<int>(peer));
   }
@@ -85,7 +100,7 @@ void agree_on_job(Rank& rank, const Job& job) {
 
 void agree_on_kept_slots(Rank& rank, std::span<const KeptSlot> kept) {
   std::string choice = "to go on with";
-  for (const auto& [sequence, blocks] : kept) {
+  for (const auto& [sequence, blocks, transcript] : kept) {
     choice += concat(" slot ", sequence.slot, " at position ", sequence.position, " in ", blocks,
                      " blocks");
   }

@@ -9,6 +9,9 @@ namespace draftgraph {
 
 void agree_on_options(Rank& rank, const EngineOptions& options, int drafts);
 
+// The one that was given, or else one that the first rank draws.
+std::uint64_t agree_on_seed(Rank& rank, std::optional<std::uint64_t> given);
+
 // Each process submits its own copy of a request.
 void agree_on_request(Rank& rank, const Request& request);
 

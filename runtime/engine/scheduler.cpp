@@ -8,33 +8,52 @@
 namespace draftgraph {
 
 Scheduler::Scheduler(SlotPool& pool, const EngineOptions& options, DrafterSpec drafter,
-                     std::vector<std::int32_t> stop_tokens)
+                     std::vector<std::int32_t> stop_tokens, std::uint64_t seed)
     : pool_(pool),
       slots_(options.max_batch),
       max_waiting_(options.max_waiting),
       prefill_tokens_(options.prefill_tokens),
       round_after_last_token_(options.round_after_last_token && drafter.drafts > 0),
       drafter_(std::move(drafter)),
-      stop_tokens_(std::move(stop_tokens)) {}
+      stop_tokens_(std::move(stop_tokens)),
+      seed_(seed) {}
+
+std::uint64_t Scheduler::seed_for(const Request& request) const {
+  // Far apart, so that neighbouring seeds share no request's draws.
+  constexpr std::uint64_t kStride = 0x9E3779B97F4A7C15;
+  const auto derived = [&](std::uint64_t from) {
+    return (from + (submitted_ + 1) * kStride) & kSeedMask;
+  };
+  const std::optional<std::uint64_t> given = request.sampling.seed;
+  if (!given) return derived(seed_);
+  // Requests share the rows by their confidences. With one seed, those would reveal each other's
+  // draws, and so bias which drafts are verified.
+  const auto has_it = [&](const Entries::value_type& other) {
+    return other.second.transcript.request().sampling.seed == given;
+  };
+  const bool is_taken =
+      budget_ && (std::ranges::any_of(running_, has_it) || std::ranges::any_of(waiting_, has_it));
+  return is_taken ? derived(*given) : *given;
+}
 
 std::int64_t Scheduler::submit(Request request) {
   if (waiting() >= max_waiting_) {
     fail(ErrorCode::QueueFull, "the queue is full: max_waiting is ", max_waiting_,
          ", so try again once some requests have started");
   }
-  if (!request.sampling.seed) request.sampling.seed = submitted_;
+  request.sampling.seed = seed_for(request);
   waiting_.emplace(submitted_,
                    Entry{Transcript(std::move(request), stop_tokens_, round_after_last_token_)});
   return submitted_++;
 }
 
 bool Scheduler::cancel(std::int64_t request) {
-  if (const auto found = running_.find(request); found != running_.end()) {
-    vacate(found, true);
-  } else if (waiting_.erase(request) == 0) {
-    return false;
-  }
-  progress_.push_back({.request = request, .finish = Finish::Cancelled});
+  const auto running = running_.find(request);
+  const Entries::node_type ended =
+      running != running_.end() ? vacate(running, true) : waiting_.extract(request);
+  if (!ended) return false;
+  progress_.push_back(
+      {.request = request, .finish = Finish::Cancelled, .seed = ended.mapped().transcript.seed()});
   return true;
 }
 
@@ -214,7 +233,7 @@ std::vector<KeptSlot> Scheduler::rewind() {
       continue;
     }
     tenancy.fewest_unread = tenancy.most_unread = 0;
-    kept.push_back({transcript.sequence(tenancy.slot), tenancy.blocks});
+    kept.push_back({transcript.sequence(tenancy.slot), tenancy.blocks, &transcript});
     ++running;
   }
   unread_.clear();

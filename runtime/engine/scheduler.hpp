@@ -10,6 +10,9 @@
 
 namespace draftgraph {
 
+// Seeds that the engine picks have no more bits than JSON's readers carry whole.
+inline constexpr std::uint64_t kSeedMask = (std::uint64_t{1} << 53) - 1;
+
 // The slots and KV blocks of all ranks. Changes take effect after the jobs that have been started.
 class SlotPool {
  public:
@@ -33,6 +36,7 @@ class SlotPool {
 struct KeptSlot {
   Sequence sequence;
   int blocks = 0;
+  const Transcript* transcript = nullptr;  // until the scheduler's next call
 };
 
 // Which requests wait and which run, and what the next job is. Host only, and deterministic.
@@ -42,7 +46,7 @@ struct KeptSlot {
 class Scheduler {
  public:
   Scheduler(SlotPool& pool, const EngineOptions& options, DrafterSpec drafter,
-            std::vector<std::int32_t> stop_tokens);
+            std::vector<std::int32_t> stop_tokens, std::uint64_t seed = 0);
   void schedule_drafts(DraftBudget budget) { budget_ = std::move(budget); }
 
   std::int64_t submit(Request request);
@@ -91,6 +95,7 @@ class Scheduler {
     std::vector<std::int32_t> context;
   };
 
+  std::uint64_t seed_for(const Request& request) const;
   std::optional<Job> plan_chunk();
   std::optional<Job> plan_round();
   bool admit();
@@ -112,6 +117,7 @@ class Scheduler {
   bool round_after_last_token_;
   DrafterSpec drafter_;
   std::vector<std::int32_t> stop_tokens_;
+  std::uint64_t seed_;
   std::optional<DraftBudget> budget_;
 
   Entries waiting_;  // all newer than those that run

@@ -22,6 +22,7 @@ Steps::Steps(Rank& rank, const Decoder& target, Drafter* drafter, const JobQueue
       queue_(queue),
       dtype_(options.dtype),
       states_(rank.allocate(options.max_batch * sizeof(Sequence))),
+      histories_(rank, options.max_batch, target.shard().vocabulary),
       chunk_tokens_(rank.allocate(largest_chunk * sizeof(std::int32_t))),
       chunk_span_(rank.allocate(sizeof(Span))) {}
 
@@ -29,6 +30,12 @@ void Steps::place(const Sequence& sequence) const {
   Recorder recorder(rank_);
   kernels::write_words(recorder, states_.slice(sequence.slot * sizeof(Sequence), sizeof(Sequence)),
                        bytes_of(sequence));
+}
+
+void Steps::place(const Transcript& transcript, int slot) const {
+  place(transcript.sequence(slot));
+  Recorder recorder(rank_);
+  histories_.restate(recorder, transcript, slot);
 }
 
 void Steps::stage(const Chunk& chunk) const {
@@ -85,15 +92,18 @@ Buffer Steps::accept(Recorder& recorder, const Buffer& sequences, int batch,
   const PhaseRange range("accept");
   const kernels::Workspace& workspace = target_.workspace();
   const Buffer verdicts = recorder.scratch(batch * sizeof(kernels::Verdict));
+  const kernels::RowHistories histories{
+      histories_.on_device(), verified.rows.tokens,
+      verified.first_rows.empty() ? Buffer() : verified.rows.layout.spans};
   const kernels::TargetDistribution distribution =
-      kernels::find_distribution(recorder, workspace, verified.logits);
+      kernels::find_distribution(recorder, workspace, verified.logits, histories);
   kernels::judge_drafts(recorder, workspace, distribution, drafted.proposal(), verdicts,
                         verified.first_rows);
   kernels::draw_next_token(recorder, workspace, distribution, drafted.proposal(), verdicts,
                            verified.first_rows);
   return kernels::commit_round(recorder, sequences, batch,
                                {verdicts, drafted.tokens, drafted.confidences, drafted.faults},
-                               states_, queue_.report().round);
+                               states_, queue_.report().round, histories_.on_device());
 }
 
 void Steps::record_chunk(Recorder& recorder, int rows) const {

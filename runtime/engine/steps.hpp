@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/job_queue.hpp"
+#include "engine/slot_histories.hpp"
 #include "model/decoder.hpp"
 
 namespace draftgraph {
@@ -9,12 +10,13 @@ namespace draftgraph {
 // public calls, as any server would.
 class Steps {
  public:
-  // `drafter` may be null.
+  // Collective. `drafter` may be null.
   Steps(Rank& rank, const Decoder& target, Drafter* drafter, const JobQueue& queue,
         const EngineOptions& options, int largest_chunk);
 
-  // These two enqueue what later jobs read, and cannot be captured.
+  // These three enqueue what later jobs read, and cannot be captured.
   void place(const Sequence& sequence) const;
+  void place(const Transcript& transcript, int slot) const;
   void stage(const Chunk& chunk) const;
 
   // It is ragged if `rows` are too few for all of the batch's drafts.
@@ -44,6 +46,7 @@ class Steps {
   const JobQueue& queue_;
   DType dtype_;
   Buffer states_;  // a Sequence for each slot
+  SlotHistories histories_;
   Buffer chunk_tokens_;
   Buffer chunk_span_;
 };

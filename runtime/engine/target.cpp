@@ -5,7 +5,9 @@
 
 #include "draft/dialect.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "model/generation_config.hpp"
 #include "model/key_audit.hpp"
+#include "model/known_keys.hpp"
 #include "model/limits.hpp"
 
 namespace draftgraph {
@@ -39,14 +41,6 @@ std::vector<std::string> find_caveats(const Checkpoint& target, const Checkpoint
                                       const DrafterSpec& drafted, int max_context) {
   const DecoderConfig config = read_target_config(target);
   std::vector<std::string> caveats = config.warnings;
-  // Older models keep their generation settings in config.json.
-  const char* const file =
-      target.read_text("generation_config.json") ? "generation_config.json" : "config.json";
-  std::string keys;
-  for (const std::string& key : unapplied_generation_keys(JsonFile::read(target, file)))
-    keys += key + ", ";
-  if (!keys.empty())
-    caveats.push_back(concat("the target's ", file, " sets ", keys, "which is not applied"));
   if (JsonFile::read(target, "config.json").is_set("auto_map")) {
     caveats.emplace_back(
         "the target's config.json names its own code under auto_map, which is not run");
@@ -63,16 +57,36 @@ std::vector<std::string> find_caveats(const Checkpoint& target, const Checkpoint
   return caveats;
 }
 
+void expect_supported(const TargetSpec& spec, bool samples) {
+  std::vector<std::string> keys = spec.unsupported;
+  if (samples) std::ranges::copy(spec.unsupported_sampling, std::back_inserter(keys));
+  if (!keys.empty()) fail(ErrorCode::InvalidInput, explain_unsupported(keys));
+}
+
+Sampling with_default_penalties(Sampling sampling, const TargetSpec& spec) {
+  sampling.repetition_penalty = sampling.repetition_penalty.value_or(spec.repetition_penalty);
+  sampling.presence_penalty = sampling.presence_penalty.value_or(spec.presence_penalty);
+  sampling.frequency_penalty = sampling.frequency_penalty.value_or(spec.frequency_penalty);
+  return sampling;
+}
+
 TargetSpec Engine::describe(const Checkpoint& target) {
   const DecoderConfig config = read_target_config(target);
   TargetSpec spec{config.vocabulary, config.max_positions};
-  for (const char* name : {"config.json", "generation_config.json"}) {  // the later one wins
+  for (const char* name : {"config.json", kGenerationFile}) {  // the later one wins
     if (!target.read_text(name)) continue;
     const std::vector<std::int64_t> stops =
         JsonFile::read(target, name)
             .integers("eos_token_id", -1, std::numeric_limits<std::int32_t>::max());
     if (!stops.empty()) spec.stop_tokens.assign(stops.begin(), stops.end());
   }
+  const JsonFile generation = read_generation_config(target);
+  const kernels::Penalties penalties = read_penalties(generation);
+  spec.repetition_penalty = penalties.repetition;
+  spec.presence_penalty = penalties.presence;
+  spec.frequency_penalty = penalties.frequency;
+  spec.unsupported = keys_in_effect(generation, kUnsupportedGeneration);
+  spec.unsupported_sampling = keys_in_effect(generation, kUnsupportedSampling);
   return spec;
 }
 
@@ -109,6 +123,15 @@ void TargetSpec::check(const Request& request) const {
   if (std::isnan(sampling.top_p) || sampling.top_p <= 0 || sampling.top_p > 1) {
     fail(ErrorCode::InvalidInput, "top_p must be above 0 and at most 1, not ", sampling.top_p);
   }
+  using kernels::Penalties;
+  expect_within("repetition_penalty", sampling.repetition_penalty.value_or(1),
+                Penalties::kLeastRepetition, Penalties::kMostRepetition);
+  for (const auto& [name, penalty] : {std::pair("presence_penalty", sampling.presence_penalty),
+                                      {"frequency_penalty", sampling.frequency_penalty}}) {
+    expect_within(name, penalty.value_or(0), -Penalties::kMostSubtracted,
+                  Penalties::kMostSubtracted);
+  }
+  expect_supported(*this, !kernels::is_greedy({sampling.temperature}));
 }
 
 }  // namespace draftgraph

@@ -17,4 +17,9 @@ DrafterSpec describe_pair(const Checkpoint& target, const Checkpoint* drafter,
 std::vector<std::string> find_caveats(const Checkpoint& target, const Checkpoint* drafter,
                                       const DrafterSpec& drafted, int max_context);
 
+// Throws if the target has a setting that cannot be applied, and would change such a request's
+// text.
+void expect_supported(const TargetSpec& spec, bool samples);
+Sampling with_default_penalties(Sampling sampling, const TargetSpec& spec);
+
 }  // namespace draftgraph

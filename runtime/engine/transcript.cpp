@@ -5,8 +5,14 @@
 namespace draftgraph {
 namespace {
 
+kernels::Penalties penalties_in(const Sampling& sampling) {
+  return {sampling.repetition_penalty.value_or(1), sampling.presence_penalty.value_or(0),
+          sampling.frequency_penalty.value_or(0)};
+}
+
 SeededSampling seeded(const Sampling& sampling) {
-  return {sampling.temperature, sampling.top_k, sampling.top_p, sampling.seed.value_or(0)};
+  return {sampling.temperature, sampling.top_k, sampling.top_p, !penalties_in(sampling).are_off(),
+          sampling.seed.value_or(0)};
 }
 
 }  // namespace
@@ -22,6 +28,8 @@ Transcript::Transcript(Request request, std::span<const std::int32_t> stop_token
   if (!request_.ignore_eos)
     stop_tokens_.insert(stop_tokens_.end(), stop_tokens.begin(), stop_tokens.end());
 }
+
+kernels::Penalties Transcript::penalties() const { return penalties_in(request_.sampling); }
 
 Sequence Transcript::sequence(int slot) const {
   Sequence placed = next_;
@@ -42,7 +50,7 @@ Progress Transcript::advance(Outcome outcome) {
   next_.anchor = outcome.token;
   ++next_.round;
 
-  Progress progress{.round = std::move(outcome.round), .finish = outcome.failure};
+  Progress progress{.round = std::move(outcome.round), .finish = outcome.failure, .seed = seed()};
   for (const std::int32_t token : tokens) {
     if (progress.finish != Finish::NotYet || reported_ == request_.max_tokens) break;
     ++reported_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/job.hpp"
+#include "ops/penalties.hpp"
 
 namespace draftgraph {
 
@@ -12,6 +13,8 @@ class Transcript {
                       bool round_after_last_token = false);
 
   const Request& request() const noexcept { return request_; }
+  std::uint64_t seed() const noexcept { return next_.sampling.seed; }
+  kernels::Penalties penalties() const;
   // What must have K and V for it to go on: the prompt, and the output before the anchor.
   const std::vector<std::int32_t>& context() const noexcept { return context_; }
   bool has_output() const noexcept { return next_.round > 0; }

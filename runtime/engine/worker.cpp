@@ -145,7 +145,7 @@ int Worker::add(const Transcript& transcript, SlotSize size) {
   const int positions = std::min(size.blocks * kernels::kPageTokens, options_.max_context);
   const int cached = target_.kv().add(rank_->stream(), size.slot, positions, reusable(transcript));
   if (drafter_) drafter_->add(rank_->stream(), size.slot, positions, cached);
-  steps_.place(transcript.sequence(size.slot));
+  steps_.place(transcript, size.slot);
   return cached;
 }
 
@@ -191,10 +191,10 @@ void Worker::reset(std::span<const KeptSlot> kept) {
   }
   // Some ranks may have evicted, or grown a slot, for a job that others never came to.
   target_.kv().blocks().forget_prefixes();
-  for (const auto& [sequence, blocks] : kept) {
+  for (const auto& [sequence, blocks, transcript] : kept) {
     resize(std::array{SlotSize{sequence.slot, blocks}});
     target_.kv().restate(rank_->stream(), sequence.slot);
-    steps_.place(sequence);
+    steps_.place(*transcript, sequence.slot);
   }
   rank_->barrier();
 }

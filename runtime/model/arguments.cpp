@@ -22,6 +22,10 @@ void expect_integers(const Rank& rank, std::string_view name, const Matrix& colu
 // One that was given with no rows is a mistake, and not a wish for the default.
 bool is_given(const Matrix& matrix) { return matrix.rows != 0 || matrix.columns != 0; }
 
+bool penalises_output(const Batch& batch) {
+  return !batch.presence_penalties.empty() || !batch.frequency_penalties.empty();
+}
+
 int count_requests(const Rank& rank, const Matrix& slots, const Matrix& positions, int max_batch) {
   expect_within("the batch", slots.rows, 1, max_batch);
   expect_integers(rank, "slots", slots, slots.rows);
@@ -102,21 +106,37 @@ int count_tokens(const Rank& rank, const Matrix& tokens) {
   return tokens.rows * tokens.columns;
 }
 
+bool has_penalties(const Batch& batch) {
+  return !batch.repetition_penalties.empty() || penalises_output(batch);
+}
+
 int check_batch(const Rank& rank, const Batch& batch, int max_batch) {
   const int requests = count_requests(rank, batch.slots, batch.positions, max_batch);
   for (const auto& [name, column] : {std::pair("anchors", &batch.anchors),
                                      {"seeds", &batch.seeds},
                                      {"top_k", &batch.top_k},
-                                     {"rounds", &batch.rounds}}) {
+                                     {"rounds", &batch.rounds},
+                                     {"prompt_lengths", &batch.prompt_lengths}}) {
     if (is_given(*column)) expect_integers(rank, name, *column, requests);
   }
-  for (const auto& [name, column] :
-       {std::pair("temperatures", &batch.temperatures), {"top_p", &batch.top_p}}) {
+  for (const auto& [name, column] : {std::pair("temperatures", &batch.temperatures),
+                                     {"top_p", &batch.top_p},
+                                     {"repetition_penalties", &batch.repetition_penalties},
+                                     {"presence_penalties", &batch.presence_penalties},
+                                     {"frequency_penalties", &batch.frequency_penalties}}) {
     if (is_given(*column))
       Argument(rank, name, *column).of_type({DType::F32}).of_shape(requests, 1);
   }
   if (!batch.temperatures.empty() && batch.seeds.empty()) {
     fail(ErrorCode::InvalidInput, "seeds is missing; with temperatures, each request needs one");
+  }
+  if (is_given(batch.history)) Argument(rank, "history", batch.history).of_integers();
+  if (has_penalties(batch) && batch.history.empty()) {
+    fail(ErrorCode::InvalidInput, "history is missing; penalties need each slot's tokens");
+  }
+  if (penalises_output(batch) && batch.prompt_lengths.empty()) {
+    fail(ErrorCode::InvalidInput,
+         "prompt_lengths is missing; presence and frequency penalties count only the output");
   }
   return requests;
 }

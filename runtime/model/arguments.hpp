@@ -36,6 +36,8 @@ void expect_recorder_of(const Rank& rank, const Recorder& recorder, std::string_
 // Checks TapRows::tokens, for a drafter that reads them.
 int count_tokens(const Rank& rank, const Matrix& tokens);
 
+bool has_penalties(const Batch& batch);
+
 // These return the number of requests.
 int check_batch(const Rank& rank, const Batch& batch, int max_batch);
 int check_tap_rows(const Rank& rank, const TapRows& rows, int tap_rows, int max_batch);

@@ -1,7 +1,7 @@
 #include "model/given_config.hpp"
 
 #include "draftgraph/internal/fail.hpp"
-#include "model/json_file.hpp"
+#include "model/generation_config.hpp"
 
 namespace draftgraph {
 namespace {
@@ -9,12 +9,16 @@ namespace {
 class GivenConfig final : public Checkpoint {
  public:
   // `rest` has all else, and may be null.
-  GivenConfig(std::string name, std::string config, std::shared_ptr<Checkpoint> rest)
-      : name_(std::move(name)), config_(std::move(config)), rest_(std::move(rest)) {}
+  GivenConfig(std::string name, std::string config, std::shared_ptr<Checkpoint> rest,
+              std::string file = "config.json")
+      : name_(std::move(name)),
+        file_(std::move(file)),
+        config_(std::move(config)),
+        rest_(std::move(rest)) {}
 
   std::string name() const override { return name_; }
   std::optional<std::string> read_text(const std::string& file) const override {
-    if (file == "config.json") return config_;
+    if (file == file_) return config_;
     return rest_ ? rest_->read_text(file) : std::nullopt;
   }
   bool has_tensor(const std::string& tensor) const override {
@@ -31,6 +35,7 @@ class GivenConfig final : public Checkpoint {
 
  private:
   std::string name_;
+  std::string file_;
   std::string config_;
   std::shared_ptr<Checkpoint> rest_;
 };
@@ -47,6 +52,15 @@ std::shared_ptr<Checkpoint> override_config(std::shared_ptr<Checkpoint> checkpoi
   std::string config =
       JsonFile::read(*checkpoint, "config.json").patched({"the config override of " + name, json});
   return std::make_shared<GivenConfig>(std::move(name), std::move(config), std::move(checkpoint));
+}
+
+std::shared_ptr<Checkpoint> override_generation_config(std::shared_ptr<Checkpoint> target,
+                                                       const std::string& json) {
+  std::string name = target->name();
+  std::string config =
+      read_generation_config(*target).patched({"the generation config override of " + name, json});
+  return std::make_shared<GivenConfig>(std::move(name), std::move(config), std::move(target),
+                                       kGenerationFile);
 }
 
 }  // namespace draftgraph

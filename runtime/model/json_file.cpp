@@ -135,6 +135,16 @@ bool JsonFile::has_object(const std::string& key) const {
   return has(key) && object_->at(key).is_object();
 }
 
+std::set<std::string> JsonFile::differing_keys(const JsonFile& other) const {
+  std::set<std::string> differing;
+  for (const json* object : {object_, other.object_}) {
+    for (const auto& [key, value] : object->items()) {
+      if (object_->value(key, json()) != other.object_->value(key, json())) differing.insert(key);
+    }
+  }
+  return differing;
+}
+
 bool JsonFile::holds(const std::string& key, std::string_view json_text) const {
   return has(key) && required(key) == json::parse(json_text);
 }
@@ -202,6 +212,15 @@ double JsonFile::positive_number(const std::string& key, std::optional<double> f
   const json& value = required(key);
   if (!value.is_number() || value.get<double>() <= 0) {
     refuse(key, "takes a positive number, not " + brief(value));
+  }
+  return value.get<double>();
+}
+
+double JsonFile::number(const std::string& key, double least, double most, double fallback) const {
+  if (!has(key)) return fallback;
+  const json& value = required(key);
+  if (!value.is_number() || value.get<double>() < least || value.get<double>() > most) {
+    refuse(key, concat("takes a number from ", least, " to ", most, ", not ", brief(value)));
   }
   return value.get<double>();
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,12 +39,15 @@ class JsonFile {
   bool holds(const std::string& key, std::string_view json_text) const;
   // Calls doubt(), naming both, unless the two have one value.
   void expect_same(const std::string& key, const JsonKey& other) const;
+  // Those of either whose values are not the same in both.
+  std::set<std::string> differing_keys(const JsonFile& other) const;
   // With the keys of the objects around it, such as "dflash_config.block_size".
   std::string path_of(const std::string& key) const;
 
   // Without a fallback, the key is required.
   int integer(const std::string& key, int least, int most, std::optional<int> fallback = {}) const;
   double positive_number(const std::string& key, std::optional<double> fallback = {}) const;
+  double number(const std::string& key, double least, double most, double fallback) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
   // An absent list or object is empty, and a lone value is a list of one.

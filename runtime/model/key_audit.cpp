@@ -49,6 +49,11 @@ bool is_bookkeeping(const JsonKey& key) {
   return !is_switch && std::ranges::none_of(kForwardPassStems, is_in_key);
 }
 
+bool is_for_generation(std::string_view key) {
+  return is_among(key, kPenaltyKeys) || find_in(kUnsupportedGeneration, key) != nullptr ||
+         find_in(kUnsupportedSampling, key) != nullptr;
+}
+
 void warn_of_telling_keys(const JsonKey& record, std::vector<std::string>& warnings) {
   if (!record.place.has_object(record.name)) return;
   const JsonFile inner = record.place.object(record.name);
@@ -93,7 +98,7 @@ std::vector<std::string> audit_keys(const JsonFile& config) {
                                        : concat(kUnsupported, ": it must be ", neutral->value));
     } else if (is_bookkeeping(key)) {
       warn_of_telling_keys(key, warnings);
-    } else if (!is_among(key.name, kInertKeys) && find_in(kGenerationKeys, key.name) == nullptr) {
+    } else if (!is_among(key.name, kInertKeys) && !is_for_generation(key.name)) {
       unknown.push_back(key);
     }
   }
@@ -102,9 +107,9 @@ std::vector<std::string> audit_keys(const JsonFile& config) {
   return warnings;
 }
 
-std::vector<std::string> unapplied_generation_keys(const JsonFile& config) {
+std::vector<std::string> keys_in_effect(const JsonFile& config, std::span<const Neutral> table) {
   std::vector<std::string> names;
-  for (const Neutral& neutral : kGenerationKeys) {
+  for (const Neutral& neutral : table) {
     const JsonKey key{config, std::string(neutral.key)};
     if (key.exists() && !is_neutral(key, neutral)) names.push_back(key.name);
   }

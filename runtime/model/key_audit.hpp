@@ -16,7 +16,8 @@ JsonFile read_config(const Checkpoint& checkpoint);
 // implemented. Any other is doubted by name. Returns warnings, with the doubts that were tolerated.
 std::vector<std::string> audit_keys(const JsonFile& config);
 
-// Those that are set and with which transformers would pick other tokens, such as penalties.
-std::vector<std::string> unapplied_generation_keys(const JsonFile& config);
+struct Neutral;
+// Those of the table that the config sets to a value that does something.
+std::vector<std::string> keys_in_effect(const JsonFile& config, std::span<const Neutral> table);
 
 }  // namespace draftgraph

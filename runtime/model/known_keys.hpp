@@ -41,15 +41,23 @@ inline constexpr auto kUnsupportedFeatures = std::to_array<Neutral>({
     {"use_input_layernorm_in_first_layer", "true"}, {"use_last_layernorm", "true"},
 });
 
-// They choose among tokens, and belong in generation_config.json. Older files have them here.
-inline constexpr auto kGenerationKeys = std::to_array<Neutral>({
-    {"repetition_penalty", "1"}, {"encoder_repetition_penalty", "1"}, {"guidance_scale", "1"},
-    {"num_beams", "1"}, {"typical_p", "1"}, {"no_repeat_ngram_size"},
-    {"encoder_no_repeat_ngram_size"}, {"penalty_alpha"}, {"min_length"}, {"min_new_tokens"},
-    {"min_p"}, {"epsilon_cutoff"}, {"eta_cutoff"}, {"forced_bos_token_id", "null"},
-    {"forced_eos_token_id", "null"}, {"sequence_bias"}, {"bad_words_ids"}, {"suppress_tokens"},
-    {"begin_suppress_tokens"}, {"stop_strings"}, {"exponential_decay_length_penalty"},
-    {"watermarking_config"},
+// These three lists choose among tokens, and belong in generation_config.json. Older files have them
+// here. The first is applied, and the second is not.
+inline constexpr auto kPenaltyKeys = std::to_array<std::string_view>({
+    "repetition_penalty", "presence_penalty", "frequency_penalty",
+});
+inline constexpr auto kUnsupportedGeneration = std::to_array<Neutral>({
+    {"encoder_repetition_penalty", "1"}, {"guidance_scale", "1"}, {"num_beams", "1"},
+    {"no_repeat_ngram_size"}, {"encoder_no_repeat_ngram_size"}, {"penalty_alpha"}, {"min_length"},
+    {"min_new_tokens"}, {"forced_bos_token_id", "null"}, {"forced_eos_token_id", "null"},
+    {"sequence_bias"}, {"bad_words_ids"}, {"suppress_tokens"}, {"begin_suppress_tokens"},
+    {"stop_strings"}, {"exponential_decay_length_penalty"}, {"watermarking_config"},
+    {"token_healing"}, {"dola_layers"}, {"constraints"}, {"force_words_ids"},
+    {"forced_decoder_ids"},
+});
+// Nor are these, but they leave greedy text as it is.
+inline constexpr auto kUnsupportedSampling = std::to_array<Neutral>({
+    {"min_p"}, {"top_h"}, {"typical_p", "1"}, {"epsilon_cutoff"}, {"eta_cutoff"},
 });
 
 inline constexpr auto kInertKeys = std::to_array<std::string_view>({

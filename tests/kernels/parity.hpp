@@ -22,7 +22,7 @@ class Parity : public BackendTest {
   }
 
   void expect_matches_reference(const Shape& shape, int world_size, const Scenario& scenario) {
-    const Report report = run_scenario(*make_group(world_size), shape, scenario);
+    const Report report = run_scenario(*make_group(world_size, {}, transport_), shape, scenario);
     EXPECT_FALSE(report.worst_ratios.empty()) << "the scenario has no output";
     EXPECT_TRUE(report.mismatches.empty()) << shape.name << ":\n" << report.mismatches;
     // --gtest_output shows how much room the bounds leave.
@@ -35,6 +35,8 @@ class Parity : public BackendTest {
   std::string mismatches(const Shape& shape, const Scenario& scenario, int world_size = 1) const {
     return run_scenario(*make_group(world_size), shape, scenario).mismatches;
   }
+
+  TransportOptions transport_;
 
  private:
   Report all_;

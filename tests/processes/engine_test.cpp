@@ -3,6 +3,8 @@
 #include <thread>
 
 #include "processes/two_processes.hpp"
+#include "support/nice_mock.hpp"
+#include "support/own_cards.hpp"
 #include "support/stalled_draft.hpp"
 
 namespace draftgraph::test {
@@ -72,6 +74,30 @@ TEST_P(ProcessEngine, OverTheChosenTransportGivesWhatThreadsDo) {
                          on_gpu() ? "peer pushes, and NCCL" : "NCCL (no pushes");
 }
 
+// Processes on one card take turns at all of it, so each can pose as having a card of its own.
+TEST_P(ProcessEngine, RanksWithACardEachTakeEveryBranchThatSharedOnesCannot) {
+  in_both([&](const Membership& membership) {
+    const auto posing = nice_mock(driver_);
+    ON_CALL(*posing, device_info).WillByDefault([&](int device) {
+      DeviceInfo info = driver_->device_info(device);
+      info.uuid += std::to_string(membership.rank);
+      return info;
+    });
+    expect_own_card_branches(std::make_shared<RankGroup>(posing, membership, Deadlines{},
+                                                         TransportOptions{.largest_push = 1 << 16}),
+                             *driver_);
+  });
+}
+
+TEST_P(ProcessEngine, AnotherModelOnOneRankIsRefusedOnBoth) {
+  in_both([&](const Membership& membership) {
+    const auto target =
+        override_config(toy_target(), concat(R"({"rope_theta": )", 1 + membership.rank, "e4}"));
+    EXPECT_THAT(once([&] { Engine(join(membership, {}), *target, nullptr, kToyOptions); }),
+                fails_saying(ErrorCode::InvalidInput, "different targets", "rope_theta"));
+  });
+}
+
 TEST_P(ProcessEngine, KilledPeerEndsAWaitInNccl) {
   expect_kill_ends_the_device_wait(Transport::Nccl);
 }
@@ -124,6 +150,19 @@ TEST_P(ProcessEngine, StoppedProcessIsNamedAndGenerationGoesOnAfterAReset) {
     }
     EXPECT_EQ(resets, 1);
     EXPECT_EQ(tokens, expected);
+  });
+}
+
+using VirtualProcesses = ProcessEngine;
+DRAFTGRAPH_TEST_ON(VirtualProcesses, Backend::CpuModel);
+
+TEST_P(VirtualProcesses, APeerThatMissedTheDevicesDeadlineIsNotAwaitedAgainOnTheHost) {
+  in_both([&](const Membership& membership) {
+    const auto group = join(membership, {Transport::Nccl}, {.device = 1s});
+    CapturedDraft draft(group->rank(membership.rank));
+    if (membership.rank == 1) return std::this_thread::sleep_for(3s);
+    EXPECT_THAT(once([&] { group->run([&](Rank&) { draft.replay(); }); }),
+                fails_saying(ErrorCode::Timeout, "on the device for rank 1"));
   });
 }
 

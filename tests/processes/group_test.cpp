@@ -116,6 +116,37 @@ TEST_F(ModelledIpc, PushesCrossByHandles) {
   EXPECT_THAT(model_->take_findings(), testing::IsEmpty());
 }
 
+TEST_F(ModelledIpc, AnExportIsFreedOnlyAfterItsImporterHasClosedIt) {
+  std::atomic<bool> is_mapped = false;
+  std::atomic<const void*> exported = nullptr;
+  std::atomic<int> frees = 0;
+  ON_CALL(*driver_, import_memory(1, testing::_))
+      .WillByDefault([&](int device, const std::string& handle) {
+        const std::shared_ptr<void> mapping = model_->import_memory(device, handle);
+        is_mapped = true;
+        return std::shared_ptr<void>(mapping.get(), [&, mapping](void*) { is_mapped = false; });
+      });
+  ON_CALL(*driver_, free).WillByDefault([&](int device, MemoryKind kind, void* address) {
+    if (address == exported) {
+      EXPECT_FALSE(is_mapped);
+      ++frees;
+    }
+    model_->free(device, kind, address);
+  });
+  on_both([&](Rank& rank) {
+    std::vector<Buffer> all = rank.share(rank.allocate(4));
+    if (rank.index() == 0) {
+      exported = all[0].data();
+      all.clear();  // which does not wait for the peer
+    }
+    rank.barrier();
+    EXPECT_EQ(frees, 0);
+    rank.barrier();
+  });
+  EXPECT_EQ(frees, 1);
+  EXPECT_EQ(model_->live_objects().allocations, 0);
+}
+
 TEST_F(ModelledIpc, PeerMappingThatCannotBeExportedFailsOnBoth) {
   ON_CALL(*driver_, export_memory(1, testing::_))
       .WillByDefault(testing::Throw(Error(ErrorCode::Device, "it is virtual memory")));

@@ -6,6 +6,7 @@
 #include "draftgraph/testing.hpp"
 #include "support/models.hpp"
 #include "support/nice_mock.hpp"
+#include "support/words.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -86,15 +87,41 @@ TEST_P(ExactBatching, FailureWhileSlotsChangeLosesNothingAfterAReset) {
   EXPECT_GT(nth, 50);
 }
 
-TEST_P(Batching, ARequestWithNoSeedTakesItsNumber) {
-  Engine engine(make_group(1), *toy_target(), toy_drafter().get(),
-                {.max_batch = 1, .max_context = 64, .reuse_prefixes = false});
-  const Request unseeded{{1}, 20, {.temperature = 1}, true};
-  Request seeded = unseeded;
-  seeded.sampling.seed = 1;
-  const auto results = generate(engine, {unseeded, unseeded, seeded});
+TEST_P(Batching, UnseededRequestsDifferAndTheReportedSeedsRepeatThem) {
+  const auto make = [&](std::optional<std::uint64_t> seed) {
+    return Engine(make_group(2), *toy_target(), toy_drafter().get(),
+                  {.max_batch = 1, .max_context = 64, .reuse_prefixes = false, .seed = seed});
+  };
+  const Request unseeded{{1}, 30, {.temperature = 1}, true};
+  Engine first = make({});
+  const auto results = generate(first, {unseeded, unseeded});
   EXPECT_NE(results[0].tokens, results[1].tokens);
-  EXPECT_EQ(results[2].tokens, results[1].tokens);
+  Engine second = make({});
+  EXPECT_NE(generate(second, {unseeded})[0].tokens, results[0].tokens);
+  Request seeded = unseeded;
+  seeded.sampling.seed = results[1].seed;
+  EXPECT_EQ(generate(second, {seeded})[0], results[1]);
+  Engine again = make(first.seed());
+  EXPECT_EQ(generate(again, {unseeded, unseeded}), results);
+}
+
+TEST_P(Batching, ScheduledRequestsThatOverlapNeverShareASeed) {
+  Engine engine(make_group(1), *toy_target(), toy_drafter().get(),
+                {.max_context = 32, .schedule_drafts = true});
+  const Request request{{1}, 8, {.temperature = 1, .seed = 42}, true};
+  const auto results = generate(engine, {request, request, request});
+  EXPECT_EQ(results[0].seed, 42);
+  EXPECT_EQ((std::set{results[0].seed, results[1].seed, results[2].seed}.size()), 3);
+  EXPECT_EQ(generate(engine, {request})[0].seed, 42);
+}
+
+TEST_P(Batching, OptionsThatWouldDoNothingAreRefused) {
+  const auto starting = [&](const EngineOptions& options) {
+    return once([&] { Engine(make_group(1), *toy_target(), nullptr, options); });
+  };
+  EXPECT_THAT(starting({.host_kv_tokens = 64}), fails_with(ErrorCode::InvalidInput, "kv offload"));
+  EXPECT_THAT(starting({.reuse_prefixes = false, .memory = {.offload = {.kv_offload = true}}}),
+              fails_with(ErrorCode::InvalidInput, "prefix reuse"));
 }
 
 TEST_P(Batching, EachRequestHasItsOwnStopTokens) {
@@ -123,9 +150,9 @@ TEST_P(Batching, CancelEndsARequestAtAnyStepAndFreesItsBlocksOnTwoRanks) {
     for (int i = 0; i < steps; ++i) engine.step();
     EXPECT_TRUE(engine.cancel(number));
     EXPECT_FALSE(engine.cancel(number));
-    EXPECT_THAT(engine.step(),
-                ElementsAre(testing::FieldsAre(number, testing::IsEmpty(),
-                                               testing::Eq(std::nullopt), Finish::Cancelled, 0)));
+    EXPECT_THAT(engine.step(), ElementsAre(testing::FieldsAre(number, testing::IsEmpty(),
+                                                              testing::Eq(std::nullopt),
+                                                              Finish::Cancelled, 0, testing::_)));
     EXPECT_TRUE(engine.idle());
     EXPECT_EQ(engine.kv_blocks().device.held, 0);
   }

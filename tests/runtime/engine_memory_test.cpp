@@ -175,6 +175,7 @@ TEST_P(ExactMemory, ReuseAndEvictionChangeNoTokenDraftOrConfidence) {
 
     options = evicting();
     options.memory = {};
+    options.host_kv_tokens = 0;
     const auto forgetful = generate(*load(make_group(world_size), options), requests);
     EXPECT_EQ(forgetful, expected);
     EXPECT_LT(cached_tokens(forgetful), cached_tokens(restored));

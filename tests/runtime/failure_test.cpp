@@ -119,7 +119,7 @@ TEST_P(Failure, RankThatRunsOutOfMemoryIsNamedToItsPeer) {
   EXPECT_EQ(generate(engine, {{{1}, 4, {}, true}}).front().tokens.size(), 4);
 }
 
-TEST_P(ModelledFailure, TokenDivergenceIsFoundByTheOptInCheck) {
+TEST_P(ModelledFailure, TokenDivergenceIsFoundByDefault) {
   const auto driver = nice_mock(driver_);
   // Rank 1 accepts no draft, whatever the others found.
   ON_CALL(*driver, launch(testing::Field(&StreamView::device, 1),
@@ -131,7 +131,7 @@ TEST_P(ModelledFailure, TokenDivergenceIsFoundByTheOptInCheck) {
         driver_->launch(stream, launch);
       });
   Engine engine(std::make_shared<RankGroup>(driver, devices_for(2)), *bundled_target(),
-                bundled_drafter().get(), {.max_batch = 1, .max_context = 128, .check_ranks = true});
+                bundled_drafter().get(), {.max_batch = 1, .max_context = 128});
   EXPECT_THAT([&] { generate(engine, {{reference_prompts()[3].prompt, 32}}); },
               fails_saying(ErrorCode::Device, "rank 1 has 0 accepted", "[token-divergence]"));
 }
@@ -162,7 +162,7 @@ TEST_P(EveryCall, OfAStartUpAndARoundCanFailWithNoHangOrLeak) {
   const auto run = [&](const std::shared_ptr<Driver>& driver) {
     Engine engine(std::make_shared<RankGroup>(driver, std::vector{0, 1}, kInstant,
                                               TransportOptions{std::get<Transport>(GetParam())}),
-                  *target, drafter.get(), {.max_batch = 1, .max_context = 4});
+                  *target, drafter.get(), {.max_batch = 1, .max_context = 4, .seed = 0});
     return generate(engine, {{{1, 2}, 2, {1}, true}});
   };
   const std::vector<Generation> expected = run(make_cpu_driver(2));

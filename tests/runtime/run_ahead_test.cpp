@@ -19,7 +19,7 @@ Request sampled(int max_tokens, std::uint64_t seed, bool ignore_eos) {
 
 std::string describe(const std::vector<Progress>& step) {
   std::string text;
-  for (const auto& [request, tokens, round, finish, cached] : step) {
+  for (const auto& [request, tokens, round, finish, cached, seed] : step) {
     text += testing::PrintToString(std::tuple(request, tokens, static_cast<int>(finish)));
     if (!round) continue;
     text +=

@@ -1,6 +1,9 @@
 // The choice between pushes and NCCL, and the round over either.
+#include "doctor/checked_sums.hpp"
 #include "support/models.hpp"
 #include "support/nice_mock.hpp"
+#include "support/own_cards.hpp"
+#include "support/scoped_setting.hpp"
 #include "support/words.hpp"
 
 namespace draftgraph::test {
@@ -106,6 +109,65 @@ TEST_P(TransportTest, OneRanksMissingPeerAccessOrNcclDecidesForAll) {
   EXPECT_THAT(run_toy(without_nccl), HasSubstr("peer pushes (no NCCL: "));
   EXPECT_THAT([&] { run_toy(without_nccl, Transport::Nccl); },
               fails_with(ErrorCode::Unavailable, "it is absent"));
+}
+
+TEST_P(TransportTest, AnNcclWhoseSumsAreWrongOrHangIsNotUsed) {
+  const auto sum = testing::Field(&Launch::name, "nccl_all_reduce");
+  for (const bool hangs : {false, true}) {
+    const auto driver = mock();
+    ON_CALL(*driver, launch(_, sum)).WillByDefault([&](StreamView stream, const Launch& launch) {
+      if (!hangs) return;
+      if (stream.device == devices_for(2)[0]) return driver_->launch(stream, launch);
+      throw Error(ErrorCode::Timeout, "it never connects");
+    });
+    const char* outcome = hangs ? "did not finish" : "came out wrong";
+    EXPECT_THAT(run_toy(driver),
+                testing::AllOf(HasSubstr("peer pushes (no NCCL"), HasSubstr(outcome)));
+    EXPECT_THAT(once([&] { run_toy(driver, Transport::Nccl); }),
+                fails_saying(ErrorCode::Unavailable, outcome, "NCCL_P2P_DISABLE", "ACS"));
+    expect_findings(testing::Each(finding("deadlock")));
+  }
+}
+
+TEST_P(TransportTest, RanksWithACardEachTakeEveryBranchThatSharedOnesCannot) {
+  for (const Transport transport : {Transport::Auto, Transport::Peer})
+    expect_own_card_branches(make_group(2, {}, {transport}), *driver_);
+}
+
+// NCCL reads its setting once in a process, so only the model can show both.
+class NcclCapture : public BackendTest {
+ protected:
+  void capture_in_turn_and_replay() {
+    const auto group = make_group(2, {.host = std::chrono::seconds(3)}, {Transport::Nccl});
+    std::array<std::optional<doctor::CheckedSums>, 2> sums;
+    group->run([&](Rank& rank) { sums.at(rank.index()).emplace(rank); });
+    for (const auto& rank : group->local_ranks())
+      rank->graphs().capture({}, rank->stream(), sums.at(rank->index())->step());
+    group->run([&](Rank& rank) {
+      rank.graphs().replay({});
+      sums.at(rank.index())->expect_runs(1);
+    });
+  }
+};
+DRAFTGRAPH_TEST_ON(NcclCapture, Backend::CpuModel);
+
+TEST_P(NcclCapture, ThreadsCanBeCapturedInTurnByDefault) {
+  const ScopedSetting unset("NCCL_GRAPH_REGISTER", nullptr);
+  EXPECT_NO_THROW(capture_in_turn_and_replay());
+}
+
+TEST_P(NcclCapture, WithRegistrationOnACaptureInTurnWaitsForItsPeerAndSaysSo) {
+  const ScopedSetting registers("NCCL_GRAPH_REGISTER", "1");
+  EXPECT_THAT(once([&] { capture_in_turn_and_replay(); }),
+              fails_saying(ErrorCode::Timeout, "capture_together", "NCCL_GRAPH_REGISTER"));
+  expect_findings(testing::Each(finding("deadlock", "to capture the same collective")));
+}
+
+TEST_P(NcclCapture, WithRegistrationOnAnEngineCapturesItsRanksTogether) {
+  const ScopedSetting registers("NCCL_GRAPH_REGISTER", "1");
+  Engine engine(make_group(2, {}, {Transport::Nccl}), *toy_target(), toy_drafter().get(),
+                {.max_context = 16});
+  EXPECT_EQ(generate(engine, {{{1, 2}, 8, {}, true}}).front().tokens.size(), 8);
 }
 
 TEST_P(TransportTest, AdvertisedPeerAccessThatLosesWritesIsNotUsed) {

@@ -122,8 +122,9 @@ TEST_P(VerifierTest, ADraftThatItsQCannotHaveGivenIsAFaultOnEveryRank) {
   for (const float chance : chances) {
     drafts.insert(drafts.end(), {3, 44});
     winners.insert(winners.end(), {3, 44, 7});
-    q.insert(q.end(), kVocabulary, 0.5F);
-    q.insert(q.end(), kVocabulary, chance);
+    q.insert(q.end(), kVocabulary, 1.0F / kVocabulary);
+    q.insert(q.end(), kVocabulary - 1, (1 - chance) / (kVocabulary - 1));
+    q.push_back(chance);
   }
   const auto group = make_group(2);
   group->run([&](Rank& rank) {
@@ -138,6 +139,70 @@ TEST_P(VerifierTest, ADraftThatItsQCannotHaveGivenIsAFaultOnEveryRank) {
                 ElementsAre(0, kFault, kFault, kFault, kFault));
     EXPECT_THAT(download_matrix(rank, verifier.outputs().counts), ElementsAre(3, 2, 2, 2, 2));
   });
+}
+
+// Both drafts are certain to be kept, so no q is read for a residual.
+TEST_P(VerifierTest, AQThatIsNoDistributionIsAFaultOnEveryRank) {
+  // Each request's second q, as the chances of tokens 44, 0 and 30.
+  const std::vector<std::array<float, 3>> chances{{0.5F, 0.25F, 0.25F}, {0.5F, 0.25F, 0.255F},
+                                                  {0.5F, 4.5F, 5},      {0.05F, 0.02F, 0.03F},
+                                                  {0.5F, 1, -0.5F},     {0.5F, 0.5F, NAN}};
+  const int batch = static_cast<int>(chances.size());
+  std::vector<float> drafts;
+  std::vector<int> winners;
+  std::vector<float> dense;
+  std::vector<float> sparse;
+  std::vector<float> ids;
+  for (const auto& [of_draft, of_first, of_other] : chances) {
+    drafts.insert(drafts.end(), {3, 44});
+    winners.insert(winners.end(), {3, 44, 7});
+    std::array<float, std::size_t{2} * kVocabulary> rows{};
+    rows[3] = 1;
+    rows[kVocabulary + 44] = of_draft;
+    rows[kVocabulary] = of_first;
+    rows[kVocabulary + 30] = of_other;
+    dense.insert(dense.end(), rows.begin(), rows.end());
+    // The first row's spare entries name no token, or one for the second time.
+    sparse.insert(sparse.end(), {1, 0.5F, 0.5F, of_draft, of_first, of_other});
+    ids.insert(ids.end(), {3, -1, 3, 44, 0, 30});
+  }
+  const auto group = make_group(2);
+  group->run([&](Rank& rank) {
+    Verifier verifier(group->rank(rank.index()), {kVocabulary, kDrafts, batch});
+    verifier.prime(rank.stream());
+    const Matrix logits = upload_matrix(rank, DType::F32, kPadded, peaked_at(winners));
+    const Matrix tokens = upload_matrix(rank, DType::I32, kDrafts, drafts);
+    for (const Proposal& proposal :
+         {Proposal{tokens, upload_matrix(rank, DType::F32, kVocabulary, dense)},
+          Proposal{tokens, upload_matrix(rank, DType::F32, 3, sparse),
+                   upload_matrix(rank, DType::I32, 3, ids)}}) {
+      verify(verifier, std::vector<Sequence>(batch, {0, 0, 0, 0, {.temperature = 1, .top_k = 1}}),
+             logits, proposal);
+      constexpr int kFault = static_cast<int>(DraftFault::Proposal);
+      EXPECT_THAT(download_matrix(rank, verifier.outputs().faults),
+                  ElementsAre(0, 0, kFault, kFault, kFault, kFault));
+      verify(verifier, std::vector<Sequence>(batch, {0}), logits, proposal);  // greedy reads no q
+      EXPECT_THAT(download_matrix(rank, verifier.outputs().faults), testing::Each(0));
+    }
+    rank.barrier();
+  });
+}
+
+TEST_P(VerifierTest, SettingsThatAreNoNumbersOrOutOfRangeFaultTheirRequestAlone) {
+  const std::vector<SeededSampling> settings{{NAN},       {1, 0, NAN}, {1, 0, -0.1F}, {1, 0, 1.5F},
+                                             {0, 0, NAN}, {-1, -1},    {1, -1, 0},    {INFINITY}};
+  std::vector<Sequence> requests;
+  requests.reserve(settings.size());
+  for (const SeededSampling& sampling : settings) requests.push_back({0, 0, 0, 0, sampling});
+  const auto group = make_group(1);
+  Rank& rank = *group->rank(0);
+  Verifier verifier(group->rank(0), {kVocabulary, 0, 8});
+  verifier.prime(rank.stream());
+  verify(verifier, requests, upload_matrix(rank, DType::F32, kPadded, peaked_at(std::vector(8, 1))),
+         {});
+  constexpr int kFault = static_cast<int>(DraftFault::Sampling);
+  EXPECT_THAT(download_matrix(rank, verifier.outputs().faults),
+              ElementsAre(kFault, kFault, kFault, kFault, 0, 0, 0, 0));
 }
 
 TEST_P(VerifierTest, EveryRankRefusesShardsThatLeaveAGap) {

@@ -155,6 +155,7 @@ std::vector<Generation> generate(Engine& engine, const std::vector<Request>& req
                                progress.tokens.end());
       if (progress.round) generation.rounds.push_back(*progress.round);
       generation.finish = progress.finish;
+      generation.seed = progress.seed;
       generation.cached_tokens += progress.cached_tokens;
     }
     if (after_each) after_each();

@@ -42,7 +42,8 @@ struct Generation {
   std::vector<std::int32_t> tokens;
   std::vector<Round> rounds;
   Finish finish = Finish::NotYet;
-  int cached_tokens = 0;  // not compared
+  int cached_tokens = 0;  // these two are not compared
+  std::uint64_t seed = 0;
 
   bool operator==(const Generation& other) const;
   friend std::ostream& operator<<(std::ostream& out, const Generation& generation);

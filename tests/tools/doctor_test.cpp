@@ -45,6 +45,27 @@ TEST_P(TwoDeviceRegression, TwoRanksOverNcclGiveTheTokensOfOne) {
   expect_same_tokens(Transport::Nccl);
 }
 
+using OneDeviceRegression = Regression;
+DRAFTGRAPH_TEST_ON(OneDeviceRegression, Backend::CpuModel, Backend::OneGpu);
+
+TEST_P(OneDeviceRegression, LongContexts) {
+  const std::string seen =
+      check_long_contexts(pair(), {make_cpu_driver(1), {0}}, *bundled_target(), *bundled_drafter());
+  EXPECT_THAT(seen, HasSubstr("1000 tokens"));
+  RecordProperty("seen", seen);
+}
+
+TEST(Doctor, AWideProductThatDoesNothingFailsTheLongContexts) {
+  const auto driver = nice_mock(make_cpu_driver(1));
+  ON_CALL(*driver, launch(testing::_, testing::Field(&Launch::name, testing::EndsWith(".blas"))))
+      .WillByDefault(testing::Return());
+  EXPECT_THAT(once([&] {
+                check_long_contexts({driver, {0}}, {make_cpu_driver(1), {0}}, *bundled_drafter(),
+                                    *bundled_drafter());
+              }),
+              fails_with(ErrorCode::Device, "total variation"));
+}
+
 TEST(Doctor, PromptIsClearInTheReference) {
   const auto [prompt, tokens] = clear_prompt();
   const std::vector<ReferencePrompt> references = reference_prompts();

@@ -1,6 +1,7 @@
 #include "bench/exchanges.hpp"
 
 #include "model/limits.hpp"
+#include "ops/call_check.hpp"
 #include "ops/select.hpp"
 
 namespace draftgraph::bench {
@@ -15,6 +16,8 @@ Exchanges count_exchanges(const ModelShape& shape, int batch) {
   add(1, row_bytes * (shape.drafts + 1));                     // the inserted rows
   add(1 + 2 * shape.draft_layers, row_bytes * shape.drafts);  // the embedding, attention and MLPs
   add(shape.drafts, sizeof(kernels::Summary));                // each position's draw
+  exchanges.count += 2;  // the insert and the draft each compare their sizes first
+  exchanges.bytes += 2 * sizeof(kernels::Vote) * kernels::CallBallot::kRows;
   return exchanges;
 }
 

@@ -22,7 +22,7 @@ struct dg_verifier : PrimedPart<dg_rank, Verifier> {
 namespace {
 
 static_assert(DG_PADDING_SLOT == kPaddingSlot);
-static_assert(DG_FAULT_PROPOSAL == static_cast<int>(DraftFault::Proposal));
+static_assert(DG_FAULT_SAMPLING == static_cast<int>(DraftFault::Sampling));
 
 DrafterOptions as_options(const dg_drafter_options& given, const Checkpoint* target) {
   const DrafterOptions defaults;
@@ -55,10 +55,19 @@ VerifierOptions as_options(const dg_verifier_options& given) {
 
 Batch as_batch(const dg_batch* theirs) {
   const dg_batch batch = read_sized("batch", &required("batch", theirs));
-  return {as_matrix("slots", batch.slots),     as_matrix("positions", batch.positions),
-          as_matrix("anchors", batch.anchors), as_matrix("temperatures", batch.temperatures),
-          as_matrix("seeds", batch.seeds),     as_matrix("top_k", batch.top_k),
-          as_matrix("top_p", batch.top_p),     as_matrix("rounds", batch.rounds)};
+  return {as_matrix("slots", batch.slots),
+          as_matrix("positions", batch.positions),
+          as_matrix("anchors", batch.anchors),
+          as_matrix("temperatures", batch.temperatures),
+          as_matrix("seeds", batch.seeds),
+          as_matrix("top_k", batch.top_k),
+          as_matrix("top_p", batch.top_p),
+          as_matrix("rounds", batch.rounds),
+          as_matrix("repetition_penalties", batch.repetition_penalties),
+          as_matrix("presence_penalties", batch.presence_penalties),
+          as_matrix("frequency_penalties", batch.frequency_penalties),
+          as_matrix("history", batch.history),
+          as_matrix("prompt_lengths", batch.prompt_lengths)};
 }
 
 // Calls use(checkpoint, options).

@@ -60,7 +60,8 @@ std::shared_ptr<RankGroup> make_group(const dg_group_options& options) {
                                      {&deadlines.nccl_grace, options.nccl_grace_ms}}) {
     if (ms != 0) *deadline = std::chrono::milliseconds(ms);
   }
-  const TransportOptions transport{as_enum("transport", options.transport, Transport::Nccl)};
+  TransportOptions transport{as_enum("transport", options.transport, Transport::Nccl)};
+  if (options.spare_sms != nullptr) transport.spare_sms = *options.spare_sms;
   const std::shared_ptr<Driver> driver =
       options.is_virtual != 0 ? make_cpu_driver(CpuModelOptions::kMaxDevices) : make_cuda_driver();
   if (options.all_gather != nullptr) {

@@ -32,4 +32,9 @@ ClearPrompt clear_prompt();
 std::string check_tokens(const Subject& subject, const Checkpoint& target,
                          const Checkpoint& drafter, Transport transport);
 
+// Contexts of up to 1,000 tokens, in batches that take each kind of product, give on the first
+// device what they give in fp32 on `reference`, which is the CPU model. It does so for both models.
+std::string check_long_contexts(const Subject& subject, const Subject& reference,
+                                const Checkpoint& target, const Checkpoint& drafter);
+
 }  // namespace draftgraph::doctor

@@ -16,8 +16,9 @@ from tokenizers import Tokenizer
 from draftgraph import Engine, Error, ErrorCode, Finish, Progress, RankGroup
 
 DEFAULTS = {"max_tokens": 16, "temperature": 1, "top_p": 1, "seed": None, "stream": False}
+PENALTIES = "repetition_penalty", "presence_penalty", "frequency_penalty"  # default: the target's
 # Clients send these by habit. Any other value, like any other parameter, is refused.
-NEUTRAL = {"n": 1, "best_of": 1, "echo": False, "frequency_penalty": 0, "presence_penalty": 0}
+NEUTRAL = {"n": 1, "best_of": 1, "echo": False}
 REASONS = {None: None, Finish.LENGTH: "length", Finish.STOP_TOKEN: "stop"}
 STATUSES = {ErrorCode.INVALID_INPUT: 400, ErrorCode.QUEUE_FULL: 429}
 
@@ -126,10 +127,10 @@ async def read_body(request: web.Request) -> dict[str, Any]:
         body = {key: value for key, value in given.items() if value not in (None, NEUTRAL.get(key))}
     except (ValueError, RecursionError, AttributeError) as error:
         raise Error(f"the body must be a JSON object: {error}") from error
-    if unknown := body.keys() - {"model", "prompt", *DEFAULTS}:
+    if unknown := body.keys() - {"model", "prompt", *DEFAULTS, *PENALTIES}:
         raise Error(f"this server does not implement {', '.join(sorted(unknown))}")
     kinds: dict[str, Any] = {"model": str, "prompt": (str, list), "stream": bool}
-    body = DEFAULTS | {"seed": secrets.randbits(64)} | body
+    body = DEFAULTS | body
     if wrong := [key for key, kind in kinds.items() if not isinstance(body.get(key), kind)]:
         raise Error(f"{wrong[0]} is missing, or has the wrong type")
     if isinstance(prompts := body["prompt"], list) and any(isinstance(p, str) for p in prompts):

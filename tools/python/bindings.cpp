@@ -77,8 +77,8 @@ void bind_devices(nb::module_& module) {
 
 template <typename Ranks>
 void make_group(RankGroup* self, const std::shared_ptr<Driver>& driver, const Ranks& ranks,
-                const Deadlines& deadlines, Transport transport) {
-  new (self) RankGroup(driver, ranks, deadlines, {transport});
+                const Deadlines& deadlines, const TransportOptions& transport) {
+  new (self) RankGroup(driver, ranks, deadlines, transport);
 }
 
 std::string first_ranks_value(RankGroup& group, const std::string& choice,
@@ -97,6 +97,13 @@ void bind_groups(nb::module_& module) {
       .value("auto", Transport::Auto)
       .value("peer", Transport::Peer)
       .value("nccl", Transport::Nccl);
+  nb::class_<TransportOptions>(module, "TransportOptions")
+      .def(
+          "__init__",
+          [](TransportOptions* self, Transport transport, std::optional<int> spare_sms) {
+            new (self) TransportOptions{.transport = transport, .spare_sms = spare_sms};
+          },
+          "transport"_a, "spare_sms"_a.none());
   nb::class_<Deadlines>(module, "Deadlines")
       .def(nb::init<>())
       .def(nb::init<milliseconds, milliseconds, milliseconds>(), "host"_a, "device"_a,
@@ -137,6 +144,7 @@ void bind_models(nb::module_& module) {
   module.def("open_config", &open_config, "folder"_a);
   module.def("open_checkpoint", &open_checkpoint, "folder"_a);
   module.def("override_config", &override_config, "checkpoint"_a, "json"_a);
+  module.def("override_generation_config", &override_generation_config, "target"_a, "json"_a);
 }
 
 }  // namespace

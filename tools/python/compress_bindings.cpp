@@ -24,7 +24,7 @@ auto factorise_tensor(OrderedRank& rank, nb::handle weight, Compressor method, i
   const Matrix dense = tensors.rows("weight", weight);
   const LowRankOptions options{method, count, max_error, tensors.rows("inputs", inputs),
                                tensors.rows("covariance", covariance)};
-  const nb::gil_scoped_release released;
+  const GilRelease released;
   rank.enqueue(tensors, [] {});
   const Factors factors = factorise(*rank.rank(), dense, options);
   const auto lend = [](const Matrix& factor) {

@@ -26,6 +26,8 @@ void bind(nb::module_& module) {
       .def("check_discipline", &check_discipline, WithoutGil())
       .def("check_wrong_device", &check_wrong_device, WithoutGil())
       .def("check_sums", &check_sums, "transport"_a, "replays"_a, WithoutGil())
+      .def("check_long_contexts", &check_long_contexts, "reference"_a, "target"_a, "drafter"_a,
+           WithoutGil())
       .def("check_tokens", &check_tokens, "target"_a, "drafter"_a, "transport"_a, WithoutGil());
 }
 

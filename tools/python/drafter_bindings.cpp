@@ -33,7 +33,7 @@ struct OnRank : PrimedPart<OrderedRank, Part> {
 
   template <typename Call>
   void record(TensorImport& tensors, const Call& call) {
-    const nb::gil_scoped_release released;
+    const GilRelease released;
     this->rank->enqueue(tensors, [&] {
       Recorder recorder(this->part.rank(), tensors.stream());
       call(recorder);
@@ -52,10 +52,19 @@ std::shared_ptr<Matrix> lend(const Matrix& output) {
 }
 
 Batch import_batch(TensorImport& tensors, const nb::tuple& batch) {
-  return {tensors.column("slots", batch[0]),   tensors.column("positions", batch[1]),
-          tensors.column("anchors", batch[2]), tensors.column("temperatures", batch[3]),
-          tensors.column("seeds", batch[4]),   tensors.column("top_k", batch[5]),
-          tensors.column("top_p", batch[6]),   tensors.column("rounds", batch[7])};
+  return {tensors.column("slots", batch[0]),
+          tensors.column("positions", batch[1]),
+          tensors.column("anchors", batch[2]),
+          tensors.column("temperatures", batch[3]),
+          tensors.column("seeds", batch[4]),
+          tensors.column("top_k", batch[5]),
+          tensors.column("top_p", batch[6]),
+          tensors.column("rounds", batch[7]),
+          tensors.column("repetition_penalties", batch[8]),
+          tensors.column("presence_penalties", batch[9]),
+          tensors.column("frequency_penalties", batch[10]),
+          tensors.rows("history", batch[11]),
+          tensors.column("prompt_lengths", batch[12])};
 }
 
 std::shared_ptr<RankDrafter> load_drafter(const std::shared_ptr<OrderedRank>& rank,
@@ -64,7 +73,7 @@ std::shared_ptr<RankDrafter> load_drafter(const std::shared_ptr<OrderedRank>& ra
   TensorImport tensors(*rank->rank(), rank->rank()->stream());
   options.embedding = tensors.rows("embedding", embedding);
   options.lm_head = tensors.rows("lm_head", lm_head);
-  const nb::gil_scoped_release released;
+  const GilRelease released;
   rank->enqueue(tensors, [] {});
   std::shared_ptr<RankDrafter> drafter;
   rank->collectively(
@@ -179,7 +188,7 @@ void bind_drafter(nb::module_& module) {
           "attach_pages",
           [](RankDrafter& self, const StreamPair& stream, nb::handle pages, nb::handle table) {
             TensorImport tensors = self.tensors_for(stream);
-            const Matrix pool = tensors.rows("pages", pages);
+            const Matrix pool = tensors.written_rows("pages", pages);
             const Matrix block_table = tensors.rows("block_table", table);
             self.record(tensors, [&](Recorder&) { self.part.attach_pages(pool, block_table); });
           },

@@ -17,26 +17,30 @@ namespace draftgraph::python {
 namespace {
 
 void bind_requests(nb::module_& module) {
+  using Penalty = std::optional<float>;
+  nb::class_<Sampling>(module, "Sampling")
+      .def(nb::init<float, int, float, std::optional<std::uint64_t>, Penalty, Penalty, Penalty>(),
+           "temperature"_a, "top_k"_a, "top_p"_a, "seed"_a.none(), "repetition_penalty"_a.none(),
+           "presence_penalty"_a.none(), "frequency_penalty"_a.none())
+      .def_ro("temperature", &Sampling::temperature)
+      .def_ro("seed", &Sampling::seed);
+  using Tokens = std::vector<std::int32_t>;
   nb::class_<Request>(module, "Request")
-      .def(
-          "__init__",
-          [](Request* self, std::vector<std::int32_t> prompt, int max_tokens, float temperature,
-             int top_k, float top_p, std::optional<std::uint64_t> seed, bool ignore_eos,
-             std::vector<std::int32_t> stop_tokens) {
-            new (self) Request{std::move(prompt),
-                               max_tokens,
-                               {temperature, top_k, top_p, seed},
-                               ignore_eos,
-                               std::move(stop_tokens)};
-          },
-          "prompt"_a, "max_tokens"_a, "temperature"_a, "top_k"_a, "top_p"_a, "seed"_a.none(),
-          "ignore_eos"_a, "stop_tokens"_a = std::vector<std::int32_t>())
+      .def(nb::init<Tokens, int, Sampling, bool, Tokens>(), "prompt"_a, "max_tokens"_a,
+           "sampling"_a, "ignore_eos"_a, "stop_tokens"_a)
+      .def_ro("prompt", &Request::prompt)
+      .def_ro("sampling", &Request::sampling)
       .def_prop_ro("positions", [](const Request& request) {
         return std::ssize(request.prompt) + request.max_tokens;
       });
   nb::class_<TargetSpec>(module, "TargetSpec")
       .def_ro("vocabulary", &TargetSpec::vocabulary)
       .def_ro("max_context", &TargetSpec::max_context)
+      .def_ro("repetition_penalty", &TargetSpec::repetition_penalty)
+      .def_ro("presence_penalty", &TargetSpec::presence_penalty)
+      .def_ro("frequency_penalty", &TargetSpec::frequency_penalty)
+      .def_ro("unsupported", &TargetSpec::unsupported)
+      .def_ro("unsupported_sampling", &TargetSpec::unsupported_sampling)
       .def("check", &TargetSpec::check, "request"_a);
   nb::class_<Round>(module, "Round")
       .def_ro("draft_ids", &Round::draft_ids)
@@ -55,7 +59,8 @@ void bind_requests(nb::module_& module) {
       .def_ro("tokens", &Progress::tokens)
       .def_ro("round", &Progress::round)
       .def_ro("finish", &Progress::finish)
-      .def_ro("cached_tokens", &Progress::cached_tokens);
+      .def_ro("cached_tokens", &Progress::cached_tokens)
+      .def_ro("seed", &Progress::seed);
 }
 
 void bind_stats(nb::module_& module) {
@@ -117,12 +122,23 @@ void bind_options(nb::module_& module) {
       .def_rw("max_waiting", &EngineOptions::max_waiting)
       .def_rw("prefill_tokens", &EngineOptions::prefill_tokens)
       .def_rw("schedule_drafts", &EngineOptions::schedule_drafts)
+      .def_rw("seed", &EngineOptions::seed, nb::for_setter(nb::arg("value").none()))
       .def_rw("round_ms", &EngineOptions::round_ms);
 }
 
 std::shared_ptr<Engine> start(std::shared_ptr<RankGroup> group, const Checkpoint& target,
                               const Checkpoint* drafter, const EngineOptions& options) {
   return make_shared_without_gil<Engine>(std::move(group), target, drafter, options);
+}
+
+// Python drops what a call returns if a signal's handler raises as it does so. The list keeps it.
+void step_into(Engine& engine, nb::list progress) {
+  std::vector<Progress> made;
+  {
+    const GilRelease released;
+    made = engine.step();
+  }
+  for (Progress& one : made) progress.append(std::move(one));
 }
 
 }  // namespace
@@ -138,6 +154,7 @@ void bind_engine(nb::module_& module) {
       .def_static("describe", &Engine::describe, "target"_a)
       .def("submit", &Engine::submit, "request"_a)
       .def("cancel", &Engine::cancel, "request"_a)
+      .def_prop_ro("seed", &Engine::seed)
       .def_prop_ro("transport", &Engine::transport)
       .def_prop_ro("warnings", [](const Engine& self) { return decoded(self.warnings()); })
       .def_prop_ro("drafter", &Engine::drafter, nb::rv_policy::copy)
@@ -147,7 +164,8 @@ void bind_engine(nb::module_& module) {
       .def("stats", &Engine::stats)
       .def("idle", &Engine::idle)
       .def("is_asleep", &Engine::is_asleep)
-      .def("step", &Engine::step, WithoutGil());
+      .def("step", &Engine::step, WithoutGil())
+      .def("step_into", &step_into, "progress"_a);
   for (const auto& [name, call] : {std::pair("check", &Engine::check),
                                    {"reset", &Engine::reset},
                                    {"sleep", &Engine::sleep},

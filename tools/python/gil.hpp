@@ -1,7 +1,9 @@
 // No wait holds Python's lock, since the peer that it waits for may be another Python thread.
 #pragma once
 
+#include <cxxabi.h>
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <memory>
 #include <optional>
@@ -9,13 +11,53 @@
 
 namespace draftgraph::python {
 
-using WithoutGil = nanobind::call_guard<nanobind::gil_scoped_release>;
+// While it exits, Python ends a daemon thread that wants its lock by unwinding that thread's stack,
+// which aborts the process at the first destructor or catch-all of C++. So the thread is parked
+// until the process has gone, as Python itself does from 3.14 on.
+template <typename Call>
+auto parked_at_exit(const Call& takes_the_lock) {
+  try {
+    return takes_the_lock();
+  } catch (const abi::__forced_unwind&) {
+    for (;;) pause();
+  }
+}
 
-// For objects whose destructor may free device memory, which waits for the device.
+class GilRelease {
+ public:
+  GilRelease() noexcept : thread_(PyEval_SaveThread()) {}
+  ~GilRelease() {
+    parked_at_exit([&] { PyEval_RestoreThread(thread_); });
+  }
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+
+ private:
+  PyThreadState* thread_;
+};
+
+using WithoutGil = nanobind::call_guard<GilRelease>;
+
+// Calls Python from a thread that does not hold its lock, and drops the result.
+template <typename... Indices>
+void call_back(nanobind::handle function, Indices... indices) {
+  const PyGILState_STATE state = parked_at_exit(PyGILState_Ensure);
+  const std::unique_ptr<const PyGILState_STATE, void (*)(const PyGILState_STATE*)> held(
+      &state, [](const PyGILState_STATE* before) { PyGILState_Release(*before); });
+  static_assert(sizeof...(indices) <= 1);
+  const nanobind::object result = nanobind::steal(parked_at_exit([&] {
+    return PyObject_CallFunction(function.ptr(), sizeof...(indices) > 0 ? "i" : "", indices...);
+  }));
+  if (!result.is_valid()) throw nanobind::python_error();
+}
+
+// For objects whose destructor may free device memory, which waits for the device. A forked child
+// leaves its parent's alone.
 template <typename T, typename... Arguments>
 std::shared_ptr<T> make_shared_without_gil(Arguments&&... arguments) {
-  return {new T(std::forward<Arguments>(arguments)...), [](T* object) {
-            std::optional<nanobind::gil_scoped_release> released;
+  return {new T(std::forward<Arguments>(arguments)...), [maker = getpid()](T* object) {
+            if (getpid() != maker) return;
+            std::optional<GilRelease> released;
             if (PyGILState_Check() != 0) released.emplace();
             delete object;
           }};

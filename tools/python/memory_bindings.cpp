@@ -45,7 +45,7 @@ Tensors import_all(OrderedRank& rank, const nb::dict& given) {
     const auto name = nb::cast<std::string>(key);
     tensors[name] = import.dense(concat("tensor '", name, "'").c_str(), value);
   }
-  const nb::gil_scoped_release released;
+  const GilRelease released;
   rank.enqueue(import, [] {});
   return tensors;
 }
@@ -84,7 +84,7 @@ void bind_arena(nb::module_& module) {
           "of",
           [](OrderedRank& rank, const nb::dict& given) {
             const Tensors tensors = import_all(rank, given);
-            const nb::gil_scoped_release released;
+            const GilRelease released;
             std::shared_ptr<PinnedArena> arena;
             rank.alone(
                 [&] { arena = make_shared_without_gil<PinnedArena>(*rank.rank(), tensors); });
@@ -170,7 +170,7 @@ void bind_layer_offload(nb::module_& module) {
              bool offload_buffers) {
             const Tensors weights = import_all(*self.rank, given_weights);
             const Tensors buffers = import_all(*self.rank, given_buffers);
-            const nb::gil_scoped_release released;
+            const GilRelease released;
             return self.alone(
                 [&] { return self.offload.attach(weights, buffers, offload_buffers); });
           },

@@ -2,6 +2,7 @@
 
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 
 namespace draftgraph::python {
 
@@ -19,6 +20,7 @@ OrderedRank::~OrderedRank() {
 }
 
 std::unique_lock<std::recursive_mutex> OrderedRank::claim() {
+  refuse_if_inherited(*rank()->driver());
   if (has_engine_) {
     fail(ErrorCode::Misuse, "rank ", rank()->index(),
          " belongs to an Engine; close that first, or make another group");
@@ -68,6 +70,7 @@ void OrderedRank::mark_last_call(TensorImport& tensors) {
 
 void OrderedRank::lend_results(StreamView stream) {
   Driver& driver = *rank()->driver();
+  refuse_if_inherited(driver);
   if (rank()->device_info().is_virtual || stream.handle == last_stream_) return;
   if (!driver.is_capturing(stream)) driver.wait_event(stream, last_call_.view());
 }

@@ -19,6 +19,10 @@ namespace {
 
 using Body = std::function<void()>;
 
+Body calling(const nb::callable& function) {
+  return [&function] { call_back(function); };
+}
+
 // For work that has no tensors of its own.
 void enqueue(OrderedRank& self, const StreamPair& stream, const Body& call) {
   TensorImport none(*self.rank(), view_of(stream));
@@ -50,8 +54,16 @@ void bind_rank(nb::class_<OrderedRank>& rank) {
       .def_prop_ro("group", &OrderedRank::group)
       .def("lend_to_engine", &OrderedRank::lend_to_engine, WithoutGil())
       .def("take_back_from_engine", &OrderedRank::take_back_from_engine)
-      .def("enqueue", &enqueue, "stream"_a, "call"_a, WithoutGil())
-      .def("collectively", &OrderedRank::collectively, "call"_a, WithoutGil())
+      .def(
+          "enqueue",
+          [](OrderedRank& self, const StreamPair& stream, const nb::callable& call) {
+            enqueue(self, stream, calling(call));
+          },
+          "stream"_a, "call"_a, WithoutGil())
+      .def(
+          "collectively",
+          [](OrderedRank& self, const nb::callable& call) { self.collectively(calling(call)); },
+          "call"_a, WithoutGil())
       .def(
           "agree",
           [](OrderedRank& self, const std::string& choice) {
@@ -92,11 +104,11 @@ void bind_capture(nb::module_& module, nb::class_<OrderedRank>& rank) {
   module.def("has_capture_intent", &CaptureContext::active);
   rank.def(
           "capture",
-          [](OrderedRank& self, const StreamPair& stream, const Body& body) {
+          [](OrderedRank& self, const StreamPair& stream, const nb::callable& body) {
             std::shared_ptr<Graph> graph;
             self.alone([&] {
               graph = make_shared_without_gil<Graph>(
-                  CaptureContext(*self.rank()).capture(view_of(stream), body));
+                  CaptureContext(*self.rank()).capture(view_of(stream), calling(body)));
             });
             return graph;
           },
@@ -115,10 +127,10 @@ void bind_capture(nb::module_& module, nb::class_<OrderedRank>& rank) {
       .def(
           "capture_cached",
           [](OrderedRank& self, const std::string& name, const std::vector<int>& shape,
-             const StreamPair& stream, const Body& body) {
+             const StreamPair& stream, const nb::callable& body) {
             self.alone([&] {
               self.rank()->graphs().capture({name, shape}, view_of(stream),
-                                            [&](Recorder&) { body(); });
+                                            [&](Recorder&) { call_back(body); });
             });
           },
           "name"_a, "shape"_a, "stream"_a, "body"_a, WithoutGil())
@@ -140,7 +152,7 @@ using BytesAllGather = std::function<std::vector<nb::bytes>(nb::bytes)>;
 // The group lets go of `all_gather` once it is made.
 std::shared_ptr<RankGroup> join(const std::shared_ptr<Driver>& driver, int rank, int world_size,
                                 int device, const BytesAllGather& all_gather,
-                                const Deadlines& deadlines, Transport transport) {
+                                const Deadlines& deadlines, const TransportOptions& transport) {
   const HostAllGather with_gil = [&](const std::string& mine) {
     const nb::gil_scoped_acquire gil;
     std::vector<std::string> all;
@@ -150,7 +162,7 @@ std::shared_ptr<RankGroup> join(const std::shared_ptr<Driver>& driver, int rank,
     return all;
   };
   return make_shared_without_gil<RankGroup>(driver, Membership{rank, world_size, device, with_gil},
-                                            deadlines, TransportOptions{transport});
+                                            deadlines, transport);
 }
 
 void bind_group_calls(nb::module_& module) {
@@ -159,15 +171,14 @@ void bind_group_calls(nb::module_& module) {
   module.def(
       "start_threads",
       [](const std::shared_ptr<Driver>& driver, const std::vector<int>& devices,
-         const Deadlines& deadlines, Transport transport) {
-        return make_shared_without_gil<RankGroup>(driver, devices, deadlines,
-                                                  TransportOptions{transport});
+         const Deadlines& deadlines, const TransportOptions& transport) {
+        return make_shared_without_gil<RankGroup>(driver, devices, deadlines, transport);
       },
       "driver"_a, "devices"_a, "deadlines"_a, "transport"_a, WithoutGil());
   module.def(
       "run_on_ranks",
-      [](RankGroup& group, const std::function<void(int)>& task) {
-        group.run([&](Rank& rank) { task(rank.index()); });
+      [](RankGroup& group, const nb::callable& task) {
+        group.run([&](Rank& rank) { call_back(task, rank.index()); });
       },
       "group"_a, "task"_a, WithoutGil());
 }

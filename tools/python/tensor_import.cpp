@@ -7,6 +7,7 @@
 
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "draftgraph/internal/fork.hpp"
 #include "memory/packing.hpp"
 
 namespace nb = nanobind;
@@ -22,6 +23,12 @@ struct ManagedTensor {
   void (*release)(ManagedTensor*);
   std::uint64_t flags;
   nb::dlpack::dltensor layout;
+
+  bool is_writable() const {
+    constexpr std::uint64_t kReadOnly = 1;
+    constexpr std::uint64_t kIsCopied = 2;
+    return (flags & (kReadOnly | kIsCopied)) == 0;
+  }
 };
 
 struct ExchangeApi {
@@ -81,13 +88,35 @@ std::int64_t stride_of(const nb::dlpack::dltensor& layout, int axis) {
   return dense;
 }
 
+bool is_being_captured(const Rank& rank, StreamView stream) {
+  refuse_if_inherited(*rank.driver());
+  return CaptureContext::active() ||
+         (!rank.device_info().is_virtual && rank.driver()->is_capturing(stream));
+}
+
+// Only DLPack 1.0 has flags. A producer that is older refuses the argument, as the protocol
+// foresees.
+nb::object capsule_of(nb::handle tensor, nb::handle stream) {
+  const nb::object call = tensor.attr("__dlpack__");
+  try {
+    return call(nb::arg("stream") = stream, nb::arg("max_version") = nb::make_tuple(1, 0));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return stream.is_none() ? call() : call(nb::arg("stream") = stream);
+}
+
+bool is_writable(nb::handle capsule) {
+  constexpr const char* kVersioned = "dltensor_versioned";
+  return PyCapsule_IsValid(capsule.ptr(), kVersioned) == 0 ||
+         static_cast<ManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kVersioned))
+             ->is_writable();
+}
+
 }  // namespace
 
 TensorImport::TensorImport(const Rank& rank, StreamView stream)
-    : rank_(rank),
-      stream_(stream),
-      is_captured_(CaptureContext::active() ||
-                   (!rank.device_info().is_virtual && rank.driver()->is_capturing(stream))) {}
+    : rank_(rank), stream_(stream), is_captured_(is_being_captured(rank, stream)) {}
 
 Matrix TensorImport::column(const char* name, nb::handle tensor) {
   if (tensor.is_none()) return {};
@@ -100,8 +129,17 @@ Matrix TensorImport::column(const char* name, nb::handle tensor) {
 }
 
 Matrix TensorImport::rows(const char* name, nb::handle tensor, int requests) {
+  return tensor.is_none() ? Matrix{} : as_rows(name, borrow(name, tensor), requests);
+}
+
+Matrix TensorImport::written_rows(const char* name, nb::handle tensor) {
   if (tensor.is_none()) return {};
   const Borrowed borrowed = borrow(name, tensor);
+  if (!borrowed.is_writable) refuse(name, "is read-only, but the library writes to it");
+  return as_rows(name, borrowed, 0);
+}
+
+Matrix TensorImport::as_rows(const char* name, const Borrowed& borrowed, int requests) const {
   const nb::dlpack::dltensor& layout = borrowed.layout;
   if (layout.ndim < 2) {
     refuse(name, "has shape ", listed(layout.shape, layout.ndim), ", but should have rows too");
@@ -124,7 +162,7 @@ Matrix TensorImport::list(const char* name, nb::handle tensor) {
 }
 
 Tensor TensorImport::dense(const char* name, nb::handle tensor) {
-  const auto [layout, owner] = borrow(name, tensor, true);
+  const auto [layout, owner, is_writable] = borrow(name, tensor, true);
   Tensor found{
       {}, {layout.dtype.code, layout.dtype.bits}, {layout.shape, layout.shape + layout.ndim}};
   if (layout.dtype.lanes != 1) refuse(name, "has several values in each element");
@@ -172,9 +210,12 @@ std::optional<TensorImport::Borrowed> TensorImport::borrow_directly(nb::handle t
   ManagedTensor* managed = nullptr;
   if (api->borrow(tensor.ptr(), &managed) != 0) throw nb::python_error();
   Borrowed borrowed{managed->layout,
-                    std::shared_ptr<ManagedTensor>(managed, [](ManagedTensor* held) {
-                      if (held->release != nullptr) held->release(held);
-                    })};
+                    std::shared_ptr<ManagedTensor>(managed,
+                                                   [](ManagedTensor* held) {
+                                                     if (held->release != nullptr)
+                                                       held->release(held);
+                                                   }),
+                    managed->is_writable()};
   const auto [type, device] = borrowed.layout.device;
   if (type != nb::device::cuda::value || is_captured_) return borrowed;
   void* current = nullptr;
@@ -188,12 +229,11 @@ std::optional<TensorImport::Borrowed> TensorImport::borrow_directly(nb::handle t
 
 TensorImport::Borrowed TensorImport::borrow_by_protocol(nb::handle tensor,
                                                         nb::dlpack::device device) {
-  nb::object source = nb::borrow(tensor);
-  if (!is_on_host(device)) {
-    // In the protocol -1 orders nothing, and 1 is the default stream.
-    const auto handle = std::max<std::intptr_t>(reinterpret_cast<std::intptr_t>(stream_.handle), 1);
-    source = tensor.attr("__dlpack__")(nb::arg("stream") = is_captured_ ? -1 : handle);
-  }
+  // In the protocol -1 orders nothing, and 1 is the default stream.
+  const auto handle = std::max<std::intptr_t>(reinterpret_cast<std::intptr_t>(stream_.handle), 1);
+  const nb::object source =
+      capsule_of(tensor, is_on_host(device) ? nb::none() : nb::cast(is_captured_ ? -1 : handle));
+  const bool can_be_written = is_writable(source);  // before the capsule is used up
   const auto array = std::make_shared<nb::ndarray<nb::ro>>();
   if (!nb::try_cast(source, *array, false)) {
     PyErr_SetString(PyExc_BufferError, "its type or layout is not one that DLPack has");
@@ -206,7 +246,8 @@ TensorImport::Borrowed TensorImport::borrow_by_protocol(nb::handle tensor,
            .dtype = array->dtype(),
            .shape = const_cast<std::int64_t*>(array->shape_ptr()),
            .strides = const_cast<std::int64_t*>(array->stride_ptr())},
-          array};
+          array,
+          can_be_written};
 }
 
 void TensorImport::expect_device(const char* name, nb::dlpack::device device) const {

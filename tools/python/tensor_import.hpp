@@ -23,6 +23,8 @@ class TensorImport {
   // [..., columns], where the leading axes make one run of rows. If `requests` is given, and more
   // than one of those axes is longer than 1, the first of them must be that long.
   Matrix rows(const char* name, nanobind::handle tensor, int requests = 0);
+  // The same, for a tensor that the library will write to.
+  Matrix written_rows(const char* name, nanobind::handle tensor);
   // Either of those, whichever its axes allow.
   Matrix list(const char* name, nanobind::handle tensor);
   // Of any type and shape, and on the host too.
@@ -43,12 +45,14 @@ class TensorImport {
   struct Borrowed {
     nanobind::dlpack::dltensor layout;
     std::shared_ptr<void> owner;
+    bool is_writable = true;  // not if it is read-only, or only a copy
   };
 
   Borrowed borrow(const char* name, nanobind::handle tensor, bool may_be_on_host = false);
   std::optional<Borrowed> borrow_directly(nanobind::handle tensor);
   Borrowed borrow_by_protocol(nanobind::handle tensor, nanobind::dlpack::device device);
   void expect_device(const char* name, nanobind::dlpack::device device) const;
+  Matrix as_rows(const char* name, const Borrowed& borrowed, int requests) const;
   Matrix as_matrix(const char* name, const Borrowed& tensor, int row_axes) const;
 
   const Rank& rank_;

@@ -12,7 +12,7 @@ namespace draftgraph {
 inline constexpr std::int32_t kPaddingSlot = -1;
 
 // Requests between two rounds. Each member is [requests, 1], with any stride. Integers are int32 or
-// int64, and the rest fp32. The last five may be empty.
+// int64, and the rest fp32. All from `temperatures` on may be empty.
 struct Batch {
   Matrix slots;
   Matrix positions;     // of the anchors; the target has run on everything before them
@@ -22,6 +22,14 @@ struct Batch {
   Matrix top_k;         // these two shape the target's distribution, and not the drafter's
   Matrix top_p;         // each is off when empty; so is a top_k of 0, and a top_p of 1
   Matrix rounds;        // keys the random draws, so no two rounds may share one; default: positions
+  // Penalties, on the target's logits before its temperature. Each is off when empty.
+  Matrix repetition_penalties;  // 0.001 to 1000, and 1 is off; for tokens of the prompt or output
+  Matrix presence_penalties;    // -100 to 100; subtracted from a token that is in the output
+  Matrix frequency_penalties;   // the same, once for each time that it is there
+  // Needed with any penalty: [slots, any], each slot's tokens by position, up to and with its
+  // anchor.
+  Matrix history;
+  Matrix prompt_lengths;  // where the output starts; needed with presence or frequency penalties
 };
 
 // Which rows of the taps to insert. The first three are [requests, 1] integers, like a Batch's.
@@ -54,9 +62,12 @@ enum class DraftFault : std::int32_t {
   // The slot is free, or comes twice. Or some of its rows had no page or an impossible token, which
   // lasts until its release.
   NoRoom,
-  Stalled,    // the rank gave up a wait, usually for a peer; lasts until Rank::reset()
+  // The rank gave up a wait, usually for a peer, or the ranks' calls differ. It lasts until
+  // Rank::reset(), and Rank::check_status() says which.
+  Stalled,
   NoContext,  // some position before the anchor was never inserted, or its page has been lost
-  Proposal,   // a sampled draft's q is zero, or is no probability
+  Proposal,   // a sampled draft's q is zero, or is no distribution
+  Sampling,   // a setting is NaN or out of its range, or the history does not fit the request
 };
 
 // A rank's part of a vocabulary that the caller has split. It may run past the end, as padding.

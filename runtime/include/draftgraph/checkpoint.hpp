@@ -45,5 +45,8 @@ DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_config(const std::filesystem::pa
 // Throws InvalidInput if either is not a JSON object, or if there is no such key to remove.
 DRAFTGRAPH_API std::shared_ptr<Checkpoint> override_config(std::shared_ptr<Checkpoint> checkpoint,
                                                            const std::string& json);
+// The same for its generation_config.json, or where it has none, for those settings in config.json.
+DRAFTGRAPH_API std::shared_ptr<Checkpoint> override_generation_config(
+    std::shared_ptr<Checkpoint> target, const std::string& json);
 
 }  // namespace draftgraph

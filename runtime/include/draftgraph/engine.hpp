@@ -20,7 +20,11 @@ struct Sampling {
   float temperature = 0;              // below 1e-6: greedy
   std::int32_t top_k = 0;             // 0: off
   float top_p = 1;                    // 1: off
-  std::optional<std::uint64_t> seed;  // none: the request's number
+  std::optional<std::uint64_t> seed;  // none: one of its own, from the engine's
+  // As in Batch. None: the target's own, from its generation_config.json.
+  std::optional<float> repetition_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
 };
 
 struct Request {
@@ -36,6 +40,14 @@ struct DRAFTGRAPH_API TargetSpec {
   int vocabulary = 0;
   int max_context = 0;  // prompt and output together
   std::vector<std::int32_t> stop_tokens;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  // Settings of its generation_config.json that would change the text, and cannot be applied. The
+  // first kind keeps an engine from starting, and the second refuses only requests that sample.
+  // override_generation_config() turns them off.
+  std::vector<std::string> unsupported;
+  std::vector<std::string> unsupported_sampling;
 
   // Throws InvalidInput, naming the cause, for a request that cannot run.
   void check(const Request& request) const;
@@ -51,11 +63,11 @@ struct EngineOptions {
   // Queues the next graph before reading this one's results, so that the device never waits for the
   // host. A request submitted meanwhile is admitted after that one.
   bool run_ahead = true;
-  bool check_ranks = false;  // compares every rank's drafts and tokens after each round
+  bool check_ranks = true;  // compares every rank's drafts and tokens after each round
   // Starts a prompt from the K and V that earlier requests have left of it, in pages of 16 tokens.
   bool reuse_prefixes = true;
   MemorySettings memory;   // each rank's OffloadPolicy has the last word
-  int host_kv_tokens = 0;  // with kv_offload; 0 is as many as the device holds
+  int host_kv_tokens = 0;  // needs kv_offload; 0 is as many as the device holds
   int draft_tokens = 0;    // as in DrafterOptions
   int max_waiting = 4096;  // preempted requests included; submit() refuses more
   // Of a prompt at a time, up to 2048. Running requests get a round whenever that many have run,
@@ -69,6 +81,8 @@ struct EngineOptions {
   // As DSpark's reference loop does. It gives no token, but the same accepted lengths.
   bool round_after_last_token = false;
   std::vector<int> taps;  // as in DrafterOptions
+  // Requests without a seed get theirs from this and their number. None: a random one.
+  std::optional<std::uint64_t> seed;
 };
 
 struct Round {
@@ -99,7 +113,8 @@ struct Progress {
   std::vector<std::int32_t> tokens;
   std::optional<Round> round;  // none for the prompt's own step
   Finish finish = Finish::NotYet;
-  int cached_tokens = 0;  // in the prompt's own step: how many of its tokens did not have to run
+  int cached_tokens = 0;   // in the prompt's own step: how many of its tokens did not have to run
+  std::uint64_t seed = 0;  // the request's own, or the one that it was given
 };
 
 // A target and an optional drafter, sharded over a group, generating for a batch of requests.
@@ -140,6 +155,8 @@ class DRAFTGRAPH_API Engine {
   bool is_asleep() const noexcept;
   // What loading found that runs, but perhaps not as its user expects. Log them.
   const std::vector<std::string>& warnings() const noexcept;
+  // EngineOptions::seed, or the one that was drawn. It is the same on every rank.
+  std::uint64_t seed() const noexcept;
   // All zero with no drafter.
   const DrafterSpec& drafter() const noexcept;
   // A line for every rank: what it offloads, and why.

@@ -24,8 +24,8 @@ struct VerifierOutputs {
   Matrix faults;       // [max_batch, 1]: a DraftFault
 };
 
-// Rejection sampling. What comes out has the target's distribution after temperature, top-k and
-// top-p, whoever made the drafts. Every rank makes the same calls in the same order.
+// Rejection sampling. What comes out has the target's distribution after penalties, temperature,
+// top-k and top-p, whoever made the drafts. Every rank makes the same calls in the same order.
 class DRAFTGRAPH_API Verifier {
  public:
   // Collective.

@@ -29,7 +29,7 @@ def test_without_cards_it_runs_the_model_and_skips_the_rest_with_the_reason(tmp_
     assert result.returncode == 0, result.stdout + result.stderr
     for fact in ("CUDA runtime", "NCCL", "devices", "peer access", "transport     peer pushes"):
         assert f"\n{fact}" in result.stdout
-    assert result.stdout.endswith("6 passed, 0 failed, 10 skipped\n")
+    assert result.stdout.endswith("6 passed, 0 failed, 11 skipped\n")
     found = suites(tmp_path / "report.xml")
     assert [found["cpu-model"].get(key) for key in ("tests", "failures", "skipped")] == list("600")
     reasons = [each.get("message") for each in found["two-gpu"].iter("skipped")]

@@ -35,6 +35,7 @@ def test_json_matches_the_reference_in_input_order(cli, reference, prompts_file)
             "output_ids": expected["output_ids"],
             "text": expected["output_text"],
             "mean_accepted_length": sum(one["accepted"] + 1 for one in rounds) / len(rounds),
+            "seed": None,
             "cached_tokens": 0,
             "evidence": "cpu-model",
             "rounds": rounds,

@@ -11,7 +11,8 @@ import sys
 
 import pytest
 
-from draftgraph import _native
+from draftgraph import TINY_DRAFTER, TINY_TARGET, _native
+from saved_models import load, save
 
 GENERATE = [sys.executable, "-m", "draftgraph", "generate"]
 SAMPLED = ["--temperature", "0.9", "--top-p", "0.9", "--seed", "3", "--max-tokens", "12"]
@@ -99,6 +100,55 @@ def test_launchers(cli, launcher, backend):
     )
     assert result.returncode == 0, result.stderr
     assert [json.loads(result.stdout)] == with_threads(cli, backend)
+
+
+@pytest.mark.parametrize("machines", [1, 2])
+def test_ranks_started_by_srun(cli, start, machines):
+    def as_task(rank):
+        others = dict.fromkeys(("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"), "")
+        return others | {
+            "SLURM_PROCID": str(rank),
+            "SLURM_LOCALID": str(rank // machines),
+            "SLURM_STEP_NUM_TASKS": "2",
+            "SLURM_STEP_NUM_NODES": str(machines),
+            "SLURM_STEP_NODELIST": "127.0.0.[1-2]",
+            "SLURM_JOB_ID": str(os.getpid()),
+            "SLURM_STEP_ID": "0",
+        }
+
+    first, second = [start(rank, "--json", *SAMPLED, **as_task(rank)) for rank in (0, 1)]
+    status, output, errors = ends(first)
+    assert (status, "2 ranks in processes of their own" in errors) == (0, True), errors
+    assert [json.loads(output)] == with_threads(cli, "cpu")
+    assert ends(second) == (0, "", "")
+
+
+def test_a_rank_without_the_token_is_not_admitted(start):
+    first = start(0, "--max-tokens", "2", DRAFTGRAPH_TOKEN="right")
+    status, _, errors = ends(start(1, "--max-tokens", "2", DRAFTGRAPH_TOKEN="wrong"))
+    assert (status, "DRAFTGRAPH_TOKEN" in errors) == (1, True)
+    second = start(1, "--max-tokens", "2", DRAFTGRAPH_TOKEN="right")
+    assert [ends(first)[0], ends(second)[0]] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("flag", "model", "tensor"),
+    [
+        ("--target", TINY_TARGET, "model.layers.2.mlp.down_proj.weight"),
+        ("--drafter", TINY_DRAFTER, "fc.weight"),
+    ],
+)
+def test_a_rank_with_one_other_weight_is_refused_by_all(start, tmp_path, flag, model, tensor):
+    config, tensors = load(model)
+    same = save(tmp_path / "same", config, tensors)
+    tensors[tensor][-1, 0] += 1
+    other = save(tmp_path / "other", config, tensors)
+    ranks = [
+        start(rank, flag, folder, "--prompt-ids=5") for rank, folder in enumerate((same, other))
+    ]
+    for status, output, errors in map(ends, ranks):
+        assert (status, output) == (1, "")
+        assert f"different {flag[2:]}s: tensor '{tensor}' differs" in errors
 
 
 def test_ranks_share_a_random_seed(start):

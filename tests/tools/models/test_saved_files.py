@@ -154,13 +154,13 @@ def test_start_token_is_added_once():
         f"{start} $A", special_tokens=[(start, 2046)]
     )
     for text in "class", f"{start}class":
-        assert Prompt("", text).token_ids(tokenizer) == [2046, 493]
+        assert Prompt("", text).token_ids(tokenizer, 8) == [2046, 493]
 
 
 def test_space_before_the_first_new_word_is_printed(capsys):
     """Llama 2's tokenizer drops it from the start of a text."""
     tokenizer = Tokenizer(models.WordLevel({"▁one": 0, "▁two": 1}))
     tokenizer.decoder = decoders.Metaspace()
-    completion = Completion(Prompt("", [0]), [1], finish=_native.Finish.LENGTH)
+    completion = Completion(Prompt("", [0]), [0], None, [1], finish=_native.Finish.LENGTH)
     TextPrinter(tokenizer, with_headings=False).show(completion)
     assert capsys.readouterr().out == "one two\n"

@@ -24,16 +24,6 @@ def update(file, **settings):
     file.write_text(json.dumps(stored | settings), encoding="utf-8-sig")
 
 
-@pytest.mark.parametrize("name", ["generation_config.json", "config.json"])
-def test_settings_that_transformers_would_apply_are_named(group, target, name):
-    (target / "generation_config.json").unlink(missing_ok=True)
-    update(target / name, repetition_penalty=1.0, num_beams=1, bad_words_ids=[], min_length=None)
-    assert warnings_of(group, target) == []
-    update(target / name, repetition_penalty=1.1, forced_bos_token_id=0)
-    (line,) = warnings_of(group, target)
-    assert f"{name} sets repetition_penalty, forced_bos_token_id," in line
-
-
 @pytest.mark.parametrize(("part", "is_exact"), [("head", True), ("mlp", False)])
 def test_target_with_compressed_layers_is_pointed_out(cli, group, tmp_path, part, is_exact):
     flags = "--drafter", TINY_TARGET, "--part", part, "--method", "direct-svd", "--samples", 1

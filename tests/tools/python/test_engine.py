@@ -1,5 +1,6 @@
 """The engine from Python."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -77,6 +78,21 @@ def test_seeds_repeat_and_survive_a_sleep(group):
     assert tokens[0] == tokens[3] != tokens[1] != tokens[2]
 
 
+def test_unseeded_engines_differ_and_report_what_repeats_them(virtual_devices):
+    def sample(seed=None):
+        with Engine(virtual_devices.group([0]), TINY_TARGET, **SMALL) as engine:
+            engine.submit([5, 6], max_tokens=24, temperature=1.5, seed=seed, ignore_eos=True)
+            (first,) = engine.step()
+            return first.tokens + drain(engine)[0][0], engine.seed, first.seed
+
+    tokens, engines_seed, requests_seed = sample()
+    assert sample()[0] != tokens
+    assert sample(requests_seed)[0] == tokens
+    with Engine(virtual_devices.group([0]), TINY_TARGET, seed=engines_seed, **SMALL) as engine:
+        engine.submit([5, 6], max_tokens=24, temperature=1.5, ignore_eos=True)
+        assert drain(engine)[0][0] == tokens
+
+
 def test_it_has_its_ranks_to_itself_until_it_is_closed(group):
     engine = Engine(group, TINY_TARGET, TINY_DRAFTER, **SMALL)
     engine.submit([5, 6], ignore_eos=True, max_tokens=50)
@@ -100,6 +116,7 @@ def test_bad_requests_are_refused_and_cost_nothing(virtual_devices):
     engine = Engine(virtual_devices.group([0]), TINY_TARGET, max_waiting=1, **SMALL)
     for prompt, settings, cause in [
         ("text", {}, "prompt must be a sequence of token ids"),
+        (itertools.count(), {}, "prompt is too long"),
         ([1.5], {}, "a token must be"),
         ([1], {"max_tokens": 128}, "max_tokens can be at most 127"),
         ([1], {"temperature": 10**400}, "temperature must be a number"),

@@ -3,6 +3,7 @@
 import gc
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 
@@ -83,6 +84,25 @@ def test_drafts_with_no_page_are_flagged(rank):
     server.give(0, [0])
     server.start(0, 12)
     assert server.fault(0, 12) is DraftFault.NO_ROOM
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_read_only_pages_are_refused_and_a_read_only_table_is_not(
+    virtual_devices, tmp_path, mapped
+):
+    rank = virtual_devices.group([0]).ranks[0]
+    drafter = Server(rank, page_tokens=16, dtype=torch.float32).drafter
+    pages, table = np.zeros((2, drafter.page_elements), np.float32), np.zeros((3, 1), np.int32)
+    pages.tofile(tmp_path / "pages")
+    frozen = (
+        np.memmap(tmp_path / "pages", np.float32, "r", shape=pages.shape)
+        if mapped
+        else pages.view()
+    )
+    frozen.flags.writeable = table.flags.writeable = False
+    with pytest.raises(Error, match="pages is read-only"):
+        drafter.attach_pages(frozen, table)
+    drafter.attach_pages(pages, table)
 
 
 def test_attaching_pages_frees_nothing(virtual_devices):

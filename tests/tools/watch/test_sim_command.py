@@ -48,7 +48,12 @@ def test_findings_of_a_child_process_count():
 def test_arguments_and_input_reach_the_program_untouched():
     result = sim("sh", "-c", 'cat; echo "$@"', "sh", "--seed", "a  $b", stdin="in\n")
     assert result.stdout == "in\n--seed a  $b\n"
-    assert "nothing was checked" in result.stderr
+
+
+def test_a_run_that_checked_nothing_fails():
+    result = sim("true")
+    assert (result.returncode, "nothing was checked" in result.stderr) == (2, True)
+    assert sim("sh", "-c", "exit 7").returncode == 7
 
 
 def test_calls_fail_and_devices_stall_or_die_on_request():

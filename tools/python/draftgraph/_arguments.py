@@ -5,6 +5,7 @@ import os
 import reprlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from numbers import Real
 from typing import SupportsIndex, TypeVar
 
@@ -34,10 +35,22 @@ def real(name: str, value: float) -> float:
     raise Error(f"{name} must be a number, not {value!r}")
 
 
-def token_ids(name: str, tokens: Iterable[int]) -> list[int]:
+def optional_real(name: str, value: float | None) -> float | None:
+    return None if value is None else real(name, value)
+
+
+def optional_seed(value: int | None) -> int | None:
+    return None if value is None else integer("seed", value) % 2**64
+
+
+def token_ids(name: str, tokens: Iterable[int], most: int) -> list[int]:
+    """It stops reading past `most`, so that a huge or endless one is refused quickly."""
     with suppress(TypeError):
         if not isinstance(tokens, str | bytes):
-            return [int32("a token", token) for token in tokens]
+            ids = [int32("a token", token) for token in islice(tokens, most + 1)]
+            if len(ids) > most:
+                raise Error(f"{name} is too long: it has over {most} tokens")
+            return ids
     raise Error(f"{name} must be a sequence of token ids, not {reprlib.repr(tokens)}")
 
 

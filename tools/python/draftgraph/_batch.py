@@ -19,6 +19,12 @@ class Batch(NamedTuple):
     top_k: Tensor | None = None  # these two shape the target's distribution; 0 and 1 are off
     top_p: Tensor | None = None
     rounds: Tensor | None = None  # keys the random draws, in place of the positions
+    # Penalties, on the target's logits before its temperature.
+    repetition_penalties: Tensor | None = None  # 0.001 to 1000, and 1 is off
+    presence_penalties: Tensor | None = None  # -100 to 100; for each token that is in the output
+    frequency_penalties: Tensor | None = None  # the same, once for each time that it is there
+    history: Tensor | None = None  # [slots, any]: each one's tokens, up to and with its anchor
+    prompt_lengths: Tensor | None = None  # needed with presence or frequency penalties
 
 
 class Proposal(NamedTuple):
@@ -36,6 +42,7 @@ class DraftFault(IntEnum):
     LOGITS = 1  # they were NaN, or had no finite maximum
     ANCHOR = 2  # it is not in the vocabulary
     NO_ROOM = 3  # the slot is free or comes twice, or a row had no page or no valid token
-    STALLED = 4  # the rank gave up a wait; lasts until Rank.reset()
+    STALLED = 4  # the rank gave up a wait, or the ranks' calls differ; lasts until Rank.reset()
     NO_CONTEXT = 5  # some position before the anchor was never inserted, or its page was lost
-    PROPOSAL = 6  # a sampled draft's q is zero, or is no probability
+    PROPOSAL = 6  # a sampled draft's q is zero, or is no distribution
+    SAMPLING = 7  # a setting is NaN or out of its range, or the history does not fit the request

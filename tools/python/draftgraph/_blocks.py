@@ -20,6 +20,8 @@ T = TypeVar("T")
 _WAIT_SLICE_MS = 50  # so that Ctrl-C is heard
 _POLL_SECONDS = 0.02
 
+_MOST_TOKENS = 1 << 24  # of any context
+
 
 class _Listed(Sequence[T]):
     """Its items are made on demand, so each iteration starts afresh."""
@@ -223,7 +225,7 @@ class BlockManager:
     def _prefix(identity: str, tokens: Iterable[int], lookahead: int) -> tuple[str, list[int], int]:
         # As ASCII, since the name of a folder need not be UTF-8.
         name = ascii(of_kind("identity", identity, str))
-        return name, token_ids("tokens", tokens), int32("lookahead", lookahead)
+        return name, token_ids("tokens", tokens, _MOST_TOKENS), int32("lookahead", lookahead)
 
     def _attempts(
         self,

@@ -25,15 +25,18 @@ class Deadlines:
 
 
 def _links(
-    deadlines: Deadlines | None, transport: Transport
-) -> tuple[_native.Deadlines, _native.Transport]:
+    deadlines: Deadlines | None, transport: Transport, spare_sms: int | None
+) -> tuple[_native.Deadlines, _native.TransportOptions]:
     given = of_kind("deadlines", Deadlines() if deadlines is None else deadlines, Deadlines)
     seconds = [real("a deadline", each) for each in astuple(given)]
     if not all(0.001 <= each <= 86_400 for each in seconds):
         raise Error(f"a deadline is 0.001 to 86400 seconds, but these are {deadlines}")
     return (
         _native.Deadlines(*(timedelta(seconds=each) for each in seconds)),
-        one_of("transport", transport, _native.Transport.__members__),
+        _native.TransportOptions(
+            one_of("transport", transport, _native.Transport.__members__),
+            None if spare_sms is None else int32("spare_sms", spare_sms),
+        ),
     )
 
 
@@ -51,8 +54,11 @@ class RankGroup:
         virtual: bool = False,
         deadlines: Deadlines | None = None,
         transport: Transport = "auto",
+        spare_sms: int | None = None,
     ) -> None:
-        self._start(_driver(virtual), devices, deadlines, transport)
+        """spare_sms: SMs that a rank with peers leaves free for your collectives on other streams.
+        0 is faster than the default, and safe if there are none."""
+        self._start(_driver(virtual), devices, deadlines, transport, spare_sms)
 
     def _start(
         self,
@@ -60,11 +66,13 @@ class RankGroup:
         devices: Sequence[int],
         deadlines: Deadlines | None,
         transport: Transport,
+        spare_sms: int | None = None,
     ) -> None:
         if not isinstance(devices, Iterable):
             raise Error(f"devices must list a device for each rank, not be {devices!r}")
         indices = [int32("a device", device) for device in devices]
-        self._adopt(_native.start_threads(driver, indices, *_links(deadlines, transport)), indices)
+        links = _links(deadlines, transport, spare_sms)
+        self._adopt(_native.start_threads(driver, indices, *links), indices)
 
     @classmethod
     def _of(cls, native: _native.RankGroup, devices: Sequence[int]) -> "RankGroup":
@@ -100,11 +108,11 @@ def join(
     virtual: bool = False,
     deadlines: Deadlines | None = None,
     transport: Transport = "auto",
+    spare_sms: int | None = None,
 ) -> Rank:
     """Collective. This process's rank. `all_gather` returns every rank's bytes, by index, and is
     used only here. draftgraph.torch.join() does this for a torch.distributed group."""
     place = int32("index", index), int32("world_size", world_size), int32("device", device)
-    group = _native.join(
-        _driver(virtual), *place, lambda mine: list(all_gather(mine)), *_links(deadlines, transport)
-    )
+    links = _links(deadlines, transport, spare_sms)
+    group = _native.join(_driver(virtual), *place, lambda mine: list(all_gather(mine)), *links)
     return Rank(_native.Rank.of(group, index))

@@ -28,14 +28,23 @@ def locate(name: Folder) -> Path | HubModel:
     return HubModel(name)
 
 
-def overridden(model: _native.Checkpoint, config: ConfigOverride | None) -> _native.Checkpoint:
-    if config is None:
-        return model
+def _as_json(config: ConfigOverride) -> str:
     try:
-        text = json.dumps({**config}, allow_nan=False)
+        return json.dumps({**config}, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise Error(f"a config override must be a mapping of JSON values: {error}") from error
-    return _native.override_config(model, text)
+
+
+def overridden(model: _native.Checkpoint, config: ConfigOverride | None) -> _native.Checkpoint:
+    return model if config is None else _native.override_config(model, _as_json(config))
+
+
+def with_generation_config(
+    target: _native.Checkpoint, config: ConfigOverride | None
+) -> _native.Checkpoint:
+    return (
+        target if config is None else _native.override_generation_config(target, _as_json(config))
+    )
 
 
 def tap_list(taps: Iterable[int] | None) -> list[int]:

@@ -22,8 +22,8 @@ class VerifierOutputs:
 
 
 class Verifier:
-    """What comes out has the target's distribution after temperature, top-k and top-p, whoever
-    made the drafts. Every rank makes the same calls in the same order."""
+    """What comes out has the target's distribution after penalties, temperature, top-k and top-p,
+    whoever made the drafts. Every rank makes the same calls in the same order."""
 
     def __init__(
         self,

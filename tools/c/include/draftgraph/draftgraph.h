@@ -61,6 +61,7 @@ typedef struct dg_group_options {
   int32_t host_deadline_ms;
   int32_t device_deadline_ms;
   int32_t nccl_grace_ms;
+  const int32_t* spare_sms; /* one number; null is the default */
 } dg_group_options;
 
 /* Collective. Handles may be destroyed in any order, and null ones too. */
@@ -133,7 +134,8 @@ enum {
   DG_FAULT_NO_ROOM,
   DG_FAULT_STALLED,
   DG_FAULT_NO_CONTEXT,
-  DG_FAULT_PROPOSAL
+  DG_FAULT_PROPOSAL,
+  DG_FAULT_SAMPLING
 };
 
 typedef struct dg_batch {
@@ -146,6 +148,11 @@ typedef struct dg_batch {
   dg_matrix top_k;
   dg_matrix top_p;
   dg_matrix rounds;
+  dg_matrix repetition_penalties;
+  dg_matrix presence_penalties;
+  dg_matrix frequency_penalties;
+  dg_matrix history;
+  dg_matrix prompt_lengths;
 } dg_batch;
 
 typedef struct dg_tap_rows {

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from draftgraph import Error
 from draftgraph._bench.report import Report, Result
 from draftgraph._bench.table import format_time
+from draftgraph._terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +55,9 @@ def _draw_bars(axes: "Axes", result: Result) -> None:
         axes.bar_label(drawn, [format_time(ms) + " (cut)" * cut], padding=3, fontsize=8)
     axes.set(xlim=(0, 1.75 * longest), ylim=(max(len(bars), 3) - 0.5, -0.5), xticks=[])
     axes.spines["bottom"].set_visible(False)
-    title = textwrap.fill(f"{result.title} [{result.evidence}]", 40, break_on_hyphens=False)
+    title = textwrap.fill(
+        printable(f"{result.title} [{result.evidence}]"), 40, break_on_hyphens=False
+    )
     axes.set_title(title, fontsize=9, parse_math=False)
 
 
@@ -69,7 +72,7 @@ def _draw_sweep(axes: "Axes", results: list[Result]) -> None:
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set(xlabel=axis, ylabel="ms", ylim=(0, None))
-    axes.set_title(f"{title} [{results[0].evidence}]", fontsize=9, parse_math=False)
+    axes.set_title(printable(f"{title} [{results[0].evidence}]"), fontsize=9, parse_math=False)
     axes.legend(fontsize=8, frameon=False)
 
 
@@ -86,7 +89,7 @@ def draw(report: Report, path: Path) -> None:
     columns = min(_COLUMNS, len(panels))
     rows = -(-len(panels) // columns)
     figure = Figure(figsize=(4.4 * columns, 2.3 * rows + 0.5), layout="constrained")
-    figure.suptitle(f"{report.device}, lower is better", fontsize=10, parse_math=False)
+    figure.suptitle(f"{printable(report.device)}, lower is better", fontsize=10, parse_math=False)
     for place, results in enumerate(panels.values(), start=1):
         axes = figure.add_subplot(rows, columns, place)
         axes.spines[["top", "right"]].set_visible(False)

@@ -9,6 +9,7 @@ from rich.table import Column, Table
 
 from draftgraph import Error
 from draftgraph._bench.load import LATENCIES, LoadResult, Percentiles
+from draftgraph._terminal import printable
 
 _COLOURS = ("#8c8c8c", "#1f6fb5", "#c2600a")
 _PERCENTILES = [field.name for field in fields(Percentiles)]
@@ -26,7 +27,7 @@ class LoadReport:
     @property
     def title(self) -> str:
         load = f"{self.requests} requests, {self.concurrency} at a time"
-        return f"{self.models}: {load}; {self.placement}"
+        return printable(f"{self.models}: {load}; {self.placement}")
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=1)

@@ -142,7 +142,8 @@ class MemoryRows:
             engine = settings.start(self._group, *models)
             for seed in range(settings.max_batch):
                 prompt = [seed] * (settings.max_context * 3 // 4)
-                engine.submit(_native.Request(prompt, 8, 1, 0, 1, seed, ignore_eos=True))
+                sampling = _native.Sampling(1, 0, 1, seed, None, None, None)
+                engine.submit(_native.Request(prompt, 8, sampling, ignore_eos=True, stop_tokens=[]))
             while not engine.idle():
                 engine.step()
         planned = plans[0].device.peak.total

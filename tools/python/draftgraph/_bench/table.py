@@ -5,6 +5,7 @@ from rich.table import Column, Table
 
 from draftgraph._bench.report import Report, Result
 from draftgraph._bench.rows import Baseline
+from draftgraph._terminal import printable
 
 _WIDTH_WITHOUT_TERMINAL = 200
 _WIDTH_FOR_TITLES = 130
@@ -61,9 +62,12 @@ def print_report(report: Report) -> None:
         times = {"draftgraph": result.ms, "floor": result.floor_ms, "reach": result.reach_ms}
         times |= {baseline: result.pytorch_ms.get(baseline) for baseline in baselines}
         cells = ["failed" if who in result.errors else format_time(ms) for who, ms in times.items()]
-        table.add_row(result.name, *[result.title] * titled, *cells, result.evidence)
+        row = result.name, *[result.title] * titled, *cells, result.evidence
+        table.add_row(*map(printable, row))
 
-    console.print(f"{report.device}, random bf16 weights, medians. PyTorch: {report.pytorch}.")
+    console.print(
+        printable(f"{report.device}, random bf16 weights, medians. PyTorch: {report.pytorch}.")
+    )
     if report.bytes_per_second is not None:
         console.print(
             f"Floors assume the {report.bytes_per_second / 1e9:.0f} GB/s that memory reached, "
@@ -72,4 +76,4 @@ def print_report(report: Report) -> None:
     console.print(table)
     for result in report.results:
         for note in _notes(result):
-            console.print(f"{result.name}: {note}", soft_wrap=True)
+            console.print(printable(f"{result.name}: {note}"), soft_wrap=True)

@@ -20,7 +20,7 @@ from draftgraph._cli import (
     inspect,
     sim,
 )
-from draftgraph._cli.options import say
+from draftgraph._terminal import say
 
 
 class _Commands(TyperGroup):
@@ -72,6 +72,10 @@ def _exit_with(error: object) -> NoReturn:
 
 
 def main() -> None:
+    if sys.stderr is None:
+        # Or print() would fall back on stdout, and the next file would take the descriptor.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        sys.stderr = os.fdopen(2, "w", errors="replace")
     if sys.stdout is None:
         _exit_with("standard output is closed")
     # A model may write any character, whatever the terminal can show.

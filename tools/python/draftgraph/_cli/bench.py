@@ -14,9 +14,9 @@ from draftgraph._cli.options import (
     DevicesOption,
     expand_home,
     parse_devices,
-    say,
 )
 from draftgraph._commands.placement import MAX_RANKS, Backend, Precision, place
+from draftgraph._terminal import say
 
 
 def bench(

@@ -21,9 +21,13 @@ from draftgraph._cli.options import (
     DrafterOption,
     DraftTokensOption,
     DtypeOption,
+    FrequencyPenaltyOption,
+    GenerationConfigOption,
     IgnoreEosOption,
     KvTokensOption,
     MaxTokensOption,
+    PresencePenaltyOption,
+    RepetitionPenaltyOption,
     TapsOption,
     TargetOption,
     TemperatureOption,
@@ -40,6 +44,7 @@ from draftgraph._commands import generate
 from draftgraph._commands.models import Overrides, open_pair
 from draftgraph._commands.placement import Backend, Precision, place
 from draftgraph._commands.prompts import read_prompts
+from draftgraph._commands.request_settings import Settings
 
 MAX_REQUESTS = 1_000_000
 
@@ -85,6 +90,7 @@ def load(
     taps: TapsOption = None,
     target_config: ConfigOption = None,
     drafter_config: ConfigOption = None,
+    generation_config: GenerationConfigOption = None,
     schedule: Annotated[
         bool, Option("--schedule", help="Add a run with the confidence scheduler.")
     ] = False,
@@ -92,6 +98,9 @@ def load(
     temperature: TemperatureOption = 0.0,
     top_k: TopKOption = 0,
     top_p: TopPOption = 1.0,
+    repetition_penalty: RepetitionPenaltyOption = None,
+    presence_penalty: PresencePenaltyOption = None,
+    frequency_penalty: FrequencyPenaltyOption = None,
     seed: int = 0,
     ignore_eos: IgnoreEosOption = False,
     kv_tokens: KvTokensOption = generate.DEFAULT_KV_TOKENS,
@@ -114,11 +123,12 @@ def load(
     inputs = read_prompts(prompts[0])
     inputs = list(islice(cycle(inputs), requests or len(inputs)))
     placement = place(backend, dtype, tp, parse_devices(devices))
-    overrides = parse_overrides(target_config, drafter_config, taps)
+    overrides = parse_overrides(target_config, drafter_config, taps, generation_config)
     models, target_model, draft_model, tokenizer = _open_models(target, drafter, shape, overrides)
     if draft_model is None and (draft_tokens or schedule):
         raise Error("--draft-tokens and --schedule need a --drafter")
-    sampling = generate.Settings(max_tokens, temperature, top_k, top_p, seed, ignore_eos)
+    penalties = repetition_penalty, presence_penalty, frequency_penalty
+    sampling = Settings(max_tokens, temperature, top_k, top_p, seed, ignore_eos, *penalties)
     made = generate.make_requests(
         inputs, tokenizer, _native.Engine.describe(target_model), sampling
     )

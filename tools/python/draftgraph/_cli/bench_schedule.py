@@ -10,7 +10,8 @@ from draftgraph import Error, _native
 from draftgraph._arguments import int32
 from draftgraph._cli.options import BackendOption
 from draftgraph._commands.placement import Backend, Precision, place
-from draftgraph._commands.prompts import INT32_MAX, parse_integers
+from draftgraph._commands.prompts import parse_integers
+from draftgraph._commands.request_settings import INT32_MAX
 
 PAPERS_ACCEPTED_LENGTH = 4.73  # DSpark's, on Qwen3-4B
 

@@ -17,7 +17,6 @@ from draftgraph._cli.options import (
     expand_home,
     one_prompt_file,
     parse_overrides,
-    say,
 )
 from draftgraph._commands import compress as _compress
 from draftgraph._commands import models
@@ -25,6 +24,7 @@ from draftgraph._commands.new_folder import expect_free
 from draftgraph._commands.placement import MAX_RANKS, Backend, Precision, place
 from draftgraph._commands.prompts import read_prompts
 from draftgraph._low_rank import DEFAULT_MAX_ERROR
+from draftgraph._terminal import printable, say
 
 
 class Method(StrEnum):
@@ -40,7 +40,7 @@ class Part(StrEnum):
 
 
 def _print_report(report: _compress.Report, output: Path) -> None:
-    print(f"wrote {output}, by {report.method}")
+    print(f"wrote {printable(output)}, by {report.method}")
     for matrix in report.matrices:
         read = matrix.weights_read
         result = f"rank {matrix.rank}" if matrix.rank else "left dense"

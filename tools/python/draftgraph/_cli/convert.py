@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Argument
 
-from draftgraph._cli.options import expand_home, say
+from draftgraph._cli.options import expand_home
 from draftgraph._commands.convert import write_converted
+from draftgraph._terminal import say
 
 
 def convert(

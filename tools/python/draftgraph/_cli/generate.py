@@ -15,11 +15,15 @@ from draftgraph._cli.options import (
     DrafterOption,
     DraftTokensOption,
     DtypeOption,
+    FrequencyPenaltyOption,
+    GenerationConfigOption,
     HostKvTokensOption,
     IgnoreEosOption,
     KvTokensOption,
     MaxTokensOption,
     OffloadOption,
+    PresencePenaltyOption,
+    RepetitionPenaltyOption,
     TapsOption,
     TargetOption,
     TemperatureOption,
@@ -29,7 +33,6 @@ from draftgraph._cli.options import (
     one_prompt_file,
     parse_devices,
     parse_overrides,
-    say,
     warn,
 )
 from draftgraph._commands import generate as _generate
@@ -37,6 +40,8 @@ from draftgraph._commands import models
 from draftgraph._commands.placement import Backend, Links, Placement, Precision, Transport, place
 from draftgraph._commands.printing import JsonPrinter, TextPrinter
 from draftgraph._commands.prompts import Prompt, parse_integers, read_prompts
+from draftgraph._commands.request_settings import Settings
+from draftgraph._terminal import say
 
 DEFAULT_PROMPT = "def __eq__(self, other):"
 
@@ -60,13 +65,19 @@ def _announce(
     drafter: str | None,
     placement: Placement,
     transport: str,
-    settings: _generate.Settings,
+    seed: int | None,
 ) -> None:
     drafted = f"drafted by {drafter}" if drafter else "with no drafter"
-    seed = f", seed {settings.seed}" if settings.temperature > 0 else ""
+    seeded = "" if seed is None else f", seed {seed}"
     exchanges = f"; exchanges by {transport}" if placement.group.world_size > 1 else ""
     name = target or TINY_TARGET.name
-    say(f"{name} {drafted}: {placement.describe()}{seed}{exchanges}")
+    say(f"{name} {drafted}: {placement.describe()}{seeded}{exchanges}")
+
+
+def _name_default_penalties(spec: _native.TargetSpec, settings: Settings) -> None:
+    for name, off in ("repetition_penalty", 1), ("presence_penalty", 0), ("frequency_penalty", 0):
+        if getattr(settings, name) is None and (value := getattr(spec, name)) != off:
+            say(f"{name} is {value:g}, as the target's generation config says")
 
 
 def _summarise(
@@ -94,6 +105,7 @@ def generate(
     taps: TapsOption = None,
     target_config: ConfigOption = None,
     drafter_config: ConfigOption = None,
+    generation_config: GenerationConfigOption = None,
     prompt: Annotated[
         list[str] | None, Option(metavar="TEXT", help="The text to continue.")
     ] = None,
@@ -118,14 +130,17 @@ def generate(
         Option(metavar="SECONDS", help="For a rank. Default: 60 on the host and 10 on the device."),
     ] = None,
     check_ranks: Annotated[
-        bool, Option("--check-ranks", help="Compare all ranks' tokens after every round.")
-    ] = False,
+        bool, Option(help="Compare all ranks' tokens after every round.")
+    ] = True,
     backend: BackendOption = Backend.AUTO,
     dtype: DtypeOption = Precision.AUTO,
     max_tokens: MaxTokensOption = None,
     temperature: TemperatureOption = 0.0,
     top_k: TopKOption = 0,
     top_p: TopPOption = 1.0,
+    repetition_penalty: RepetitionPenaltyOption = None,
+    presence_penalty: PresencePenaltyOption = None,
+    frequency_penalty: FrequencyPenaltyOption = None,
     seed: Annotated[int | None, Option(help="Default: a random one, which is shown.")] = None,
     ignore_eos: IgnoreEosOption = False,
     offload: OffloadOption = None,
@@ -145,13 +160,13 @@ def generate(
 ) -> None:
     """Generate text, with the bundled pair of tiny models unless others are given.
 
-    Under torchrun or mpirun each process is one rank, and rank 0 prints.
+    Under torchrun, mpirun or srun each process is one rank, and rank 0 prints.
     """
     inputs = _choose_prompts(prompt or [], prompt_ids or [], prompts or [])
     links = Links(transport, deadline, join_launcher=True)
     cpu_ranks = 2 if target is None else 1
     placement = place(backend, dtype, tp, parse_devices(devices), cpu_ranks, links)
-    overrides = parse_overrides(target_config, drafter_config, taps)
+    overrides = parse_overrides(target_config, drafter_config, taps, generation_config)
     pair = models.open_pair(target, drafter, overrides)
     if draft_tokens and pair.drafter is None:
         raise Error("--draft-tokens needs a --drafter")
@@ -159,7 +174,8 @@ def generate(
 
     random_seed = placement.group.first_ranks_value("to pick a seed", str(secrets.randbits(32)))
     chosen_seed = int(random_seed) if seed is None else seed
-    settings = _generate.Settings(max_tokens, temperature, top_k, top_p, chosen_seed, ignore_eos)
+    penalties = repetition_penalty, presence_penalty, frequency_penalty
+    settings = Settings(max_tokens, temperature, top_k, top_p, chosen_seed, ignore_eos, *penalties)
     spec = _native.Engine.describe(pair.target)
     requests = _generate.make_requests(inputs, tokenizer, spec, settings)
     positions = max(request.positions for request in requests)
@@ -181,7 +197,9 @@ def generate(
         return
 
     drafter_name = (drafter or TINY_DRAFTER.name) if pair.drafter else None
-    _announce(target, drafter_name, placement, engine.transport, settings)
+    samples = any(request.sampling.temperature for request in requests)
+    _announce(target, drafter_name, placement, engine.transport, chosen_seed if samples else None)
+    _name_default_penalties(spec, settings)
     if (drafted := engine.drafter).taps:
         say(f"the drafter reads {models.describe_taps(drafted.taps, drafted.taps_source)}")
     warn(engine.warnings)

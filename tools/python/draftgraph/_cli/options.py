@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from enum import StrEnum
@@ -15,8 +14,10 @@ from draftgraph import Error
 from draftgraph._commands.generate import DEFAULT_MAX_TOKENS
 from draftgraph._commands.models import Overrides
 from draftgraph._commands.placement import MAX_RANKS, Backend, Precision
-from draftgraph._commands.prompts import INT32_MAX, parse_integers
+from draftgraph._commands.prompts import parse_integers
+from draftgraph._commands.request_settings import INT32_MAX
 from draftgraph._models import tap_list
+from draftgraph._terminal import say
 from draftgraph._watch.watched import NOT_CHECKED_STATUS
 
 
@@ -63,6 +64,10 @@ ConfigOption = Annotated[
     str | None,
     Option(metavar="JSON", help="Keys to change in that model's config.json; null removes one."),
 ]
+GenerationConfigOption = Annotated[
+    str | None,
+    Option(metavar="JSON", help="The same for the target's generation_config.json."),
+]
 TpOption = Annotated[int | None, Option(min=1, max=MAX_RANKS, help="Ranks to shard over.")]
 DevicesOption = Annotated[
     str | None, Option(metavar="0,1", help="Each rank's device; 0,0 shares a card.")
@@ -74,6 +79,16 @@ MaxTokensOption = Annotated[
 TemperatureOption = Annotated[float, Option(help="0 is greedy.")]
 TopKOption = Annotated[int, Option(min=0, max=INT32_MAX, help="0 is off.")]
 TopPOption = Annotated[float, Option(help="1 is off.")]
+RepetitionPenaltyOption = Annotated[
+    float | None,
+    Option(help="For tokens of the prompt or output; 1 is off. Default: the target's."),
+]
+PresencePenaltyOption = Annotated[
+    float | None, Option(help="For tokens of the output; 0 is off. Default: the target's.")
+]
+FrequencyPenaltyOption = Annotated[
+    float | None, Option(help="The same, once for each time that a token is there.")
+]
 IgnoreEosOption = Annotated[bool, Option("--ignore-eos", help="Go on past end-of-text.")]
 ProgramArgument = Annotated[
     list[str], Argument(metavar="PROGRAM", help="With its arguments, after --.")
@@ -107,10 +122,6 @@ HostKvTokensOption = Annotated[
 ]
 
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         say(f"warning: {warning}")
@@ -141,12 +152,16 @@ def _parse_config(text: str | None, flag: str) -> dict[str, object] | None:
 
 
 def parse_overrides(
-    target_config: str | None, drafter_config: str | None, taps: str | None
+    target_config: str | None,
+    drafter_config: str | None,
+    taps: str | None,
+    generation_config: str | None = None,
 ) -> Overrides:
     return Overrides(
         _parse_config(target_config, "--target-config"),
         _parse_config(drafter_config, "--drafter-config"),
         tuple(tap_list(None if taps is None else parse_integers(taps, "--taps"))),
+        _parse_config(generation_config, "--generation-config"),
     )
 
 

@@ -43,6 +43,7 @@ def _read_tensors(file: Path) -> dict[str, Any]:
 def write_converted(model: str, output: Path) -> int:
     """Returns the number of tensors."""
     try:
+        from safetensors import SafetensorError
         from safetensors.torch import save_file
     except ImportError as error:
         raise Error("convert needs more packages: pip install torch safetensors numpy") from error
@@ -55,6 +56,9 @@ def write_converted(model: str, output: Path) -> int:
         tensors |= _read_tensors(file)
     with new_checkpoint(output, folder) as staging:
         shutil.copyfile(folder / "config.json", staging / "config.json")
-        save_file(tensors, staging / "model.safetensors", {"format": "pt"})
+        try:
+            save_file(tensors, staging / "model.safetensors", {"format": "pt"})
+        except SafetensorError as error:
+            raise Error(f"cannot write {output}: {error}") from error
         shutil.copymode(staging / "config.json", staging / "model.safetensors")  # not only ours
     return len(tensors)

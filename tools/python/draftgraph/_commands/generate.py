@@ -1,12 +1,13 @@
 """Runs prompts through the engine and collects what comes back."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tokenizers import Tokenizer
 
 from draftgraph import Error, MemorySettings, _native
-from draftgraph._commands.prompts import INT32_MAX, Prompt
+from draftgraph._commands.prompts import Prompt
+from draftgraph._commands.request_settings import INT32_MAX, Settings
 
 DEFAULT_MAX_TOKENS = 128
 DEFAULT_KV_TOKENS = 65536
@@ -19,16 +20,6 @@ _FAILED_MODEL = {_native.Finish.INVALID_TARGET: "target", _native.Finish.INVALID
 
 
 @dataclass(frozen=True)
-class Settings:
-    max_tokens: int | None  # None: the default, or as many as fit
-    temperature: float
-    top_k: int
-    top_p: float
-    seed: int
-    ignore_eos: bool
-
-
-@dataclass(frozen=True)
 class EngineSettings:
     dtype: _native.DType
     max_batch: int
@@ -37,18 +28,12 @@ class EngineSettings:
     host_kv_tokens: int = 0
     memory: MemorySettings = field(default_factory=MemorySettings)
     reuse_prefixes: bool = True
-    check_ranks: bool = False
+    check_ranks: bool = True
     draft_tokens: int = 0
     max_waiting: int = INT32_MAX  # a command has all its requests in memory anyway
     round_after_last_token: bool = True
     schedule_drafts: bool = False
     taps: tuple[int, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.host_kv_tokens and "kv" not in self.memory.offload:
-            raise Error("--host-kv-tokens sizes the host's tier, so it needs --offload kv")
-        if "kv" in self.memory.offload and not self.reuse_prefixes:
-            raise Error("--offload kv keeps prefixes on the host, so it needs prefix reuse")
 
     def start(
         self,
@@ -65,6 +50,8 @@ class EngineSettings:
 @dataclass
 class Completion:
     prompt: Prompt
+    prompt_ids: list[int]
+    seed: int | None  # None if it is greedy
     output_ids: list[int] = field(default_factory=list)
     rounds: list[_native.Round] = field(default_factory=list)
     finish: _native.Finish = _native.Finish.NOT_YET
@@ -90,26 +77,28 @@ def make_requests(
 ) -> list[_native.Request]:
     """Checks every prompt, so that a bad one is found before any weights are loaded."""
 
-    def make(ids: list[int], max_tokens: int, index: int) -> _native.Request:
-        request = _native.Request(
-            prompt=ids,
-            max_tokens=max_tokens,
-            temperature=settings.temperature,
-            top_k=settings.top_k,
-            top_p=settings.top_p,
-            seed=(settings.seed + index * _SEED_STRIDE) % 2**64,
-            ignore_eos=settings.ignore_eos,
+    def make(ids: list[int], own: Settings) -> _native.Request:
+        sampling = _native.Sampling(
+            own.temperature,
+            own.top_k,
+            own.top_p,
+            own.seed % 2**64,
+            own.repetition_penalty,
+            own.presence_penalty,
+            own.frequency_penalty,
         )
+        what_fits = min(DEFAULT_MAX_TOKENS, spec.max_context - len(ids))
+        max_tokens = what_fits if own.max_tokens is None else own.max_tokens
+        request = _native.Request(ids, max_tokens, sampling, own.ignore_eos, own.stop_tokens)
         spec.check(request)
         return request
 
-    make([0], 1, 0)  # a bad setting is no prompt's fault
+    make([0], replace(settings, max_tokens=1))  # a bad flag is no prompt's fault
     requests = []
     for index, prompt in enumerate(prompts):
+        own = replace(settings, **{"seed": settings.seed + index * _SEED_STRIDE, **prompt.settings})
         try:
-            ids = prompt.token_ids(tokenizer)
-            room = spec.max_context - len(ids)
-            requests.append(make(ids, settings.max_tokens or min(DEFAULT_MAX_TOKENS, room), index))
+            requests.append(make(prompt.token_ids(tokenizer, spec.max_context), own))
         except Error as error:
             raise Error(f"{prompt.source}: {error}") from error
     return requests
@@ -128,7 +117,9 @@ def run(
 ) -> Iterator[Completion]:
     """Yields the earliest unfinished completion as it grows, and each once when it is finished."""
     completions = {
-        engine.submit(request): Completion(prompt)
+        engine.submit(request): Completion(
+            prompt, request.prompt, request.sampling.seed if request.sampling.temperature else None
+        )
         for prompt, request in zip(prompts, requests, strict=True)
     }
     for current in completions.values():

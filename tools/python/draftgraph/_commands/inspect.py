@@ -7,7 +7,7 @@ from pathlib import Path
 
 from draftgraph import Drafter, Error, MemoryPlan, Rank, _native, _plan
 from draftgraph._commands.generate import EngineSettings
-from draftgraph._commands.models import Overrides
+from draftgraph._commands.models import Overrides, without_unsupported
 from draftgraph._commands.stand_ins import any_target_of, without_fetching_weights
 from draftgraph._models import ModelSource, open_foreign_target
 
@@ -97,7 +97,7 @@ class Inspection:
             command = shlex.join(["draftgraph", "inspect", drafter, "--target", target])
             advice = f"For a server that runs the target itself, use: {command}"
             raise Error(f"{error}. {advice}", error.code) from error
-        _native.Engine.describe(target_model)  # which refuses a drafter
+        spec = _native.Engine.describe(target_model)  # which refuses a drafter
         models = [describe(target, folder, outline, self.world_size)]
         draft_model = None
         if drafting is not None:
@@ -108,10 +108,15 @@ class Inspection:
                 models.append(describe(str(drafter), folder, outline, self.world_size))
         settings = self._within_context(models[0])
         notes: list[str] = []
-        warnings: list[str] = []
+        warnings = [
+            f"the target's generation config sets {', '.join(keys)}, so an engine refuses {what} "
+            "unless that is turned off"
+            for keys, what in ((spec.unsupported, "it"), (spec.unsupported_sampling, "to sample"))
+            if keys
+        ]
 
         def load(group: _native.RankGroup) -> _native.Engine:
-            engine = settings.start(group, target_model, draft_model)
+            engine = settings.start(group, without_unsupported(target_model), draft_model)
             notes.extend(engine.offload_log[self.world_size :])
             warnings.extend(engine.warnings)
             return engine
@@ -124,6 +129,8 @@ class Inspection:
             raise Error(
                 f"--offload {others[0]} is the engine's; inspect the target, with --drafter"
             )
+        if self.settings.host_kv_tokens:
+            raise Error("--host-kv-tokens is the engine's; inspect the target, with --drafter")
         source, target_config = self.overrides.drafter(name), self.overrides.target_config
         folder = without_fetching_weights(source, self.scratch)
         target_folder = None

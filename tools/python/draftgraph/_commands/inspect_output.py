@@ -10,6 +10,7 @@ from draftgraph import MemoryBytes, OffloadPolicy
 from draftgraph._commands.inspect import SHARDED, Model, Report
 from draftgraph._commands.models import describe_taps
 from draftgraph._commands.readings import Comparison, Reading
+from draftgraph._terminal import printable
 
 
 def to_json(report: Report, comparison: Comparison | None) -> str:
@@ -57,7 +58,7 @@ def _print_model(console: Console, model: Model) -> None:
         elif model.taps_source:
             source = ", from default layers, which --target would show"
         lines.append(f"{model.drafts} drafts a round{source}")
-    console.print("\n".join(lines), soft_wrap=True)
+    console.print("\n".join(map(printable, lines)), soft_wrap=True)
     table = _table("rank", *SHARDED)
     for rank, shard in enumerate(model.shards):
         table.add_row(str(rank), *(f"{first}-{last}" for first, last in shard.values()))
@@ -88,7 +89,7 @@ def print_text(report: Report) -> None:
 
 
 def print_reading(reading: Reading) -> None:
-    selected = reading.options or "as its files say"
+    selected = printable(reading.options) or "as its files say"
     print(f"accepted length {reading.accepted_length:.2f}: {selected}", flush=True)
 
 
@@ -99,4 +100,5 @@ def print_verdict(comparison: Comparison) -> None:
     elif best is comparison.readings[0]:
         print(f"{sample}, no other reading is clearly better than the first.")
     else:
-        print(f"{sample}, the best reading has {best.accepted_length:.2f}. Use: {best.options}")
+        options = printable(best.options)
+        print(f"{sample}, the best reading has {best.accepted_length:.2f}. Use: {options}")

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 from draftgraph import TINY_DRAFTER, TINY_TARGET, Error, _native
 from draftgraph._arguments import Folder
 from draftgraph._commands.model_files import is_present
-from draftgraph._models import ConfigOverride, ModelSource
+from draftgraph._models import ConfigOverride, ModelSource, with_generation_config
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Overrides:
     target_config: ConfigOverride | None = None
     drafter_config: ConfigOverride | None = None
     taps: tuple[int, ...] = ()
+    generation_config: ConfigOverride | None = None
 
     def sources(
         self, target: Folder, drafter: Folder | None
@@ -49,13 +50,23 @@ def open_pair(target: str | None, drafter: str | None, overrides: Overrides) -> 
         TINY_TARGET if target is None else target, bundled if drafter is None else drafter
     )
     target_folder = verifying.find(show_progress=True)
-    target_model, tokenizer = verifying.open(target_folder), _load_tokenizer(target_folder)
+    target_model = with_generation_config(
+        verifying.open(target_folder), overrides.generation_config
+    )
+    tokenizer = _load_tokenizer(target_folder)
     if drafting is None:
         return Pair(target_model, None, None, tokenizer)
     folder = drafting.find(show_progress=True)
     return Pair(
         target_model, drafting.open(folder), None if drafting.is_lookup else folder, tokenizer
     )
+
+
+def without_unsupported(target: _native.Checkpoint) -> _native.Checkpoint:
+    """Turns off the generation settings that an engine refuses, for work that gives out no text."""
+    spec = _native.Engine.describe(target)
+    keys = dict.fromkeys(spec.unsupported + spec.unsupported_sampling)
+    return with_generation_config(target, keys or None)
 
 
 def describe_taps(taps: Sequence[int], source: str) -> str:

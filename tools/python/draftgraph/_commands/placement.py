@@ -34,7 +34,7 @@ class Links:
 
     transport: Transport = Transport.AUTO
     deadline_seconds: float | None = None
-    join_launcher: bool = False  # be one rank, if torchrun or mpirun started this process
+    join_launcher: bool = False  # be one rank, if a launcher started this process
 
     def deadlines(self) -> _native.Deadlines:
         if self.deadline_seconds is None:
@@ -117,7 +117,9 @@ def place(
         precision = Precision.BF16 if on_gpu else Precision.FP32
     dtype = _native.DType[precision.value]
     links = links or Links()
-    deadlines, transport = links.deadlines(), _native.Transport[links.transport.value]
+    deadlines = links.deadlines()
+    # A command runs no collectives but the library's own.
+    transport = _native.TransportOptions(_native.Transport[links.transport.value], spare_sms=0)
 
     member = _native.membership_from_launcher(deadlines) if links.join_launcher else None
     if member is None or member.world_size == 1:

@@ -6,6 +6,7 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from draftgraph._commands.generate import Completion, mean_accepted_length
+from draftgraph._terminal import printable
 
 
 def _decode(tokenizer: Tokenizer, ids: list[int]) -> str:
@@ -26,6 +27,7 @@ class JsonPrinter:
             "text": _decode(self._tokenizer, completion.text_ids) if self._tokenizer else None,
             "mean_accepted_length": mean_accepted_length(completion.rounds),
             "cached_tokens": completion.cached_tokens,
+            "seed": completion.seed,
             "evidence": self._evidence,
             "rounds": [
                 {
@@ -50,6 +52,7 @@ class TextPrinter:
         self._prompt_ids: list[int] = []
         self._tokens_seen = 0
         self._characters_shown = 0
+        self._held = ""
 
     def show(self, completion: Completion) -> None:
         if completion is not self._current:
@@ -63,17 +66,24 @@ class TextPrinter:
             else:
                 piece = f",{ids[index]}" if index else str(ids[index])
             self._characters_shown += len(piece)
-            print(piece, end="")
+            self._write(piece)
         self._tokens_seen = len(ids)
         if completion.finished:
             whole = _decode(self._tokenizer, ids) if self._tokenizer else ""
-            print(whole[self._characters_shown :])
+            self._write(whole[self._characters_shown :] + "\n")
         print(end="", flush=True)
+
+    def _write(self, piece: str) -> None:
+        """A carriage return is held back, since it is harmless only as part of a line's end."""
+        text = self._held + piece
+        self._held = "\r" if text.endswith("\r") else ""
+        lines = text.removesuffix(self._held).split("\r\n")
+        print("\r\n".join(printable(line, keep="\n\t") for line in lines), end="")
 
     def _begin(self, completion: Completion) -> None:
         self._current = completion
         self._stream = DecodeStream(skip_special_tokens=False)
         self._tokens_seen = self._characters_shown = 0
         if self._with_headings:
-            print(f"--- {completion.prompt.source}")
-        self._prompt_ids = completion.prompt.token_ids(self._tokenizer)
+            print(f"--- {printable(completion.prompt.source)}")
+        self._prompt_ids = completion.prompt_ids

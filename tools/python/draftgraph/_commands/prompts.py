@@ -2,24 +2,51 @@
 
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
 from draftgraph import Error
+from draftgraph._commands.request_settings import INT32_MAX, settings_in
 
-INT32_MAX = 2**31 - 1
 MAX_FILE_BYTES = 256 << 20
+MAX_TEXT_CHARACTERS = 1 << 24
+_PIECE_CHARACTERS = 1 << 14
+_TOKENS_FROM_A_CUT = 32  # at most, where a piece ends inside a word
+
+
+def _refuse_as_too_long(tokens: str, max_context: int) -> Error:
+    return Error(
+        f"the prompt is too long: it has {tokens} tokens, and the context holds {max_context} "
+        "with the output"
+    )
+
+
+def _expect_room(text: str, tokenizer: Tokenizer, max_context: int) -> None:
+    """Counts in pieces, since tokenising takes a hundred times a text's size in memory."""
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise Error(f"the prompt is too long: the limit is {MAX_TEXT_CHARACTERS} characters")
+    at_least = 0
+    for end in range(_PIECE_CHARACTERS, len(text), _PIECE_CHARACTERS):
+        piece = tokenizer.encode(text[end - _PIECE_CHARACTERS : end], add_special_tokens=False)
+        at_least += len(piece) - _TOKENS_FROM_A_CUT
+        if at_least > max_context:
+            raise _refuse_as_too_long(f"over {at_least}", max_context)
 
 
 @dataclass(frozen=True)
 class Prompt:
     source: str  # what errors call it
     content: str | list[int]
+    settings: Mapping[str, Any] = field(default_factory=dict)  # its own, which win over the flags
 
-    def token_ids(self, tokenizer: Tokenizer | None) -> list[int]:
+    def token_ids(self, tokenizer: Tokenizer | None, max_context: int) -> list[int]:
         if isinstance(self.content, list):
+            if len(self.content) > max_context:
+                raise _refuse_as_too_long(str(len(self.content)), max_context)
             for token in self.content:
                 if abs(token) > INT32_MAX:
                     raise Error(f"token id {token} is out of range")
@@ -30,9 +57,11 @@ class Prompt:
             self.content.encode()
         except UnicodeEncodeError as error:
             raise Error(f"the text is not valid Unicode at character {error.start}") from error
-        ids: list[int] = tokenizer.encode(self.content, add_special_tokens=False).ids
+        _expect_room(self.content, tokenizer, max_context)
+        encoding = tokenizer.encode(self.content, add_special_tokens=False)
+        ids: list[int] = encoding.ids
         # Llama expects its start token, but once: a chat template has put it there already.
-        marked: list[int] = tokenizer.encode(self.content).ids
+        marked: list[int] = tokenizer.post_process(encoding).ids
         return ids if marked[:1] == ids[:1] else marked[:1] + ids
 
 
@@ -75,12 +104,16 @@ def _parse_line(source: str, line: str) -> Prompt:
         raise Error(f"{source}: a value is too long or too deeply nested; {wanted}") from error
     if not isinstance(record, dict):
         raise Error(f"{source}: {wanted}")
+    try:
+        settings = settings_in(record)
+    except Error as error:
+        raise Error(f"{source}: {error}") from error
     ids = record.get("prompt_ids")  # the exact form, so it wins where a line has both
     if ids is not None:
-        if not isinstance(ids, list) or any(type(token) is not int for token in ids):
+        if not isinstance(ids, list) or not set(map(type, ids)) <= {int}:
             raise Error(f'{source}: "prompt_ids" must be a list of whole numbers')
-        return Prompt(source, ids)
+        return Prompt(source, ids, settings)
     if not isinstance(record.get("text"), str):
         problem = '"text" must be a string' if "text" in record else wanted
         raise Error(f"{source}: {problem}")
-    return Prompt(source, record["text"])
+    return Prompt(source, record["text"], settings)

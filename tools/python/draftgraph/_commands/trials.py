@@ -7,6 +7,7 @@ from draftgraph import _native
 from draftgraph._commands import generate, models
 from draftgraph._commands.placement import Placement
 from draftgraph._commands.prompts import Prompt
+from draftgraph._commands.request_settings import Settings
 
 _OPENING_TOKENS = 32
 _MEASURED_TOKENS = 64
@@ -22,7 +23,8 @@ class Measurement:
 class Trials:
     def __init__(self, placement: Placement, pair: models.Pair, draft_tokens: int = 0) -> None:
         self._placement, self._pair, self.draft_tokens = placement, pair, draft_tokens
-        self._spec = _native.Engine.describe(pair.target)
+        self._target = models.without_unsupported(pair.target)
+        self._spec = _native.Engine.describe(self._target)
         self.warnings: list[str] = []  # from loading, in the last run
         self._works = True
 
@@ -66,7 +68,7 @@ class Trials:
             draft_tokens=self.draft_tokens if drafter else 0,
             taps=taps,
         )
-        engine = settings.start(self._placement.group, self._pair.target, drafter)
+        engine = settings.start(self._placement.group, self._target, drafter)
         finished = [one for one in generate.run(engine, prompts, requests) if one.finished]
         self.warnings, self._works = engine.warnings, not engine.stats().warnings
         return finished
@@ -75,7 +77,5 @@ class Trials:
         self, prompts: list[Prompt], tokens: int, seed: int | None
     ) -> list[_native.Request]:
         most = min(tokens, self._spec.max_context // 2)
-        settings = generate.Settings(
-            most, float(seed is not None), 0, 1, seed or 0, ignore_eos=True
-        )
+        settings = Settings(most, float(seed is not None), 0, 1, seed or 0, ignore_eos=True)
         return generate.make_requests(prompts, self._pair.tokenizer, self._spec, settings)

@@ -49,6 +49,12 @@ def _tokens(subject: _native.Subject, transport: _native.Transport) -> str:
     return subject.check_tokens(target, drafter, transport)
 
 
+def _long_contexts(subject: _native.Subject) -> str:
+    target, drafter = map(_native.open_checkpoint, (TINY_TARGET, TINY_DRAFTER))
+    reference = _native.Subject(_native.make_cpu_driver(1), [0])
+    return subject.check_long_contexts(reference, target, drafter)
+
+
 def missing_hardware(machine: Machine, evidence: Evidence) -> str:
     if evidence is Evidence.TWO_GPU and machine.two_cards() is None:
         return f"needs two distinct cards, and found {len(machine.distinct_cards())}"
@@ -84,7 +90,9 @@ def plan(machine: Machine, evidence: Evidence) -> Iterator[Check]:
     nccl_sums = partial(over_nccl.check_sums, transport.nccl, _NCCL_REPLAYS[evidence])
     yield check("nccl-in-graphs", nccl_sums, no_nccl)
     yield check("tp2-tokens", partial(_tokens, pair, transport.auto))
-    if not one_card:
+    if one_card:
+        yield check("long-contexts", partial(_long_contexts, pair))
+    else:
         yield check("tp2-tokens-over-nccl", partial(_tokens, pair, transport.nccl), no_nccl)
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, TextIO
 
 from draftgraph import Error
+from draftgraph._terminal import printable
 from draftgraph._watch.frames import Frame, frames_to_show
 
 
@@ -31,7 +32,7 @@ class Finding:
         for site in self.sites:
             lines.append(f"  {site.role} {site.call}")
             lines += [f"      in {frame.function} at {frame.location}" for frame in site.frames]
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
 
 class Reporter:

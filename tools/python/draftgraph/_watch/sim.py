@@ -114,4 +114,4 @@ def run(command: list[str], settings: Settings, report: Path | None, dot: Path |
         if dot:
             _keep_graphs(scratch / "graphs", dot)
     _explain(outcome)
-    return outcome.conclude()
+    return outcome.conclude() or (0 if "started" in outcome.notes else watched.NOT_CHECKED_STATUS)

@@ -3,7 +3,6 @@
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from draftgraph import Error
+from draftgraph import Error, _terminal
 from draftgraph._watch.findings import Reporter
 
 POLL_SECONDS = 0.02
@@ -19,7 +18,7 @@ NOT_CHECKED_STATUS = 2
 
 
 def say(message: str) -> None:
-    print(f"draftgraph: {message}", file=sys.stderr)
+    _terminal.say(f"draftgraph: {message}")
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ def join(
     *,
     deadlines: Deadlines | None = None,
     transport: Transport = "auto",
+    spare_sms: int | None = None,
 ) -> Rank:
     """Collective over `group`, which is used only here. This process's rank, on a GPU, or on a
     virtual device for "cpu". Without a group it takes the default one, or else runs alone."""
@@ -33,7 +34,12 @@ def join(
         ordinal = 0 if virtual else device.index
     else:
         ordinal = torch.cuda.current_device()
-    links: dict[str, Any] = {"virtual": virtual, "deadlines": deadlines, "transport": transport}
+    links: dict[str, Any] = {
+        "virtual": virtual,
+        "deadlines": deadlines,
+        "transport": transport,
+        "spare_sms": spare_sms,
+    }
     if group is None and not dist.is_initialized():
         return draftgraph.RankGroup([ordinal], **links).ranks[0]
     index, world_size = dist.get_rank(group), dist.get_world_size(group)

@@ -1,0 +1,36 @@
+#include "model/generation_config.hpp"
+
+#include "draftgraph/internal/fail.hpp"
+
+namespace draftgraph {
+
+JsonFile read_generation_config(const Checkpoint& target) {
+  return JsonFile::read(target,
+                        target.read_text(kGenerationFile) ? kGenerationFile : "config.json");
+}
+
+kernels::Penalties read_penalties(const JsonFile& config) {
+  using kernels::Penalties;
+  const auto subtracted = [&](const char* key) {
+    return config.number(key, -Penalties::kMostSubtracted, Penalties::kMostSubtracted, 0);
+  };
+  return {static_cast<float>(config.number("repetition_penalty", Penalties::kLeastRepetition,
+                                           Penalties::kMostRepetition, 1)),
+          static_cast<float>(subtracted("presence_penalty")),
+          static_cast<float>(subtracted("frequency_penalty"))};
+}
+
+std::string explain_unsupported(const std::vector<std::string>& keys) {
+  std::string names;
+  std::string patch;
+  for (const std::string& key : keys) {
+    names += key + ", ";
+    patch += concat(patch.empty() ? "" : ", ", '"', key, "\": null");
+  }
+  return concat("the target's generation config sets ", names,
+                "which would change the text but cannot be applied; to go without, give the "
+                "generation config override {",
+                patch, "}");
+}
+
+}  // namespace draftgraph
