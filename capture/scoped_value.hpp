@@ -8,7 +8,8 @@ namespace draftgraph {
 template <typename T>
 class ScopedValue {
  public:
-  ScopedValue(T& variable, T value) : variable_(variable), old_(std::exchange(variable, value)) {}
+  ScopedValue(T& variable, T value)
+      : variable_(variable), old_(std::exchange(variable, std::move(value))) {}
   ~ScopedValue() { variable_ = old_; }
   ScopedValue(const ScopedValue&) = delete;
   ScopedValue& operator=(const ScopedValue&) = delete;

@@ -5,6 +5,15 @@
 #include "draftgraph/internal/fork.hpp"
 
 namespace draftgraph {
+namespace {
+
+// Even the destructors of what it holds never run.
+void keep_for_ever(std::function<void()> release) {
+  thread_local auto& kept = *new std::vector<std::function<void()>>;
+  kept.push_back(std::move(release));
+}
+
+}  // namespace
 
 ThreadState& this_thread_state() noexcept {
   thread_local ThreadState state;
@@ -24,11 +33,7 @@ void refuse_during_capture(std::string_view call) {
 }
 
 void release_outside_capture(const Driver& owner, std::function<void()> release) noexcept {
-  if (is_inherited(owner)) {
-    // Even the destructors of what it holds must not run.
-    static auto& kept = *new std::vector<std::function<void()>>;
-    return kept.push_back(std::move(release));
-  }
+  if (is_inherited(owner)) return keep_for_ever(std::move(release));
   ThreadState& state = this_thread_state();
   if (state.rules.has_intent()) {
     state.deferred_releases.push_back(std::move(release));
