@@ -87,7 +87,6 @@ draftgraph_tests(processes LAYER runtime engine_test.cpp fork_test.cpp group_tes
 if(DRAFTGRAPH_CUDA)
   add_library(draftgraph_test_kernels STATIC support/held_sms.cu)
   draftgraph_compile_options(draftgraph_test_kernels)
-  target_include_directories(draftgraph_test_kernels PRIVATE .)
   target_link_libraries(draftgraph_test_kernels PRIVATE draftgraph::capture CUDA::cudart_static)
   target_sources(runtime_tests PRIVATE runtime/side_stream_test.cpp)
   target_link_libraries(runtime_tests PRIVATE draftgraph_test_kernels)

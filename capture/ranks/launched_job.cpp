@@ -35,6 +35,12 @@ bool has_started_this(const Launcher& launcher) {
   return !setting(launcher.rank).empty() && !setting(launcher.world_size).empty();
 }
 
+// A command typed into `srun --pty bash` has the step's variables, though no other task runs it.
+bool is_typed_into_a_step() {
+  return !setting("SLURM_PTY_PORT").empty() && setting("SLURM_TASK_PID") != concat(getpid()) &&
+         (isatty(STDIN_FILENO) != 0 || isatty(STDERR_FILENO) != 0);
+}
+
 // Each may have been started by a later one. srun can set MPICH's rank too, but not its local rank.
 const Launcher* find_launcher() {
   for (const Launcher* launcher : {&kTorchrun, &kOpenMpi, &kMpich, &kSrun}) {
@@ -98,7 +104,7 @@ Endpoint first_ranks_address(const Launcher& launcher, const std::string& job) {
 
 std::optional<LaunchedJob> find_launched_job() {
   const Launcher* launcher = find_launcher();
-  if (launcher == nullptr) return {};
+  if (launcher == nullptr || (launcher == &kSrun && is_typed_into_a_step())) return {};
   const int size = integer_setting(launcher->world_size, 1, RankGroup::kMaxRanks).value_or(1);
   const int rank = integer_setting(launcher->rank, 0, size - 1).value_or(0);
   const bool on_one_machine =

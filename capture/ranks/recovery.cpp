@@ -88,7 +88,8 @@ std::optional<Error> status_error(Rank& rank) {
   if (status == WaitStatus::kCallsDiffer) {
     return Error(ErrorCode::Misuse,
                  concat("rank ", rank.index(),
-                        ": the ranks made calls of different kinds or sizes, so their results are "
+                        ": the ranks made calls of different kinds, sizes or sampling settings, so "
+                        "their results are "
                         "not valid; reset every rank, and make the same calls on all "
                         "[rank-mismatch]"));
   }

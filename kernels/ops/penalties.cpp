@@ -20,6 +20,7 @@ Histories count_histories(Recorder& recorder, const Batch& batch, const ShardedL
   Launch launch{.name = "count_histories"};
   const HistoryCounting counting{Integers::declare(launch, batch.slots),
                                  Integers::declare(launch, batch.positions),
+                                 Integers::declare(launch, batch.anchors),
                                  reads<float>(launch, batch.repetition_penalties),
                                  reads<float>(launch, batch.presence_penalties),
                                  reads<float>(launch, batch.frequency_penalties),

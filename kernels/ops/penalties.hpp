@@ -118,6 +118,7 @@ struct CountClearing {
 struct HistoryCounting {
   Integers slots;
   Integers positions;
+  Integers anchors;
   Strided<const float> repetition;
   Strided<const float> presence;
   Strided<const float> frequency;
@@ -149,7 +150,9 @@ struct HistoryCounting {
     }
     for (int position = lane; fits && position < length; position += kHistoryLanes) {
       const int token = history.at(slot, position);
-      if (token < 0 || token >= vocabulary) refusals[index] = DraftFault::Sampling;
+      const bool is_stale =
+          position == length - 1 && anchors.exists() && token != anchors.at(index);
+      if (token < 0 || token >= vocabulary || is_stale) refusals[index] = DraftFault::Sampling;
       if (TokenCount* count = out.count_of(index, token)) note(*count, position < prompt);
     }
   }

@@ -77,7 +77,7 @@ struct Verifier::State {
     const bool has_q = !proposal.probabilities.empty() && !batch.temperatures.empty();
     kernels::check_same_call(
         recorder, workspace, "verify",
-        {requests, rows_each, proposal.top_ids.columns, has_q ? 1 : 0, penalises ? 1 : 0});
+        {requests, rows_each, proposal.top_ids.columns, has_q ? 1 : 0, penalises ? 1 : 0}, batch);
     const Matrix floats = kernels::as_aligned_floats(recorder, logits, penalises);
     const kernels::OpenVerification opened = kernels::open_verification(recorder, batch, proposal);
     const kernels::ShardedLogits mine{floats, opened.sequences, rows_each,

@@ -10,13 +10,14 @@ namespace draftgraph {
 namespace {
 
 // A large tensor is sampled, since hashing all of it would make every rank read every other's
-// shard. Training changes nearly every value of a tensor that it changes at all.
+// shard. Training changes nearly every value of a tensor that it changes at all, but for
+// an embedding's or a head's added tokens, which are at its end.
 std::size_t hash_of(std::string_view bytes) {
   constexpr std::size_t kSamples = 256;
   constexpr std::size_t kSampleBytes = 4096;
   const std::hash<std::string_view> hash;
   if (bytes.size() <= kSamples * kSampleBytes) return hash(bytes);
-  std::size_t whole = 0;
+  std::size_t whole = hash(bytes.substr(bytes.size() - bytes.size() / 128));
   for (std::size_t i = 0; i < kSamples; ++i) {
     const std::size_t first = (bytes.size() - kSampleBytes) * i / (kSamples - 1);
     whole = whole * 31 + hash(bytes.substr(first, kSampleBytes));

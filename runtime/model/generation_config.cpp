@@ -1,6 +1,8 @@
 #include "model/generation_config.hpp"
 
 #include "draftgraph/internal/fail.hpp"
+#include "model/key_audit.hpp"
+#include "model/known_keys.hpp"
 
 namespace draftgraph {
 
@@ -18,6 +20,11 @@ kernels::Penalties read_penalties(const JsonFile& config) {
                                            Penalties::kMostRepetition, 1)),
           static_cast<float>(subtracted("presence_penalty")),
           static_cast<float>(subtracted("frequency_penalty"))};
+}
+
+std::vector<std::string> advised_sampling(const Checkpoint& target) {
+  constexpr auto kKeys = std::to_array<Neutral>({{"top_k"}, {"top_p", "1"}});
+  return keys_in_effect(read_generation_config(target), kKeys);
 }
 
 std::string explain_unsupported(const std::vector<std::string>& keys) {

@@ -16,4 +16,7 @@ kernels::Penalties read_penalties(const JsonFile& config);
 // Says that the target sets `keys`, which cannot be applied, and how to turn them off.
 std::string explain_unsupported(const std::vector<std::string>& keys);
 
+// Those of top_k and top_p that it sets. Only a request's own count.
+std::vector<std::string> advised_sampling(const Checkpoint& target);
+
 }  // namespace draftgraph

@@ -2,6 +2,7 @@
 
 #include "draftgraph/internal/fail.hpp"
 #include "model/generation_config.hpp"
+#include "model/key_audit.hpp"
 
 namespace draftgraph {
 namespace {
@@ -49,16 +50,28 @@ std::shared_ptr<Checkpoint> config_only(std::string name, std::string config_jso
 std::shared_ptr<Checkpoint> override_config(std::shared_ptr<Checkpoint> checkpoint,
                                             const std::string& json) {
   std::string name = checkpoint->name();
-  std::string config =
-      JsonFile::read(*checkpoint, "config.json").patched({"the config override of " + name, json});
+  const JsonFile patch("the config override of " + name, json);
+  for (const std::string& key : patch.keys()) {
+    if (patch.has(key) && is_for_generation(key) && checkpoint->read_text(kGenerationFile)) {
+      fail(ErrorCode::InvalidInput, patch.name(), ": ", quote_text(key), " is read from ",
+           kGenerationFile, "; give it in the generation config override");
+    }
+  }
+  std::string config = JsonFile::read(*checkpoint, "config.json").patched(patch);
   return std::make_shared<GivenConfig>(std::move(name), std::move(config), std::move(checkpoint));
 }
 
 std::shared_ptr<Checkpoint> override_generation_config(std::shared_ptr<Checkpoint> target,
                                                        const std::string& json) {
   std::string name = target->name();
-  std::string config =
-      read_generation_config(*target).patched({"the generation config override of " + name, json});
+  const JsonFile patch("the generation config override of " + name, json);
+  for (const std::string& key : patch.keys()) {
+    if (patch.has(key) && !is_for_generation(key) && key != "eos_token_id") {
+      fail(ErrorCode::InvalidInput, patch.name(), ": ", quote_text(key),
+           " is not read there; it sets the penalties and eos_token_id, and turns settings off");
+    }
+  }
+  std::string config = read_generation_config(*target).patched(patch);
   return std::make_shared<GivenConfig>(std::move(name), std::move(config), std::move(target),
                                        kGenerationFile);
 }

@@ -49,11 +49,6 @@ bool is_bookkeeping(const JsonKey& key) {
   return !is_switch && std::ranges::none_of(kForwardPassStems, is_in_key);
 }
 
-bool is_for_generation(std::string_view key) {
-  return is_among(key, kPenaltyKeys) || find_in(kUnsupportedGeneration, key) != nullptr ||
-         find_in(kUnsupportedSampling, key) != nullptr;
-}
-
 void warn_of_telling_keys(const JsonKey& record, std::vector<std::string>& warnings) {
   if (!record.place.has_object(record.name)) return;
   const JsonFile inner = record.place.object(record.name);
@@ -81,6 +76,11 @@ void doubt_unknown(const JsonFile& config, std::span<const JsonKey> keys) {
 }
 
 }  // namespace
+
+bool is_for_generation(std::string_view key) {
+  return is_among(key, kPenaltyKeys) || find_in(kUnsupportedGeneration, key) != nullptr ||
+         find_in(kUnsupportedSampling, key) != nullptr;
+}
 
 JsonFile read_config(const Checkpoint& checkpoint) {
   JsonFile config = JsonFile::read(checkpoint, "config.json");

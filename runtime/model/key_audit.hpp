@@ -16,6 +16,9 @@ JsonFile read_config(const Checkpoint& checkpoint);
 // implemented. Any other is doubted by name. Returns warnings, with the doubts that were tolerated.
 std::vector<std::string> audit_keys(const JsonFile& config);
 
+// Whether it is a penalty, or a generation setting that is refused.
+bool is_for_generation(std::string_view key);
+
 struct Neutral;
 // Those of the table that the config sets to a value that does something.
 std::vector<std::string> keys_in_effect(const JsonFile& config, std::span<const Neutral> table);

@@ -53,7 +53,7 @@ inline constexpr auto kUnsupportedGeneration = std::to_array<Neutral>({
     {"sequence_bias"}, {"bad_words_ids"}, {"suppress_tokens"}, {"begin_suppress_tokens"},
     {"stop_strings"}, {"exponential_decay_length_penalty"}, {"watermarking_config"},
     {"token_healing"}, {"dola_layers"}, {"constraints"}, {"force_words_ids"},
-    {"forced_decoder_ids"},
+    {"forced_decoder_ids"}, {"max_time"},
 });
 // Nor are these, but they leave greedy text as it is.
 inline constexpr auto kUnsupportedSampling = std::to_array<Neutral>({

@@ -23,13 +23,15 @@ class Mismatch : public BackendTest {
     rank.barrier();
   }
 
-  void on_two_ranks(const std::function<void(const std::shared_ptr<Rank>&)>& task) {
+  void on_two_ranks(const std::function<void(const std::shared_ptr<Rank>&)>& task,
+                    bool sizes_differ = true) {
     for (const Transport transport : {Transport::Peer, Transport::Nccl}) {
       // Collectives of different sizes may hang a real NCCL, which then has to be aborted.
       if (on_gpu() && transport == Transport::Nccl) continue;
       const auto group = make_group(2, {}, {transport});
       group->run([&](Rank& rank) { task(group->rank(rank.index())); });
-      if (transport == Transport::Nccl) expect_findings(testing::Each(finding("rank-mismatch")));
+      if (transport == Transport::Nccl && sizes_differ)
+        expect_findings(testing::Each(finding("rank-mismatch")));
     }
   }
 };
@@ -81,6 +83,38 @@ TEST_P(Mismatch, VerificationsOfDifferentShapesFaultOnBothRanks) {
       return verifier.outputs().faults;
     });
   });
+}
+
+TEST_P(Mismatch, VerificationsWithDifferentSettingsFaultUnlessTheSettingIsUnused) {
+  on_two_ranks(
+      [](const std::shared_ptr<Rank>& rank) {
+        constexpr int kRequests = 11;
+        Verifier verifier(rank, {16, 0, kRequests});
+        verifier.prime(rank->stream());
+        const Matrix logits = random_matrix(*rank, DType::F32, kRequests, 16, 1, 0);
+        using Change = std::function<void(SeededSampling&)>;
+        const auto verify = [&](const Change& change, int version) {
+          std::vector<Sequence> requests(kRequests, {0, 0, 0, 0, {1}});
+          if (version == 1) change(requests.back().sampling);
+          requests[1].sampling = {.temperature = 0, .top_k = rank->index()};
+          requests[2] = {kPaddingSlot, rank->index(), 0, 0, {static_cast<float>(rank->index())}};
+          const Buffer on_device = rank->allocate_copy(requests);
+          rank->barrier();
+          Recorder recorder(*rank);
+          verifier.verify(recorder, as_batch(on_device, kRequests), logits, {});
+          rank->synchronize();
+          return verifier.outputs().faults;
+        };
+        for (const Change& change :
+             std::vector<Change>{[](SeededSampling& one) { one.temperature = 0; },
+                                 [](SeededSampling& one) { one.temperature = NAN; },
+                                 [](SeededSampling& one) { one.seed = 1ULL << 40; },
+                                 [](SeededSampling& one) { one.top_k = 3; },
+                                 [](SeededSampling& one) { one.top_p = 0.5; }}) {
+          expect_fault(*rank, [&](int version) { return verify(change, version); });
+        }
+      },
+      false);
 }
 
 TEST_P(Mismatch, DraftersWithAnotherThetaAreRefusedAndASavedCopyIsNot) {

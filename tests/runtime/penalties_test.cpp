@@ -140,7 +140,8 @@ TEST_P(Penalties, EveryRowOfAGreedyVerificationCountsTheDraftsBeforeIt) {
       PenalisedServer server(group->rank(rank.index()), row, 1, kDrafts);
       const Matrix drafts =
           upload_matrix(rank, DType::I32, kDrafts, {expected.begin(), expected.end() - 1});
-      server.verify({{5, static_cast<int>(history.size()) - 1}}, history, kPrompt, {drafts});
+      server.verify({{5, static_cast<int>(history.size()) - 1, history.back()}}, history, kPrompt,
+                    {drafts});
       EXPECT_EQ(server.tokens(), expected);
       rank.barrier();
     });
@@ -179,14 +180,24 @@ TEST_P(Penalties, SampledTokensHaveThePenalisedDistributionAtEveryRowOnTwoRanks)
 
 TEST_P(Penalties, APenaltyOrAHistoryThatDoesNotFitFaultsItsRequestAlone) {
   const auto group = make_group(1);
-  PenalisedServer server(group->rank(0), std::vector<float>(kVocabulary), 8, 0);
+  PenalisedServer server(group->rank(0), std::vector<float>(kVocabulary), 9, 0);
   server.repetition[1] = NAN;
   server.repetition[2] = 0;
-  // Then: past the history's columns, past its rows, before the prompt's end, and at a bad token.
-  server.verify({{0, 2}, {1, 2}, {2, 2}, {3, 4}, {64, 2}, {5, 0}, {6, 3}, {kPaddingSlot, 99}},
+  // Then: past the history's columns, past its rows, before the prompt's end, at a bad token, and
+  // with an anchor that the history lacks.
+  server.verify({{0, 2, 3},
+                 {1, 2, 3},
+                 {2, 2, 3},
+                 {3, 4},
+                 {64, 2, 3},
+                 {5, 0, 1},
+                 {6, 3, kVocabulary},
+                 {7, 2, 4},
+                 {kPaddingSlot, 99}},
                 {1, 2, 3, kVocabulary}, 2, {});
   constexpr int kFault = static_cast<int>(DraftFault::Sampling);
-  EXPECT_THAT(server.faults(), ElementsAre(0, kFault, kFault, kFault, kFault, kFault, kFault, 0));
+  EXPECT_THAT(server.faults(),
+              ElementsAre(0, kFault, kFault, kFault, kFault, kFault, kFault, kFault, 0));
 }
 
 // With penalties this strong no token comes twice, whatever the rounding.

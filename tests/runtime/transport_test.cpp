@@ -139,8 +139,9 @@ class NcclCapture : public BackendTest {
  protected:
   void capture_in_turn_and_replay() {
     const auto group = make_group(2, {.host = std::chrono::seconds(3)}, {Transport::Nccl});
-    std::array<std::optional<doctor::CheckedSums>, 2> sums;
-    group->run([&](Rank& rank) { sums.at(rank.index()).emplace(rank); });
+    std::array<std::unique_ptr<doctor::CheckedSums>, 2> sums;
+    group->run(
+        [&](Rank& rank) { sums.at(rank.index()) = std::make_unique<doctor::CheckedSums>(rank); });
     for (const auto& rank : group->local_ranks())
       rank->graphs().capture({}, rank->stream(), sums.at(rank->index())->step());
     group->run([&](Rank& rank) {

@@ -1,7 +1,7 @@
 #include <cuda/atomic>
 #include <cuda/std/chrono>
 
-#include "support/held_sms.hpp"
+#include "held_sms.hpp"
 
 namespace draftgraph::test {
 namespace {

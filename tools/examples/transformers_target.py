@@ -18,8 +18,8 @@ dtype = torch.bfloat16 if device == "cuda" else torch.float32  # the drafter's
 torch.set_grad_enabled(False)
 tokenizer = AutoTokenizer.from_pretrained(target_folder)
 model = AutoModelForCausalLM.from_pretrained(target_folder, dtype=torch.float32).to(device)
-end = model.generation_config.eos_token_id
-end_tokens = torch.tensor([] if end is None else end, device=device)
+end, repetition = model.generation_config.eos_token_id, model.generation_config.repetition_penalty
+stops = torch.tensor([] if end is None else end, device=device)
 # transformers renamed this argument, and a model ignores a name that it does not know.
 arguments = inspect.signature(model.forward).parameters
 cache_name = "cache" if "cache" in arguments else "past_key_values"
@@ -31,9 +31,8 @@ verifier = Verifier(rank, drafter.spec.vocabulary, drafter.spec.drafts, max_batc
 # Views, which show the results of every later call.
 drafts = torch.from_dlpack(drafter.outputs.tokens)
 faults = [torch.from_dlpack(each.faults) for each in (drafter.outputs, verifier.outputs)]
-verified = torch.from_dlpack(verifier.outputs.tokens)
-counts = torch.from_dlpack(verifier.outputs.counts)
-slot = torch.tensor([0], device=device)
+verified, counts = map(torch.from_dlpack, (verifier.outputs.tokens, verifier.outputs.counts))
+slot, penalty = (torch.tensor([one], device=device) for one in (0, float(repetition or 1)))
 
 
 def run_target(tokens: torch.Tensor, cache: DynamicCache) -> tuple[torch.Tensor, Tensor | None]:
@@ -42,23 +41,25 @@ def run_target(tokens: torch.Tensor, cache: DynamicCache) -> tuple[torch.Tensor,
     return result.logits, torch.cat(taps, -1).to(dtype) if taps else None
 
 
+def batch_of(tokens: torch.Tensor) -> Batch:
+    position = torch.tensor([tokens.shape[1] - 1], device=device)
+    return Batch(slot, position, tokens[:, -1], repetition_penalties=penalty, history=tokens)
+
+
 def speculate(prompt: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
     """The prompt with its continuation, and how many tokens each round gave."""
     cache, start, lengths = DynamicCache(config=model.config), prompt.shape[1], []
     logits, taps = run_target(prompt, cache)
     drafter.add(0)
     drafter.insert(taps, slot, torch.tensor([0], device=device), tokens=prompt)
-    tokens = torch.cat([prompt, logits[:, -1:].argmax(-1)], 1)
-    while (
-        tokens.shape[1] < start + NEW_TOKENS and not torch.isin(tokens[0, start:], end_tokens).any()
-    ):
-        position = torch.tensor([tokens.shape[1] - 1], device=device)
-        batch = Batch(slot, position, anchors=tokens[:, -1])
-        drafter.draft(batch)
+    verifier.verify(batch_of(prompt), logits[:, -1:])
+    tokens = torch.cat([prompt, verified[:, :1]], 1)
+    while tokens.shape[1] < start + NEW_TOKENS and not torch.isin(tokens[0, start:], stops).any():
+        drafter.draft(batch := batch_of(tokens))
         block = torch.cat([tokens[:, -1:], drafts], 1)
         logits, taps = run_target(block, cache)
         verifier.verify(batch, logits, drafter.outputs.proposal)
-        drafter.insert(taps, slot, position, tokens=block, counts=counts)
+        drafter.insert(taps, slot, batch.positions, tokens=block, counts=counts)
         if fault := int(faults[0]) or int(faults[1]):
             sys.exit(f"the round has a fault: {DraftFault(fault).name}")
         lengths.append(int(counts))
@@ -66,7 +67,7 @@ def speculate(prompt: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
         if rejected := drafter.spec.drafts + 1 - lengths[-1]:
             cache.crop(-rejected)
     drafter.release(0)
-    ends = torch.isin(tokens[0, start:], end_tokens).nonzero().flatten().tolist()
+    ends = torch.isin(tokens[0, start:], stops).nonzero().flatten().tolist()
     return tokens[:, : start + min([NEW_TOKENS, *(place + 1 for place in ends)])], lengths
 
 

@@ -3,6 +3,7 @@
 #include <nanobind/stl/chrono.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -15,6 +16,8 @@
 #include "draftgraph/matrix.hpp"
 #include "draftgraph/rank_group.hpp"
 #include "graphs/thread_state.hpp"
+#include "model/generation_config.hpp"
+#include "model/known_keys.hpp"
 #include "python/bench_bindings.hpp"
 #include "python/block_bindings.hpp"
 #include "python/compress_bindings.hpp"
@@ -145,6 +148,13 @@ void bind_models(nb::module_& module) {
   module.def("open_checkpoint", &open_checkpoint, "folder"_a);
   module.def("override_config", &override_config, "checkpoint"_a, "json"_a);
   module.def("override_generation_config", &override_generation_config, "target"_a, "json"_a);
+  module.def("advised_sampling", &advised_sampling, "target"_a);
+  module.def("unsupported_generation_keys", [] {
+    std::vector<std::pair<std::string, std::string>> off_values;
+    for (const auto& [key, off] : kUnsupportedGeneration) off_values.emplace_back(key, off);
+    for (const auto& [key, off] : kUnsupportedSampling) off_values.emplace_back(key, off);
+    return off_values;
+  });
 }
 
 }  // namespace

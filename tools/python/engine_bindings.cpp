@@ -1,6 +1,5 @@
 #include "python/engine_bindings.hpp"
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -23,6 +22,8 @@ void bind_requests(nb::module_& module) {
            "temperature"_a, "top_k"_a, "top_p"_a, "seed"_a.none(), "repetition_penalty"_a.none(),
            "presence_penalty"_a.none(), "frequency_penalty"_a.none())
       .def_ro("temperature", &Sampling::temperature)
+      .def_ro("top_k", &Sampling::top_k)
+      .def_ro("top_p", &Sampling::top_p)
       .def_ro("seed", &Sampling::seed);
   using Tokens = std::vector<std::int32_t>;
   nb::class_<Request>(module, "Request")
@@ -122,12 +123,17 @@ void bind_options(nb::module_& module) {
       .def_rw("max_waiting", &EngineOptions::max_waiting)
       .def_rw("prefill_tokens", &EngineOptions::prefill_tokens)
       .def_rw("schedule_drafts", &EngineOptions::schedule_drafts)
-      .def_rw("seed", &EngineOptions::seed, nb::for_setter(nb::arg("value").none()))
-      .def_rw("round_ms", &EngineOptions::round_ms);
+      .def_rw("seed", &EngineOptions::seed, nb::for_setter(nb::arg("value").none()));
 }
 
 std::shared_ptr<Engine> start(std::shared_ptr<RankGroup> group, const Checkpoint& target,
-                              const Checkpoint* drafter, const EngineOptions& options) {
+                              const Checkpoint* drafter, EngineOptions options,
+                              nb::handle round_ms) {
+  // The engine calls it only while it starts.
+  if (!round_ms.is_none())
+    options.round_ms = [=](int batch, int rows) {
+      return call_back<double>(round_ms, batch, rows);
+    };
   return make_shared_without_gil<Engine>(std::move(group), target, drafter, options);
 }
 
@@ -150,7 +156,7 @@ void bind_engine(nb::module_& module) {
   nb::class_<Engine> engine(module, "Engine");
   engine
       .def_static("start", &start, "group"_a, "target"_a, "drafter"_a.none(), "options"_a,
-                  WithoutGil())
+                  "round_ms"_a.none() = nb::none(), WithoutGil())
       .def_static("describe", &Engine::describe, "target"_a)
       .def("submit", &Engine::submit, "request"_a)
       .def("cancel", &Engine::cancel, "request"_a)

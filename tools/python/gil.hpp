@@ -7,6 +7,7 @@
 
 #include <memory>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 namespace draftgraph::python {
@@ -38,17 +39,27 @@ class GilRelease {
 
 using WithoutGil = nanobind::call_guard<GilRelease>;
 
-// Calls Python from a thread that does not hold its lock, and drops the result.
-template <typename... Indices>
-void call_back(nanobind::handle function, Indices... indices) {
-  const PyGILState_STATE state = parked_at_exit(PyGILState_Ensure);
-  const std::unique_ptr<const PyGILState_STATE, void (*)(const PyGILState_STATE*)> held(
-      &state, [](const PyGILState_STATE* before) { PyGILState_Release(*before); });
-  static_assert(sizeof...(indices) <= 1);
-  const nanobind::object result = nanobind::steal(parked_at_exit([&] {
-    return PyObject_CallFunction(function.ptr(), sizeof...(indices) > 0 ? "i" : "", indices...);
-  }));
+class GilAcquire {
+ public:
+  GilAcquire() : before_(parked_at_exit(PyGILState_Ensure)) {}
+  ~GilAcquire() { PyGILState_Release(before_); }
+  GilAcquire(const GilAcquire&) = delete;
+  GilAcquire& operator=(const GilAcquire&) = delete;
+
+ private:
+  PyGILState_STATE before_;
+};
+
+// Calls Python from a thread that does not hold its lock. A std::function from nanobind would abort
+// a daemon thread that is inside it at the exit.
+template <typename Result = void, typename... Arguments>
+Result call_back(nanobind::handle function, const Arguments&... arguments) {
+  const GilAcquire held;
+  const nanobind::tuple packed = nanobind::make_tuple(arguments...);
+  const nanobind::object result = nanobind::steal(
+      parked_at_exit([&] { return PyObject_CallObject(function.ptr(), packed.ptr()); }));
   if (!result.is_valid()) throw nanobind::python_error();
+  if constexpr (!std::is_void_v<Result>) return nanobind::cast<Result>(result);
 }
 
 // For objects whose destructor may free device memory, which waits for the device. A forked child

@@ -1,6 +1,5 @@
 #include "python/memory_bindings.hpp"
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -69,9 +68,9 @@ void bind_figures(nb::module_& module) {
   // The caller keeps what it loads.
   module.def(
       "plan_memory",
-      [](int world_size, const std::function<void(std::shared_ptr<RankGroup>)>& load) {
+      [](int world_size, const nb::callable& load) {
         return plan_memory(world_size, [&](const std::shared_ptr<RankGroup>& group) {
-          load(group);
+          call_back(load, group);
           return nullptr;
         });
       },

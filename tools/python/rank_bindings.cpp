@@ -1,6 +1,5 @@
 #include "python/rank_bindings.hpp"
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -147,16 +146,15 @@ void bind_capture(nb::module_& module, nb::class_<OrderedRank>& rank) {
           "stream"_a);
 }
 
-using BytesAllGather = std::function<std::vector<nb::bytes>(nb::bytes)>;
-
 // The group lets go of `all_gather` once it is made.
 std::shared_ptr<RankGroup> join(const std::shared_ptr<Driver>& driver, int rank, int world_size,
-                                int device, const BytesAllGather& all_gather,
+                                int device, const nb::callable& all_gather,
                                 const Deadlines& deadlines, const TransportOptions& transport) {
   const HostAllGather with_gil = [&](const std::string& mine) {
-    const nb::gil_scoped_acquire gil;
+    const GilAcquire held;
     std::vector<std::string> all;
-    for (const nb::bytes& each : all_gather(nb::bytes(mine.data(), mine.size()))) {
+    for (const nb::bytes& each :
+         call_back<std::vector<nb::bytes>>(all_gather, nb::bytes(mine.data(), mine.size()))) {
       all.emplace_back(each.c_str(), each.size());
     }
     return all;

@@ -123,6 +123,23 @@ def test_ranks_started_by_srun(cli, start, machines):
     assert ends(second) == (0, "", "")
 
 
+def test_a_command_typed_into_an_interactive_step_runs_alone():
+    step = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_NUM_NODES": "1"}
+    step |= {"SLURM_PTY_PORT": "4711", "SLURM_TASK_PID": str(os.getpid())}
+    command = "generate", "--backend=cpu", "--tp=1", "--max-tokens=1", "--deadline=5"
+    ours, terminal = os.openpty()
+    with os.fdopen(ours), os.fdopen(terminal) as keyboard:
+        result = subprocess.run(
+            [sys.executable, "-m", "draftgraph", *command],
+            env=os.environ | step,
+            stdin=keyboard,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+    assert (result.returncode, ": 1 rank," in result.stderr) == (0, True), result.stderr
+
+
 def test_a_rank_without_the_token_is_not_admitted(start):
     first = start(0, "--max-tokens", "2", DRAFTGRAPH_TOKEN="right")
     status, _, errors = ends(start(1, "--max-tokens", "2", DRAFTGRAPH_TOKEN="wrong"))

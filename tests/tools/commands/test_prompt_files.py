@@ -19,7 +19,7 @@ def test_a_lines_settings_do_what_the_flags_would_and_win_over_them(cli, prompts
     (sampled,) = cli.records("--prompt-ids", "5,6", *flags)
     (plain,) = cli.records("--prompt-ids", "5,6", "--max-tokens", 6)
     lines = [
-        {"id": 7, "temperature": None, "n": 1, "stop": []},
+        {"id": 7, "temperature": None, "n": 1, "stop": [], "top_k": -1, "num_beams": 1},
         own,
         {"max_new_tokens": 3, "temperature": 2, "do_sample": False},
         {"stop_token_ids": [plain["output_ids"][1]]},
@@ -36,10 +36,21 @@ def test_a_lines_settings_do_what_the_flags_would_and_win_over_them(cli, prompts
     assert [one["seed"] for one in records] == [None, 5, None, None]
 
 
+def test_a_reported_seed_repeats_its_text_even_after_a_trip_through_a_double(cli, prompts_file):
+    flags = "--temperature", 2, "--max-tokens", 8
+    _, second = cli.records("--prompts", prompts_file([{"text": "a"}] * 2), *flags)
+    line = {"text": "a", "seed": int(float(second["seed"]))}
+    (again,) = cli.records("--prompts", prompts_file([line]), *flags)
+    assert again["output_ids"] == second["output_ids"]
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ({"min_p": 0.1}, '"min_p" cannot be applied'),
+        ({"suppress_tokens": [220]}, '"suppress_tokens" cannot be applied'),
+        ({"forced_eos_token_id": 0}, '"forced_eos_token_id" cannot be applied'),
+        ({"temperature": float("nan")}, "temperature must be from 0"),
         ({"n": 2}, '"n" cannot be applied'),
         ({"sampling_params": {"temperature": 1}}, '"sampling_params" cannot be applied'),
         ({"temperature": "0.7"}, '"temperature" must be a number'),

@@ -137,6 +137,27 @@ def test_commands_that_give_text_refuse_it_and_the_others_go_on(cli, target):
     assert "sets num_beams, so an engine refuses it" in inspected.stderr
 
 
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ({"generation_config": {"repetiton_penalty": 1.5}}, "'repetiton_penalty' is not read"),
+        ({"generation_config": {"temperature": 0.5}}, "'temperature' is not read"),
+        ({"target_config": {"repetition_penalty": 5}}, "is read from generation_config.json"),
+    ],
+)
+def test_an_override_that_would_do_nothing_is_refused(target, override, cause):
+    with pytest.raises(Error, match=cause):
+        start(target, **override)
+
+
+def test_sampling_without_the_targets_top_k_is_pointed_out(cli, target):
+    configure(target, top_k=20, top_p=0.95)
+    flags = "generate", "--target", target, "--max-tokens", 1, "--top-p", 0.9
+    said = cli.run(*flags, "--temperature", 1).stderr
+    assert ("top_k is off" in said, "top_p is off" in said) == (True, False)
+    assert "top_k" not in cli.run(*flags).stderr
+
+
 def test_values_out_of_range_are_refused(target):
     engine = start(target)
     for name, value in [("repetition", 0), ("presence", float("nan")), ("frequency", 101)]:

@@ -109,6 +109,14 @@ def test_a_transformers_target_takes_a_drafter_with_no_taps(device, reference):
     assert max(result["accepted_lengths"]) > 1
 
 
+def test_a_transformers_target_keeps_its_repetition_penalty(target, reference):
+    (target / "generation_config.json").write_text('{"repetition_penalty": 1.5}')
+    arguments = EXAMPLES / "transformers_target.py", target, TINY_DRAFTER, reference[0]["text"]
+    (result,) = records(*arguments, device="cpu")
+    assert result["same"]
+    assert result["text"] != reference[0]["output_text"]
+
+
 def test_a_transformers_target_stops_at_an_end_token_of_zero(target):
     _, tensors = load(target)
     tensors["model.norm.weight"] = torch.zeros_like(tensors["model.norm.weight"])  # token 0 wins

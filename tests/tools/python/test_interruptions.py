@@ -89,8 +89,11 @@ def test_a_signals_handler_can_close_the_engine_in_the_middle_of_a_step(run):
     [
         "engine = start()\ndef work(): submit(engine, 900); drain(engine)",
         "def work(): ranks.run(lambda rank: (time.sleep(0.001), rank.barrier()))",
+        "def work(): join(0, 2, 0, lambda _: any(map(time.sleep, [0.001] * 10**6)), virtual=True)",
+        "def work(): Engine(ranks, TINY_TARGET, TINY_DRAFTER, max_batch=1, max_context=64, "
+        "schedule_drafts=True, round_ms=lambda *_: any(map(time.sleep, [0.001] * 10**6)))",
     ],
-    ids=["step", "task"],
+    ids=["step", "task", "all_gather", "round_ms"],
 )
 def test_a_daemon_thread_inside_the_library_lets_python_exit(run, work):
     program = """
@@ -104,7 +107,7 @@ def test_a_daemon_thread_inside_the_library_lets_python_exit(run, work):
 
         sys.modules["slow"] = SlowExit()
         threading.Thread(target=forever, daemon=True).start()
-        time.sleep(0.2)
+        time.sleep(1)
         print("done")
     """
     assert run(work + textwrap.dedent(program)) == ["done"]

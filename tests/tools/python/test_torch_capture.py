@@ -3,11 +3,13 @@
 import gc
 import itertools
 import weakref
+from collections import deque
 from contextlib import suppress
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import torch
+from torch.nn.utils import prune
 from transformers import AutoModelForCausalLM
 
 from draftgraph import TINY_TARGET, Batch, CaptureContext, Error
@@ -133,6 +135,36 @@ def test_a_tensor_that_has_moved_is_refused(rank, rows):
     workspace.resize_(2**20)
     with pytest.raises(Error, match=r"aten.add.Tensor uses has moved.*\[stale-pointer\]"):
         graphed(rows(2))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda state: state.model.__setitem__(0, torch.nn.Sequential(state.model[0])),
+        lambda state: state.model.__setitem__(0, torch.nn.Identity()),
+        lambda state: prune.l1_unstructured(state.model[0], "weight", 0.5),
+        lambda state: setattr(state.model[0], "bias", torch.nn.Parameter(state.queue[0][0])),
+        lambda state: setattr(state.model[0].weight, "data", state.model[0].weight.data.t()),
+        lambda state: setattr(state, "model", torch.nn.Sequential(torch.nn.Linear(16, 16))),
+        lambda state: setattr(state.Constants, "scale", state.Constants.scale + 1),
+        lambda state: state.queue.append(state.queue[0] + 1),
+    ],
+    ids=["wrapped", "removed", "pruned", "bias", "transposed", "module", "class", "deque"],
+)
+def test_a_model_that_is_rebuilt_around_its_weights_is_refused(rank, device, rows, change):
+    state = ModuleType("server_state")
+    state.model = torch.nn.Sequential(torch.nn.Linear(16, 16, bias=False)).to(device)
+    state.Constants = type("Constants", (), {"scale": rows(1)})
+    state.queue = deque([rows(1)], maxlen=1)
+
+    def step(x):
+        return state.model(x) * state.Constants.scale + state.queue[0]
+
+    graphed, given = capture(rank, step, (rows(2),)), rows(2)
+    assert graphed(given).allclose(step(given))
+    change(state)
+    with pytest.raises(Error, match="stale-pointer"):
+        graphed(given)
 
 
 class Holder:

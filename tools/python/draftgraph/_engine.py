@@ -117,8 +117,7 @@ class Engine:
         options.prefill_tokens = int32("prefill_tokens", prefill_tokens)
         options.draft_tokens = int32("draft_tokens", draft_tokens)
         options.schedule_drafts = bool(schedule_drafts)
-        if round_ms is not None:
-            options.round_ms = lambda batch, rows: real("round_ms", round_ms(batch, rows))
+        costs = round_ms and (lambda batch, rows: real("round_ms", round_ms(batch, rows)))
         options.reuse_prefixes = bool(reuse_prefixes)
         options.memory = of_kind("memory", memory or MemorySettings(), MemorySettings)._to_native()
         options.host_kv_tokens = int32("host_kv_tokens", host_kv_tokens)
@@ -143,7 +142,7 @@ class Engine:
             group = local[0]._native.group
             if isinstance(ranks, Rank) and group.local_size > 1:
                 raise Error("that rank is one of a RankGroup; give the engine the whole group")
-            self._engine = _native.Engine.start(group, model, drafting, options)
+            self._engine = _native.Engine.start(group, model, drafting, options, costs)
         except BaseException:
             self.close()
             raise

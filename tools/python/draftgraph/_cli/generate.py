@@ -80,6 +80,14 @@ def _name_default_penalties(spec: _native.TargetSpec, settings: Settings) -> Non
             say(f"{name} is {value:g}, as the target's generation config says")
 
 
+def _name_unused_advice(target: _native.Checkpoint, requests: list[_native.Request]) -> None:
+    advised = _native.advised_sampling(target)
+    for name, off in ("top_k", 0), ("top_p", 1):
+        if name in advised and all(getattr(one.sampling, name) == off for one in requests):
+            flag = f"--{name.replace('_', '-')}"
+            say(f"{name} is off, though the target's generation config advises one; {flag} sets it")
+
+
 def _summarise(
     completions: list[_generate.Completion], seconds: float, blocks: _native.BlockCounts
 ) -> None:
@@ -177,7 +185,8 @@ def generate(
     penalties = repetition_penalty, presence_penalty, frequency_penalty
     settings = Settings(max_tokens, temperature, top_k, top_p, chosen_seed, ignore_eos, *penalties)
     spec = _native.Engine.describe(pair.target)
-    requests = _generate.make_requests(inputs, tokenizer, spec, settings)
+    # Seeds are reported, and many readers of JSON make a double of a number.
+    requests = _generate.make_requests(inputs, tokenizer, spec, settings, seed_bits=53)
     positions = max(request.positions for request in requests)
     engine = _generate.EngineSettings(
         placement.dtype,
@@ -200,6 +209,8 @@ def generate(
     samples = any(request.sampling.temperature for request in requests)
     _announce(target, drafter_name, placement, engine.transport, chosen_seed if samples else None)
     _name_default_penalties(spec, settings)
+    if samples:
+        _name_unused_advice(pair.target, requests)
     if (drafted := engine.drafter).taps:
         say(f"the drafter reads {models.describe_taps(drafted.taps, drafted.taps_source)}")
     warn(engine.warnings)

@@ -73,7 +73,11 @@ def mean_accepted_length(rounds: list[_native.Round]) -> float:
 
 
 def make_requests(
-    prompts: list[Prompt], tokenizer: Tokenizer | None, spec: _native.TargetSpec, settings: Settings
+    prompts: list[Prompt],
+    tokenizer: Tokenizer | None,
+    spec: _native.TargetSpec,
+    settings: Settings,
+    seed_bits: int = 64,
 ) -> list[_native.Request]:
     """Checks every prompt, so that a bad one is found before any weights are loaded."""
 
@@ -96,7 +100,8 @@ def make_requests(
     make([0], replace(settings, max_tokens=1))  # a bad flag is no prompt's fault
     requests = []
     for index, prompt in enumerate(prompts):
-        own = replace(settings, **{"seed": settings.seed + index * _SEED_STRIDE, **prompt.settings})
+        seed = (settings.seed + index * _SEED_STRIDE) % 2**seed_bits if index else settings.seed
+        own = replace(settings, **{"seed": seed, **prompt.settings})
         try:
             requests.append(make(prompt.token_ids(tokenizer, spec.max_context), own))
         except Error as error:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from draftgraph import Error
+from draftgraph import Error, _native
 
 INT32_MAX = 2**31 - 1
 
@@ -52,13 +52,23 @@ _OTHER_NAMES = {
     "max_completion_tokens": "max_tokens",
     "stop_token_ids": "stop_tokens",
 }
-# Their other settings that change the text. The first kind is off at 1, and the second when empty.
-_OFF_AT_ONE = {"n", "best_of", "num_beams", "num_return_sequences", "typical_p"}
-_OFF_WHEN_EMPTY = {
-    *("min_p", "min_tokens", "min_new_tokens", "no_repeat_ngram_size"),
-    *("stop", "stop_strings", "bad_words", "bad_words_ids", "logit_bias", "allowed_token_ids"),
-    *("sampling_params", "generation_config", "response_format", "structured_outputs"),
+# Their other settings that change the text, each with the JSON that turns it off. With none, any
+# empty value does.
+_UNSUPPORTED = {
+    **dict(_native.unsupported_generation_keys()),
+    **dict.fromkeys(("n", "best_of", "num_return_sequences"), "1"),
+    **dict.fromkeys(("min_tokens", "max_length", "truncate_prompt_tokens", "use_beam_search"), ""),
+    **dict.fromkeys(("stop", "bad_words", "logit_bias", "allowed_token_ids"), ""),
+    **dict.fromkeys(("sampling_params", "generation_config", "parameters"), ""),
+    **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar"), ""),
+    "structured_outputs": "",
+    "eos_token_id": "null",
+    "response_format": '{"type": "text"}',
 }
+
+
+def _is_off(key: str, value: object) -> bool:
+    return value == json.loads(_UNSUPPORTED[key]) if _UNSUPPORTED[key] else not value
 
 
 def settings_in(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,15 +78,16 @@ def settings_in(record: Mapping[str, Any]) -> dict[str, Any]:
         name = _OTHER_NAMES.get(key, key)
         if value is None:
             continue
-        if (key in _OFF_AT_ONE and value != 1) or (key in _OFF_WHEN_EMPTY and value):
+        if key in _UNSUPPORTED and not _is_off(key, value):
             raise Error(f'"{key}" cannot be applied; a line may set {", ".join(_KINDS)}')
         if name not in _KINDS:
             continue
         kind, is_of_kind = _KINDS[name]
         if not is_of_kind(value):
             raise Error(f'"{key}" must be {kind}, not {json.dumps(value):.40}')
-        if found.setdefault(name, value) != value:
+        if name in found and found[name] != value:
             raise Error(f'"{name}" is given twice, under two names')
+        found[name] = 0 if (name, value) == ("top_k", -1) else value  # vLLM's word for off
     if record.get("do_sample") is False:
         found["temperature"] = 0
     elif record.get("do_sample") is not None and not found.get("temperature"):

@@ -7,6 +7,7 @@ assign=True. So the ways from the function to its tensors are noted once, and ch
 import functools
 import gc
 import operator
+import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -18,9 +19,10 @@ import torch
 from draftgraph.torch._watch import allocation_of
 
 _MOST_OBJECTS = 200_000
-_LEAVES = (str, bytes, int, float, type(None), type, types.ModuleType)
+_LEAVES = (str, bytes, int, float, type(None))
+_LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy"}
 _LONGEST_CONTAINER = 10_000  # a longer one holds data, such as a vocabulary
-_PLAIN_LOOKUPS = (dict.__getitem__, list.__getitem__, tuple.__getitem__)
+_PLAIN_LOOKUPS = (dict.__getitem__, list.__getitem__, tuple.__getitem__, deque.__getitem__)
 _GONE = object()
 
 
@@ -61,9 +63,17 @@ def _global_names(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*map(_global_names, inner))
 
 
-def _links_of(owner: Any) -> Iterator[_Link]:
+def _links_of(owner: Any, mentioned: set[str]) -> Iterator[_Link]:
+    """`mentioned` gathers the names that the functions on the way use."""
     kind = type(owner)
-    if kind is types.FunctionType:
+    if issubclass(kind, type | types.ModuleType):
+        # All of their names would lead through the whole program.
+        home = vars(owner).get("__module__" if issubclass(kind, type) else "__name__")
+        if str(home).partition(".")[0] not in _LIBRARIES:
+            names = sorted(mentioned & vars(owner).keys())
+            yield from (_Link(f".{name}", vars, name) for name in names)
+    elif kind is types.FunctionType:
+        mentioned |= _global_names(owner.__code__)
         for index, name in enumerate(owner.__code__.co_freevars):
             yield _Link(f".{name}", lambda it, at=index: _Cell(it.__closure__[at]), 0)  # type: ignore[misc]
         for name in sorted(_global_names(owner.__code__) & owner.__globals__.keys()):
@@ -81,9 +91,9 @@ def _links_of(owner: Any) -> Iterator[_Link]:
         tables = ("_parameters", "_buffers", "_modules") * issubclass(kind, torch.nn.Module)
         with suppress(TypeError):  # it has no __dict__
             for table in (*tables, "__dict__"):
-                names = vars(owner) if table == "__dict__" else vars(owner)[table]
+                held = vars(owner) if table == "__dict__" else vars(owner)[table]
                 holder = operator.attrgetter(table)
-                yield from (_Link(f".{n}", holder, n) for n in list(names) if n not in tables)
+                yield from (_Link(f".{n}", holder, n) for n in list(held) if n not in tables)
         for name in getattr(kind, "__slots__", ()):
             yield _Link(f".{name}", _Attributes, name)
 
@@ -100,13 +110,13 @@ def _place_of(tensor: torch.Tensor) -> object:
 
 
 class _Path(NamedTuple):
-    root: Any
+    owners: tuple[Any, ...]  # of the links, as they were
     links: tuple[_Link, ...]
-    tensor: torch.Tensor
+    tensor: torch.Tensor | None  # None: a weight that its module goes without
 
     def steps(self) -> Iterator[tuple[Any, _Link, Any]]:
         """Each owner, its link and what that gives now, as far as the way goes."""
-        owner = self.root
+        owner = self.owners[0]
         for link in self.links:
             if (held := _follow(owner, link)) is _GONE:
                 return
@@ -114,29 +124,36 @@ class _Path(NamedTuple):
             owner = held
 
     def is_stale(self) -> bool:
-        """One that was only dropped is not: the graph keeps it alive, and nothing has its place."""
-        found = [held for _, _, held in self.steps()]
-        if found and found[-1] is None:
-            return True
-        if len(found) < len(self.links):
-            return False
+        found = [self.owners[0], *(held for _, _, held in self.steps())]
         now = found[-1]
+        if len(found) <= len(self.links):
+            # One that was only dropped is not: the graph keeps it alive, and nothing has its place.
+            return now is not self.owners[len(found) - 1] or isinstance(now, torch.nn.Module)
+        if self.tensor is None:
+            return now is not None
         return not isinstance(now, torch.Tensor) or _place_of(now) != _place_of(self.tensor)
 
 
 def _find_paths(root: Any, is_used: Callable[[torch.Tensor], bool]) -> Iterator[_Path]:
     seen = {id(root): root}
-    waiting: deque[tuple[Any, tuple[_Link, ...]]] = deque([(root, ())])
+    mentioned: set[str] = set()
+    waiting: deque[tuple[tuple[Any, ...], tuple[_Link, ...]]] = deque([((root,), ())])
     while waiting and len(seen) < _MOST_OBJECTS:
-        owner, way = waiting.popleft()
-        for link in _links_of(owner):
+        owners, way = waiting.popleft()
+        owner = owners[-1]
+        weights = (
+            vars(owner).get("_parameters", ()) if issubclass(type(owner), torch.nn.Module) else ()
+        )
+        for link in _links_of(owner, mentioned):
             held = _follow(owner, link)
             if issubclass(type(held), torch.Tensor):
                 if is_used(held):
-                    yield _Path(root, (*way, link), held)
+                    yield _Path(owners, (*way, link), held)
+            elif held is None and link.key in weights:
+                yield _Path(owners, (*way, link), None)
             elif not issubclass(type(held), _LEAVES) and id(held) not in seen:
                 seen[id(held)] = held
-                waiting.append((held, (*way, link)))
+                waiting.append(((*owners, held), (*way, link)))
 
 
 class Bindings:
@@ -157,6 +174,8 @@ class Bindings:
                 own = (*module._parameters.values(), *module._buffers.values())
                 if not missed.isdisjoint(map(id, own)):
                     self._paths += _find_paths(module, is_used)
+        in_use = {id(path.owners[-1]) for path in self._paths if path.tensor is not None}
+        self._paths = [path for path in self._paths if id(path.owners[-1]) in in_use]
         self._remember()
 
     def _remember(self) -> None:

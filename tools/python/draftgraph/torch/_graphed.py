@@ -35,7 +35,7 @@ class _Bucket:
     recording: Recording
     logs: tuple[OpLog, OpLog]  # of the capture and of the warm-up
     written: set[int]
-    addresses: list[tuple[torch.Tensor, int, str]]
+    addresses: list[tuple[torch.Tensor, tuple[int, tuple[int, ...]], str]]
 
 
 def _is_inside_capture() -> bool:
@@ -96,7 +96,7 @@ class Graphed(Generic[T]):
 
     def _run(self, bucket: _Bucket, tensors: Sequence[torch.Tensor], work: Callable[[], None]) -> T:
         for tensor, address, user in bucket.addresses:
-            if tensor.data_ptr() != address:
+            if (tensor.data_ptr(), tensor.stride()) != address:
                 reason = f"a {list(tensor.shape)} tensor that {user} uses has moved; capture again"
                 raise refusal(self._rank, "stale-pointer", reason)
         if self._bindings and (name := self._bindings.find_replaced()):
@@ -166,7 +166,10 @@ class Graphed(Generic[T]):
                     f"output {i} has shape {list(output.shape)}, not one row for each of {rows}"
                 )
                 raise refusal(self._rank, "bucket-shape", reason)
-        addresses = [(tensor, tensor.data_ptr(), user) for tensor, user in recording.outside]
+        addresses = [
+            (tensor, (tensor.data_ptr(), tensor.stride()), user)
+            for tensor, user in recording.outside
+        ]
         return _Bucket(rows, recording, (log, eager_log), writes.allocations, addresses)
 
 
