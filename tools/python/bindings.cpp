@@ -151,6 +151,7 @@ void bind_models(nb::module_& module) {
   module.def("advised_sampling", &advised_sampling, "target"_a);
   module.def("unsupported_generation_keys", [] {
     std::vector<std::pair<std::string, std::string>> off_values;
+    off_values.reserve(kUnsupportedGeneration.size() + kUnsupportedSampling.size());
     for (const auto& [key, off] : kUnsupportedGeneration) off_values.emplace_back(key, off);
     for (const auto& [key, off] : kUnsupportedSampling) off_values.emplace_back(key, off);
     return off_values;
