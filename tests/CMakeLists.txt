@@ -33,14 +33,12 @@ function(draftgraph_add_tests target layer evidence filter)
   add_dependencies(${layer}_layer ${target})
 endfunction()
 
-# One program for a folder, which is a layer's unless LAYER names that.
+# One program for a layer's folder, or for a folder within that.
 function(draftgraph_tests folder)
-  cmake_parse_arguments(PARSE_ARGV 1 given "" LAYER "")
-  set(target ${folder}_tests)
-  if(NOT given_LAYER)
-    set(given_LAYER ${folder})
-  endif()
-  list(TRANSFORM given_UNPARSED_ARGUMENTS PREPEND ${folder}/ OUTPUT_VARIABLE sources)
+  cmake_path(GET folder FILENAME name)
+  string(REGEX REPLACE "/.*" "" layer ${folder})
+  set(target ${name}_tests)
+  list(TRANSFORM ARGN PREPEND ${folder}/ OUTPUT_VARIABLE sources)
   add_executable(${target} ${sources})
   draftgraph_compile_options(${target})
   target_link_libraries(${target} PRIVATE draftgraph_test_support)
@@ -49,7 +47,7 @@ function(draftgraph_tests folder)
   set(labels cpu-model one-gpu two-gpu)
   set(filters "-*/one_gpu*:*/two_gpu*" "*/one_gpu*" "*/two_gpu*")
   foreach(label filter IN ZIP_LISTS labels filters)
-    draftgraph_add_tests(${target} ${given_LAYER} ${label} "${filter}")
+    draftgraph_add_tests(${target} ${layer} ${label} "${filter}")
   endforeach()
 endfunction()
 
@@ -63,10 +61,14 @@ set(reference_sources
   comparison.cpp reference/attention.cpp reference/dense.cpp reference/head.cpp
   reference/host_matrix.cpp reference/linear.cpp reference/product.cpp reference/sampling.cpp
   reference/select.cpp reference/verify.cpp)
-draftgraph_tests(kernels ${reference_sources}
-  attention_test.cpp bench_shapes_test.cpp decoder_pass.cpp exchange_test.cpp head_test.cpp
-  other_cards_test.cpp pipeline_test.cpp product_test.cpp ragged_test.cpp rig.cpp sampling_test.cpp
-  scenario.cpp select_test.cpp verify_test.cpp)
+draftgraph_tests(kernels ${reference_sources} decoder_pass.cpp rig.cpp scenario.cpp
+  exchange/exchange_test.cpp
+  pipeline/bench_shapes_test.cpp pipeline/other_cards_test.cpp pipeline/pipeline_test.cpp
+  rows/ragged_test.cpp
+  gemm/product_test.cpp
+  attention/attention_test.cpp
+  sampling/head_test.cpp sampling/sampling_test.cpp sampling/select_test.cpp
+  sampling/verify_test.cpp)
 target_link_libraries(kernels_tests PRIVATE Eigen3::Eigen)
 # These loop over every element of every output.
 list(TRANSFORM reference_sources PREPEND kernels/)
@@ -75,28 +77,32 @@ set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS -O2
 set_source_files_properties(kernels/reference/dense.cpp kernels/reference/host_matrix.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 draftgraph_tests(runtime
-  batching_test.cpp confidence_test.cpp drafter_test.cpp dtype_test.cpp embedded_round_test.cpp
-  engine_memory_test.cpp engine_test.cpp failure_test.cpp fuzz_test.cpp low_rank_test.cpp
-  methods_test.cpp mismatch_test.cpp penalties_test.cpp reference_test.cpp run_ahead_test.cpp
-  schedule_test.cpp scheduler_test.cpp sharding_test.cpp transport_test.cpp verifier_test.cpp
-  memory/accounting_test.cpp memory/block_manager_test.cpp memory/block_property_test.cpp
-  memory/layer_offload_test.cpp memory/offload_policy_test.cpp memory/pinned_arena_test.cpp
-  memory/swap_space_test.cpp)
-draftgraph_tests(processes LAYER runtime engine_test.cpp fork_test.cpp group_test.cpp
-                 launcher_test.cpp two_processes.cpp)
+  memory/accounting_test.cpp memory/layer_offload_test.cpp memory/offload_policy_test.cpp
+  memory/pinned_arena_test.cpp memory/swap_space_test.cpp
+  cache/block_manager_test.cpp cache/block_property_test.cpp
+  model/fuzz_test.cpp model/sharding_test.cpp
+  draft/drafter_test.cpp draft/dtype_test.cpp draft/embedded_round_test.cpp draft/methods_test.cpp
+  draft/mismatch_test.cpp draft/reference_test.cpp
+  verify/verifier_test.cpp
+  compress/low_rank_test.cpp
+  engine/batching_test.cpp engine/confidence_test.cpp engine/engine_memory_test.cpp
+  engine/engine_test.cpp engine/failure_test.cpp engine/penalties_test.cpp engine/run_ahead_test.cpp
+  engine/schedule_test.cpp engine/scheduler_test.cpp engine/transport_test.cpp)
+draftgraph_tests(runtime/processes
+  engine_test.cpp fork_test.cpp group_test.cpp launcher_test.cpp two_processes.cpp)
 if(DRAFTGRAPH_CUDA)
   add_library(draftgraph_test_kernels STATIC support/held_sms.cu)
   draftgraph_compile_options(draftgraph_test_kernels)
   target_link_libraries(draftgraph_test_kernels PRIVATE draftgraph::capture CUDA::cudart_static)
-  target_sources(runtime_tests PRIVATE runtime/side_stream_test.cpp)
+  target_sources(runtime_tests PRIVATE runtime/draft/side_stream_test.cpp)
   target_link_libraries(runtime_tests PRIVATE draftgraph_test_kernels)
 endif()
 if(DRAFTGRAPH_CUDA AND NCCL_INCLUDE_DIR)
-  target_sources(processes_tests PRIVATE processes/nccl_test.cpp)
+  target_sources(processes_tests PRIVATE runtime/processes/nccl_test.cpp)
   target_include_directories(processes_tests SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   target_link_libraries(processes_tests PRIVATE CUDA::cudart_static)
 endif()
-draftgraph_tests(tools bench_test.cpp c_interface_test.cpp doctor_test.cpp)
+draftgraph_tests(tools bench/bench_test.cpp bindings/c_interface_test.cpp doctor/doctor_test.cpp)
 target_link_libraries(tools_tests PRIVATE draftgraph::c)
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_SOURCE_DIR}/slow_tests.cmake)
 
@@ -104,7 +110,7 @@ if(TARGET draftgraph_cudart)
   add_subdirectory(sim)
 endif()
 if(TARGET draftgraph_check)
-  add_subdirectory(check)
+  add_subdirectory(tools/check)
 endif()
 
 # Compiled here for the linters. tests/tools builds and runs them against the installed package.

@@ -9,15 +9,15 @@ namespace draftgraph::mock {
 class ModelTurns final : public Turns {
  public:
   ModelTurns(Model& model, int threads) : model_(model), order_(model.waiting.turns()) {
-    model_.inspect("run", [&](Call&) { seats_ = order_.add_seats(threads); });
+    model_.inspect("run", [&](Call&) { participants_ = order_.add_participants(threads); });
   }
 
   void enter(int rank) noexcept override {
-    model_.inspect("run", [&](Call& call) { order_.enter(call, seats_[rank]); });
+    model_.inspect("run", [&](Call& call) { order_.enter(call, participants_[rank]); });
   }
 
   void leave(int rank) noexcept override {
-    model_.inspect("run", [&](Call&) { order_.leave(seats_[rank]); });
+    model_.inspect("run", [&](Call&) { order_.leave(participants_[rank]); });
   }
 
   bool times_out(const std::function<bool()>& done, const std::function<std::string()>& awaited,
@@ -33,7 +33,7 @@ class ModelTurns final : public Turns {
  private:
   Model& model_;
   TurnOrder& order_;
-  std::vector<TurnOrder::SeatRef> seats_;
+  std::vector<TurnOrder::ParticipantRef> participants_;
 };
 
 }  // namespace draftgraph::mock

@@ -2,59 +2,61 @@
 
 namespace draftgraph::mock {
 
-std::vector<TurnOrder::SeatRef> TurnOrder::add_seats(int count) {
-  std::vector<SeatRef> added;
+std::vector<TurnOrder::ParticipantRef> TurnOrder::add_participants(int count) {
+  std::vector<ParticipantRef> added;
   for (int rank = 0; rank < count; ++rank) {
-    added.push_back(seats_.emplace(seats_.end()));
+    added.push_back(participants_.emplace(participants_.end()));
     added.back()->rank = rank;
   }
   if (holder_ == nullptr) holder_ = &*added[scheduler_.choose(count)];
   return added;
 }
 
-void TurnOrder::enter(Call& call, SeatRef seat) {
-  seat->thread = &call.thread();
-  wait_for_turn(call, *seat);
+void TurnOrder::enter(Call& call, ParticipantRef participant) {
+  participant->thread = &call.thread();
+  wait_for_turn(call, *participant);
 }
 
-void TurnOrder::leave(SeatRef seat) {
-  if (holder_ == &*seat) holder_ = nullptr;
-  seats_.erase(seat);
-  if (seats_.empty()) {
+void TurnOrder::leave(ParticipantRef participant) {
+  if (holder_ == &*participant) holder_ = nullptr;
+  participants_.erase(participant);
+  if (participants_.empty()) {
     abandoned_ = false;
   } else if (holder_ == nullptr) {
-    holder_ = &*std::next(seats_.begin(), static_cast<long>(scheduler_.choose(seats_.size())));
+    holder_ = &*std::next(participants_.begin(),
+                          static_cast<long>(scheduler_.choose(participants_.size())));
     holder_->woken.notify_one();
   }
 }
 
-TurnOrder::Seat* TurnOrder::seat_of(const HostThread& thread) {
-  const auto seat = std::ranges::find(seats_, &thread, &Seat::thread);
-  return seat == seats_.end() ? nullptr : &*seat;
+TurnOrder::Participant* TurnOrder::participant_of(const HostThread& thread) {
+  const auto participant = std::ranges::find(participants_, &thread, &Participant::thread);
+  return participant == participants_.end() ? nullptr : &*participant;
 }
 
-TurnOrder::Seat* TurnOrder::choose_ready() {
-  std::vector<Seat*> ready;
-  for (Seat& seat : seats_) {
-    if (seat.can_resume == nullptr || (*seat.can_resume)()) ready.push_back(&seat);
+TurnOrder::Participant* TurnOrder::choose_ready() {
+  std::vector<Participant*> ready;
+  for (Participant& participant : participants_) {
+    if (participant.can_resume == nullptr || (*participant.can_resume)())
+      ready.push_back(&participant);
   }
   return ready.empty() ? nullptr : ready[scheduler_.choose(ready.size())];
 }
 
-void TurnOrder::pass(Call& call, Seat& mine, Seat& next) {
+void TurnOrder::pass(Call& call, Participant& mine, Participant& next) {
   holder_ = &next;
   next.woken.notify_one();
   wait_for_turn(call, mine);
 }
 
-void TurnOrder::wait_for_turn(Call& call, Seat& mine) {
+void TurnOrder::wait_for_turn(Call& call, Participant& mine) {
   const auto activity = [&] { return calls_ + scheduler_.progress(); };
   const auto may_go = [&] { return holder_ == &mine || abandoned_; };
   for (std::uint64_t before = activity(); !mine.woken.wait_for(call.lock(), patience_, may_go);) {
     // A holder that waits inside the model is not lost.
     if (std::exchange(before, activity()) != activity() || holder_->can_resume != nullptr) continue;
     abandoned_ = true;
-    for (Seat& seat : seats_) seat.woken.notify_one();
+    for (Participant& participant : participants_) participant.woken.notify_one();
   }
 }
 

@@ -12,39 +12,39 @@ namespace draftgraph::mock {
 // the seed alone decides who does what when.
 class TurnOrder {
  public:
-  struct Seat {
+  struct Participant {
     int rank = 0;
     const HostThread* thread = nullptr;                 // null until it enters
     const std::function<bool()>* can_resume = nullptr;  // null unless it waits
     std::condition_variable woken;
   };
-  using SeatRef = std::list<Seat>::iterator;
+  using ParticipantRef = std::list<Participant>::iterator;
 
   TurnOrder(Scheduler& scheduler, Time patience) : scheduler_(scheduler), patience_(patience) {}
 
-  std::vector<SeatRef> add_seats(int count);
-  void enter(Call& call, SeatRef seat);
-  void leave(SeatRef seat);
+  std::vector<ParticipantRef> add_participants(int count);
+  void enter(Call& call, ParticipantRef participant);
+  void leave(ParticipantRef participant);
 
   // Null for a thread that is in no group.
-  Seat* seat_of(const HostThread& thread);
+  Participant* participant_of(const HostThread& thread);
   // A thread that keeps the turn without calling is blocked where the model cannot see, or is slow.
   // Then all run freely until their groups finish.
   bool is_abandoned() const { return abandoned_; }
   void note_call() { ++calls_; }
 
-  // A seat that could go on, which may be the caller's own, or null.
-  Seat* choose_ready();
+  // A participant that could go on, which may be the caller's own, or null.
+  Participant* choose_ready();
   // Returns when the turn comes back.
-  void pass(Call& call, Seat& mine, Seat& next);
+  void pass(Call& call, Participant& mine, Participant& next);
 
  private:
-  void wait_for_turn(Call& call, Seat& mine);
+  void wait_for_turn(Call& call, Participant& mine);
 
   Scheduler& scheduler_;
   Time patience_;
-  std::list<Seat> seats_;
-  Seat* holder_ = nullptr;
+  std::list<Participant> participants_;
+  Participant* holder_ = nullptr;
   std::uint64_t calls_ = 0;
   bool abandoned_ = false;
 };

@@ -28,18 +28,19 @@ Waiting::Waiting(Scheduler& scheduler, Reporter& reporter, Time patience)
 
 void Waiting::begin_call(Call& call) {
   turns_.note_call();
-  TurnOrder::Seat* seat = turns_.is_abandoned() ? nullptr : turns_.seat_of(call.thread());
+  TurnOrder::Participant* participant =
+      turns_.is_abandoned() ? nullptr : turns_.participant_of(call.thread());
   constexpr int kCallsPerSwitch = 16;
-  if (seat != nullptr && scheduler_.choose(kCallsPerSwitch) == 0) {
-    turns_.pass(call, *seat, *turns_.choose_ready());
+  if (participant != nullptr && scheduler_.choose(kCallsPerSwitch) == 0) {
+    turns_.pass(call, *participant, *turns_.choose_ready());
   }
 }
 
 Waiting::Waiter Waiting::make_waiter(Call& call, const Awaited& awaited) {
-  const TurnOrder::Seat* seat = turns_.seat_of(call.thread());
+  const TurnOrder::Participant* participant = turns_.participant_of(call.thread());
   return {&awaited,
-          seat != nullptr ? "rank " + std::to_string(seat->rank)
-                          : "thread " + std::to_string(call.thread().number),
+          participant != nullptr ? "rank " + std::to_string(participant->rank)
+                                 : "thread " + std::to_string(call.thread().number),
           call.site(),
           awaited.deadline >= kNever / 2 ? kNever : scheduler_.now() + awaited.deadline};
 }
@@ -50,10 +51,10 @@ bool Waiting::until(Call& call, const Awaited& awaited) {
   const std::function<bool()> can_resume = [&] {
     return waiter->gave_up || waiter->ends <= scheduler_.now() || awaited.done();
   };
-  TurnOrder::Seat* seat = turns_.seat_of(call.thread());
-  if (seat != nullptr) seat->can_resume = &can_resume;
-  while (!can_resume()) take_one_step(call, turns_.is_abandoned() ? nullptr : seat);
-  if (seat != nullptr) seat->can_resume = nullptr;
+  TurnOrder::Participant* participant = turns_.participant_of(call.thread());
+  if (participant != nullptr) participant->can_resume = &can_resume;
+  while (!can_resume()) take_one_step(call, turns_.is_abandoned() ? nullptr : participant);
+  if (participant != nullptr) participant->can_resume = nullptr;
   const bool gave_up = waiter->gave_up;
   waiters_.erase(waiter);
   scheduler_.note_progress();
@@ -63,12 +64,12 @@ bool Waiting::until(Call& call, const Awaited& awaited) {
   return awaited.done();
 }
 
-void Waiting::take_one_step(Call& call, TurnOrder::Seat* seat) {
-  TurnOrder::Seat* ready = seat != nullptr ? turns_.choose_ready() : nullptr;
+void Waiting::take_one_step(Call& call, TurnOrder::Participant* participant) {
+  TurnOrder::Participant* ready = participant != nullptr ? turns_.choose_ready() : nullptr;
   if ((ready == nullptr || scheduler_.choose(2) == 0) && scheduler_.run_some()) return;
-  if (ready != nullptr) return turns_.pass(call, *seat, *ready);
+  if (ready != nullptr) return turns_.pass(call, *participant, *ready);
 
-  const bool sees_every_thread = seat != nullptr && !scheduler_.is_running_a_host_function();
+  const bool sees_every_thread = participant != nullptr && !scheduler_.is_running_a_host_function();
   const Time left = standstill_ends(sees_every_thread) - scheduler_.now();
   if (sees_every_thread) {
     scheduler_.pass_time(std::max(left, Time::zero()));

@@ -48,7 +48,7 @@ class Waiting {
   };
 
   Waiter make_waiter(Call& call, const Awaited& awaited);
-  void take_one_step(Call& call, TurnOrder::Seat* seat);
+  void take_one_step(Call& call, TurnOrder::Participant* participant);
   Scheduler::Timer next_timer() const;
   // When the present standstill has to be dealt with.
   Time standstill_ends(bool sees_every_thread);

@@ -4,9 +4,9 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "common/limits.hpp"
+#include "core/scalars.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "model/limits.hpp"
-#include "support/scalars.hpp"
 
 namespace draftgraph {
 

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "draftgraph/low_rank.hpp"
-#include "model/linear.hpp"
-#include "model/safetensors.hpp"
+#include "model/checkpoint/safetensors.hpp"
+#include "model/layers/linear.hpp"
 
 namespace draftgraph {
 

@@ -7,11 +7,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "common/arguments.hpp"
+#include "common/limits.hpp"
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "model/arguments.hpp"
-#include "model/limits.hpp"
-#include "support/doubles.hpp"
+#include "linalg/doubles.hpp"
 
 namespace draftgraph {
 namespace {

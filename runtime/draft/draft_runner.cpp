@@ -4,11 +4,11 @@
 #include <limits>
 #include <numeric>
 
-#include "draft/block_method.hpp"
-#include "draft/dense_output.hpp"
-#include "draft/eagle_method.hpp"
-#include "draft/lookup_method.hpp"
-#include "ops/call_check.hpp"
+#include "common/dense_output.hpp"
+#include "draft/methods/block_method.hpp"
+#include "draft/methods/eagle_method.hpp"
+#include "draft/methods/lookup_method.hpp"
+#include "exchange/call_check.hpp"
 
 namespace draftgraph {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "draft/draft_method.hpp"
+#include "draft/methods/draft_method.hpp"
 
 namespace draftgraph {
 

@@ -2,13 +2,13 @@
 
 #include <numeric>
 
+#include "common/arguments.hpp"
+#include "common/limits.hpp"
 #include "draft/draft_runner.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "model/arguments.hpp"
-#include "model/fingerprint.hpp"
-#include "model/foreign_target.hpp"
-#include "model/limits.hpp"
+#include "model/checkpoint/fingerprint.hpp"
+#include "model/checkpoint/foreign_target.hpp"
 
 namespace draftgraph {
 namespace {

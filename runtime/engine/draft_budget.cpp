@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/ragged.hpp"
+#include "rows/ragged.hpp"
 
 namespace draftgraph {
 

@@ -5,18 +5,18 @@
 #include <limits>
 #include <utility>
 
+#include "common/limits.hpp"
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/fork.hpp"
 #include "engine/acceptance.hpp"
-#include "engine/crew.hpp"
 #include "engine/engine_probe.hpp"
 #include "engine/phase_range.hpp"
 #include "engine/rank_agreement.hpp"
 #include "engine/round_profile.hpp"
 #include "engine/tally.hpp"
 #include "engine/target.hpp"
-#include "model/limits.hpp"
+#include "engine/worker_group.hpp"
 
 namespace draftgraph {
 namespace {
@@ -48,37 +48,38 @@ class Engine::State {
       : spec_(within(describe(target), options.max_context)),
         use_graphs_(options.use_graphs),
         most_unread_(options.run_ahead ? kMostUnreadJobs : 1),
-        crew_(std::move(group), target, drafter,
-              with_context(options, spec_.max_context + drafted.spare_positions), drafted.drafts),
-        seed_(
-            crew_.ask([&](Worker& worker) { return agree_on_seed(worker.rank(), options.seed); })),
-        scheduler_(crew_, options, drafted, spec_.stop_tokens, seed_),
+        workers_(std::move(group), target, drafter,
+                 with_context(options, spec_.max_context + drafted.spare_positions),
+                 drafted.drafts),
+        seed_(workers_.ask(
+            [&](Worker& worker) { return agree_on_seed(worker.rank(), options.seed); })),
+        scheduler_(workers_, options, drafted, spec_.stop_tokens, seed_),
         warnings_(find_caveats(target, drafter, drafted, spec_.max_context)) {
-    for (const std::string& warning : crew_.first().warnings()) {
+    for (const std::string& warning : workers_.first().warnings()) {
       if (std::ranges::count(warnings_, warning) == 0) warnings_.push_back(warning);
     }
     stats_.verified.resize(drafted.drafts);
     stats_.accepted.resize(drafted.drafts);
     if (options.schedule_drafts) {
       try {
-        round_costs_ = crew_.ask(profile_rounds);
+        round_costs_ = workers_.ask(profile_rounds);
       } catch (...) {
-        crew_.drain();
+        workers_.drain();
         throw;
       }
       scheduler_.schedule_drafts(DraftBudget(round_costs_));
     }
-    if (crew_.parks()) become(Wakefulness::Idle);
+    if (workers_.parks()) become(Wakefulness::Idle);
   }
 
   ~State() {
-    if (scheduler_.unread_jobs() > 0 || failure_) crew_.drain();
+    if (scheduler_.unread_jobs() > 0 || failure_) workers_.drain();
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
   std::int64_t submit(Request request) {
-    refuse_if_inherited(*crew_.first().rank().driver());
+    refuse_if_inherited(*workers_.first().rank().driver());
     spec_.check(request);
     request.sampling = with_default_penalties(request.sampling, spec_);
     return scheduler_.submit(std::move(request));
@@ -109,7 +110,7 @@ class Engine::State {
     if (failure_) std::rethrow_exception(failure_);
     refuse_during_capture("checking an engine");
     remembering_failure([&] {
-      crew_.run([](Worker& worker) {
+      workers_.run([](Worker& worker) {
         worker.rank().synchronize();
         worker.rank().agree("to check its engine");
       });
@@ -123,12 +124,12 @@ class Engine::State {
 
   void wake() {
     if (failure_) std::rethrow_exception(failure_);
-    if (is_asleep()) become(crew_.parks() && idle() ? Wakefulness::Idle : Wakefulness::Working);
+    if (is_asleep()) become(workers_.parks() && idle() ? Wakefulness::Idle : Wakefulness::Working);
   }
 
   bool is_asleep() const noexcept { return wakefulness_ == Wakefulness::Asleep; }
   std::uint64_t seed() const noexcept { return seed_; }
-  const Crew& crew() const noexcept { return crew_; }
+  const WorkerGroup& workers() const noexcept { return workers_; }
   const std::vector<RoundCost>& round_costs() const noexcept { return round_costs_; }
   const std::vector<std::string>& warnings() const noexcept { return warnings_; }
 
@@ -137,19 +138,19 @@ class Engine::State {
     now.waiting = scheduler_.waiting();
     now.running = scheduler_.running();
     now.preemptions = scheduler_.preemptions();
-    const GraphStats& graphs = crew_.first().graph_stats();
+    const GraphStats& graphs = workers_.first().graph_stats();
     now.graphs.captures = graphs.captures;
     now.graphs.capture_ms = graphs.capture_ms;
     now.graphs.bytes = graphs.bytes;
-    now.memory = crew_.first().rank().memory_use();
-    judge_acceptance(now, request_rounds_, crew_.first().drafter());
+    now.memory = workers_.first().rank().memory_use();
+    judge_acceptance(now, request_rounds_, workers_.first().drafter());
     return now;
   }
 
   void reset() {
     remembering_failure([&] {
       const std::vector<KeptSlot> kept = scheduler_.rewind();
-      crew_.run([&](Worker& worker) { worker.reset(kept); });
+      workers_.run([&](Worker& worker) { worker.reset(kept); });
     });
     failure_ = nullptr;
   }
@@ -169,14 +170,14 @@ class Engine::State {
     while (scheduler_.unread_jobs() < most_unread_) {
       const std::optional<Job> job = in_phase("plan", [&] { return scheduler_.plan(); });
       if (!job) return;
-      crew_.run([&](Worker& worker) { worker.start(*job); });
+      workers_.run([&](Worker& worker) { worker.start(*job); });
     }
   }
 
   void finish_job() {
     JobResult result;
     add_time(stats_.host_ms.wait,
-             [&] { result = crew_.ask([](Worker& worker) { return worker.finish(); }); });
+             [&] { result = workers_.ask([](Worker& worker) { return worker.finish(); }); });
     tally_job(stats_, result, use_graphs_);
     scheduler_.report(std::move(result.outcomes));
   }
@@ -186,7 +187,7 @@ class Engine::State {
     try {
       remembering_failure(
           [&] { add_time(stats_.host_ms.plan, [&] { scheduler_.release_slots(); }); });
-      if (crew_.parks() && idle()) become(Wakefulness::Idle);
+      if (workers_.parks() && idle()) become(Wakefulness::Idle);
     } catch (...) {  // NOLINT(bugprone-empty-catch)
     }
   }
@@ -196,7 +197,7 @@ class Engine::State {
     // Should this fail halfway, the next step wakes what has gone to sleep.
     if (!is_asleep()) wakefulness_ = Wakefulness::Idle;
     try {
-      crew_.run([&](Worker& worker) { worker.become(wanted); });
+      workers_.run([&](Worker& worker) { worker.become(wanted); });
     } catch (const Error& error) {
       // A lack of memory leaves the ranks in step.
       if (error.code() != ErrorCode::OutOfMemory) failure_ = std::current_exception();
@@ -208,7 +209,7 @@ class Engine::State {
   TargetSpec spec_;
   bool use_graphs_;
   int most_unread_;
-  Crew crew_;
+  WorkerGroup workers_;
   std::uint64_t seed_;
   Scheduler scheduler_;
   std::vector<std::string> warnings_;
@@ -254,19 +255,21 @@ void Engine::wake() { state_->wake(); }
 bool Engine::is_asleep() const noexcept { return state_->is_asleep(); }
 const std::vector<std::string>& Engine::warnings() const noexcept { return state_->warnings(); }
 std::uint64_t Engine::seed() const noexcept { return state_->seed(); }
-const DrafterSpec& Engine::drafter() const noexcept { return state_->crew().first().drafter(); }
+const DrafterSpec& Engine::drafter() const noexcept { return state_->workers().first().drafter(); }
 const std::vector<std::string>& Engine::offload_log() const noexcept {
-  return state_->crew().offload_log();
+  return state_->workers().offload_log();
 }
-BlockCounts Engine::kv_blocks() const { return state_->crew().first().kv_blocks(); }
-const std::string& Engine::transport() const noexcept { return state_->crew().first().transport(); }
+BlockCounts Engine::kv_blocks() const { return state_->workers().first().kv_blocks(); }
+const std::string& Engine::transport() const noexcept {
+  return state_->workers().first().transport();
+}
 
 void EngineProbe::time_rounds(Engine& engine) noexcept {
-  engine.state_->crew().first().time_rounds();
+  engine.state_->workers().first().time_rounds();
 }
 
 std::optional<double> EngineProbe::last_round_ms(const Engine& engine) noexcept {
-  return engine.state_->crew().first().last_round_ms();
+  return engine.state_->workers().first().last_round_ms();
 }
 
 }  // namespace draftgraph

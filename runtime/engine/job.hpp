@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
+#include "core/sequence.hpp"
 #include "draftgraph/engine.hpp"
-#include "support/sequence.hpp"
 
 namespace draftgraph {
 
@@ -13,11 +13,11 @@ namespace draftgraph {
 inline constexpr int kMostUnreadJobs = 2;
 
 // A request's place in a job.
-struct Seat {
+struct BatchEntry {
   std::int32_t slot = kPaddingSlot;
   std::int32_t end = 0;  // the position at which it is done, which the device may see first
 
-  bool operator==(const Seat&) const = default;
+  bool operator==(const BatchEntry&) const = default;
 };
 
 struct Chunk {
@@ -25,14 +25,14 @@ struct Chunk {
   std::span<const std::int32_t> context;  // up to the span's end; valid until the next plan
 };
 
-// One graph's work: a round, or a chunk of a prompt. A chunk has a seat only if it draws a token.
+// One graph's work: a round, or a chunk of a prompt. A chunk has an entry only if it draws a token.
 struct Job {
-  std::vector<Seat> seats;
+  std::vector<BatchEntry> entries;
   std::optional<Chunk> chunk;
   int rows = 0;  // that a round verifies, padding included; 0 is every draft
 };
 
-// What the device reports for one seat.
+// What the device reports for one entry.
 struct Outcome {
   std::optional<Round> round;
   std::int32_t token = 0;  // the one after the accepted drafts

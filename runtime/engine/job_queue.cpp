@@ -5,11 +5,11 @@
 #include <cmath>
 #include <utility>
 
+#include "core/clock.hpp"
+#include "core/words.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "engine/ring_push.hpp"
 #include "memory/packing.hpp"
-#include "ops/clock.hpp"
-#include "ops/words.hpp"
 
 namespace draftgraph {
 namespace {
@@ -83,7 +83,7 @@ DeviceTimes read_times(const Buffer& marks, bool is_round) {
 JobQueue::JobQueue(Rank& rank, int max_batch, const DraftOutputs& drafts)
     : rank_(rank),
       max_batch_(max_batch),
-      seating_(rank.allocate(2 * kWordBytes * max_batch)),
+      entry_words_(rank.allocate(2 * kWordBytes * max_batch)),
       report_memory_(rank.allocate(report_bytes(max_batch, drafts))),
       report_(lay_out_report(report_memory_, max_batch, drafts)),
       ring_(rank.allocate(kMostUnreadJobs * report_memory_.size(), MemoryKind::Pinned)),
@@ -94,14 +94,14 @@ JobQueue::JobQueue(Rank& rank, int max_batch, const DraftOutputs& drafts)
                        Event(rank.driver(), rank.device()), Event(rank.driver(), rank.device())});
   }
   rank.prime([&](Recorder& recorder) {
-    kernels::change_words(recorder, seating_, std::array{kernels::WordChange{}});
+    kernels::change_words(recorder, entry_words_, std::array{kernels::WordChange{}});
   });
 }
 
 Buffer JobQueue::open(Recorder& recorder, const Buffer& states, int batch) const {
   mark(recorder, Mark::Began);
-  return kernels::gather_sequences(recorder, states, seating_, batch,
-                                   seating_.slice(kWordBytes * max_batch_, kWordBytes * batch));
+  return kernels::gather_sequences(recorder, states, entry_words_, batch,
+                                   entry_words_.slice(kWordBytes * max_batch_, kWordBytes * batch));
 }
 
 void JobQueue::mark(Recorder& recorder, Mark moment) const {
@@ -130,19 +130,19 @@ void JobQueue::begin(const Job& job, int rows, bool is_ragged) {
   if (begun_ - taken_ == kMostUnreadJobs)
     fail(ErrorCode::Misuse, kMostUnreadJobs, " jobs are unread already");
   Place& place = places_[begun_ % kMostUnreadJobs];
-  place.seats = static_cast<int>(job.seats.size());
+  place.entries = static_cast<int>(job.entries.size());
   place.rows = rows;
   place.prompt_rows = job.chunk ? job.chunk->span.count : 0;
   place.is_ragged = is_ragged;
-  if (!has_seats(job)) {
-    std::vector<std::int32_t> words(seating_.size() / kWordBytes, kPaddingSlot);
-    for (int seat = 0; seat < place.seats; ++seat) {
-      words[seat] = job.seats[seat].slot;
-      words[max_batch_ + seat] = job.seats[seat].end;
+  if (!has_entries(job)) {
+    std::vector<std::int32_t> words(entry_words_.size() / kWordBytes, kPaddingSlot);
+    for (int entry = 0; entry < place.entries; ++entry) {
+      words[entry] = job.entries[entry].slot;
+      words[max_batch_ + entry] = job.entries[entry].end;
     }
     Recorder recorder(rank_);
-    kernels::write_words(recorder, seating_, std::as_bytes(std::span(words)));
-    seats_ = job.seats;
+    kernels::write_words(recorder, entry_words_, std::as_bytes(std::span(words)));
+    entries_ = job.entries;
   }
   if (timed_) rank_.driver()->record_event(rank_.stream(), place.began.view());
 }
@@ -158,12 +158,12 @@ JobResult JobQueue::take() {
   if (timed_ && is_round)
     last_round_ms_ = rank_.driver()->elapsed_ms(place.began.view(), place.ended.view());
   JobResult result{{}, read_times(place.report.marks, is_round), place.rows, place.prompt_rows};
-  result.outcomes.reserve(place.seats);
+  result.outcomes.reserve(place.entries);
   const std::int32_t* first_rows = place.report.first_rows.data<std::int32_t>();
-  for (int seat = 0; seat < place.seats; ++seat) {
+  for (int entry = 0; entry < place.entries; ++entry) {
     std::optional<Round>& round =
-        result.outcomes.emplace_back(read_outcome(place.report.round, seat, is_round)).round;
-    if (round && place.is_ragged) round->verified = first_rows[seat + 1] - first_rows[seat] - 1;
+        result.outcomes.emplace_back(read_outcome(place.report.round, entry, is_round)).round;
+    if (round && place.is_ragged) round->verified = first_rows[entry + 1] - first_rows[entry] - 1;
   }
   return result;
 }
@@ -171,7 +171,7 @@ JobResult JobQueue::take() {
 void JobQueue::clear() {
   rank_.upload(next_place_, std::array<std::byte, sizeof(std::uint32_t)>{});
   begun_ = taken_ = 0;
-  seats_.reset();
+  entries_.reset();
 }
 
 }  // namespace draftgraph

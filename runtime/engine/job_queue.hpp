@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/job.hpp"
-#include "ops/bookkeeping.hpp"
+#include "rows/bookkeeping.hpp"
 
 namespace draftgraph {
 
@@ -15,21 +15,21 @@ struct JobReport {
   kernels::RoundRecord round;
 };
 
-// Carries seats to a rank's device and results back, for jobs that overlap on the host. A graph's
+// Carries entries to a rank's device and results back, for jobs that overlap on the host. A graph's
 // addresses are fixed, so the device counts the jobs and picks each one's place in a pinned ring.
 class JobQueue {
  public:
   // `drafts` gives the shapes of a drafter's outputs, and is empty without one.
   JobQueue(Rank& rank, int max_batch, const DraftOutputs& drafts);
 
-  // A job's launches begin with open(), which gives a Sequence for each seat, leave their results
+  // A job's launches begin with open(), which gives a Sequence for each entry, leave their results
   // in report(), and end with publish().
   Buffer open(Recorder& recorder, const Buffer& states, int batch) const;
   void mark(Recorder& recorder, Mark moment) const;
   const JobReport& report() const noexcept { return report_; }
   void publish(Recorder& recorder) const;
 
-  bool has_seats(const Job& job) const { return job.seats == seats_; }
+  bool has_entries(const Job& job) const { return job.entries == entries_; }
   // Enqueue exactly one job between these two. `rows` counts its padding. Neither waits.
   void begin(const Job& job, int rows, bool is_ragged);
   void end();
@@ -47,7 +47,7 @@ class JobQueue {
     JobReport report;  // in the ring
     Event began;
     Event ended;
-    int seats = 0;
+    int entries = 0;
     int rows = 0;
     int prompt_rows = 0;  // zero for a round
     bool is_ragged = false;
@@ -56,8 +56,8 @@ class JobQueue {
   Rank& rank_;
   int max_batch_;
   bool timed_ = false;
-  Buffer seating_;                          // int32: every seat's slot, and then every seat's end
-  std::optional<std::vector<Seat>> seats_;  // what that holds once the stream has caught up
+  Buffer entry_words_;  // int32: every entry's slot, and then every entry's end
+  std::optional<std::vector<BatchEntry>> entries_;  // what that holds once the stream has caught up
   Buffer report_memory_;
   JobReport report_;
   Buffer ring_;

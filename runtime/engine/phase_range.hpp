@@ -1,6 +1,6 @@
 #pragma once
 
-#include "support/portable.hpp"
+#include "core/portable.hpp"
 
 namespace draftgraph {
 

@@ -94,7 +94,7 @@ void agree_on_job(Rank& rank, const Job& job) {
     const auto [slot, start, count] = job.chunk->span;
     choice = concat("to prefill ", count, " positions of slot ", slot, " from ", start);
   }
-  for (const auto [slot, end] : job.seats) choice += concat(", for slot ", slot, " up to ", end);
+  for (const auto [slot, end] : job.entries) choice += concat(", for slot ", slot, " up to ", end);
   rank.agree(choice);
 }
 

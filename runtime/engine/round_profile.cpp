@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "model/limits.hpp"
+#include "common/limits.hpp"
 
 namespace draftgraph {
 namespace {
@@ -34,7 +34,7 @@ std::vector<Sequence> fill_slots(Worker& worker) {
 double time_round(Worker& worker, std::span<const Sequence> sequences, int rows) {
   Job job{.rows = rows};
   for (const Sequence& sequence : sequences) {
-    job.seats.push_back({sequence.slot, kMaxContext});
+    job.entries.push_back({sequence.slot, kMaxContext});
     if (sequence.slot != kPaddingSlot) worker.place(sequence);
   }
   double least = kMostMs;

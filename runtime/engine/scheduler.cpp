@@ -58,17 +58,16 @@ bool Scheduler::cancel(std::int64_t request) {
 }
 
 auto Scheduler::vacate(Entries::iterator running, bool is_sound) -> Entries::node_type {
-  const Tenancy tenancy = std::exchange(running->second.tenancy, {});
+  const SlotState state = std::exchange(running->second.state, {});
   const std::vector<std::int32_t>& context = running->second.transcript.context();
-  vacancies_.push_back(
-      {tenancy.slot,
-       {context.begin(), is_sound ? context.end() - tenancy.unfilled : context.begin()}});
+  freed_.push_back(
+      {state.slot, {context.begin(), is_sound ? context.end() - state.unfilled : context.begin()}});
   return running_.extract(running);
 }
 
 void Scheduler::release_slots() {
-  for (; !vacancies_.empty(); vacancies_.pop_front()) {
-    pool_.release(vacancies_.front().slot, vacancies_.front().context);
+  for (; !freed_.empty(); freed_.pop_front()) {
+    pool_.release(freed_.front().slot, freed_.front().context);
   }
 }
 
@@ -79,13 +78,13 @@ std::optional<Job> Scheduler::plan() {
 }
 
 bool Scheduler::needs_round(const Entry& entry) {
-  const auto& [transcript, tenancy] = entry;
-  return tenancy.unfilled == 0 && transcript.position() + tenancy.fewest_unread < transcript.end();
+  const auto& [transcript, state] = entry;
+  return state.unfilled == 0 && transcript.position() + state.fewest_unread < transcript.end();
 }
 
 int Scheduler::blocks_needed(const Entry& entry, int headroom) const {
-  const auto& [transcript, tenancy] = entry;
-  const int anchor = std::max(transcript.position() + tenancy.most_unread,
+  const auto& [transcript, state] = entry;
+  const int anchor = std::max(transcript.position() + state.most_unread,
                               static_cast<int>(transcript.context().size()));
   const int last_anchor = transcript.end() - 1;
   return pages_for(std::min(anchor + headroom * kernels::kPageTokens, last_anchor) + 1 +
@@ -99,9 +98,7 @@ int Scheduler::headroom(int wanted) {
 }
 
 int Scheduler::free_slot() const {
-  const auto slot_of = [](const Entries::value_type& running) {
-    return running.second.tenancy.slot;
-  };
+  const auto slot_of = [](const Entries::value_type& running) { return running.second.state.slot; };
   int slot = 0;
   while (std::ranges::count(running_, slot, slot_of) > 0) ++slot;
   return slot;
@@ -109,14 +106,13 @@ int Scheduler::free_slot() const {
 
 bool Scheduler::admit() {
   if (waiting_.empty() || running() == slots_) return false;
-  auto& [transcript, tenancy] = waiting_.begin()->second;
+  auto& [transcript, state] = waiting_.begin()->second;
   const int needed = blocks_needed(waiting_.begin()->second);
   // A block is left for each of the others, or the next round might preempt it again.
   if (!pool_.has_room(transcript, needed + running())) return false;
   const SlotSize size{free_slot(), blocks_needed(waiting_.begin()->second, headroom(needed))};
   const int cached = pool_.add(transcript, size);
-  tenancy = {size.slot, size.blocks, cached,
-             static_cast<int>(transcript.context().size()) - cached};
+  state = {size.slot, size.blocks, cached, static_cast<int>(transcript.context().size()) - cached};
   running_.insert(waiting_.extract(waiting_.begin()));
   return true;
 }
@@ -126,19 +122,19 @@ std::optional<Job> Scheduler::plan_chunk() {
       std::ranges::any_of(running_, [](const auto& each) { return needs_round(each.second); })) {
     return {};
   }
-  const bool is_filling = !running_.empty() && running_.rbegin()->second.tenancy.unfilled > 0;
+  const bool is_filling = !running_.empty() && running_.rbegin()->second.state.unfilled > 0;
   if (!is_filling && !admit()) return {};
-  auto& [transcript, tenancy] = running_.rbegin()->second;
-  const int start = static_cast<int>(transcript.context().size()) - tenancy.unfilled;
-  const int count = std::min(tenancy.unfilled, prefill_tokens_);
-  Job job{.chunk = Chunk{{tenancy.slot, start, count},
+  auto& [transcript, state] = running_.rbegin()->second;
+  const int start = static_cast<int>(transcript.context().size()) - state.unfilled;
+  const int count = std::min(state.unfilled, prefill_tokens_);
+  Job job{.chunk = Chunk{{state.slot, start, count},
                          std::span(transcript.context()).first(start + count)}};
-  tenancy.unfilled -= count;
-  ++tenancy.unread_chunks;
+  state.unfilled -= count;
+  ++state.unread_chunks;
   // After a preemption it has its anchor already, and nothing is drawn again.
-  if (tenancy.unfilled == 0 && !transcript.has_output()) {
-    job.seats.push_back({tenancy.slot, transcript.end()});
-    tenancy.fewest_unread = tenancy.most_unread = 1;
+  if (state.unfilled == 0 && !transcript.has_output()) {
+    job.entries.push_back({state.slot, transcript.end()});
+    state.fewest_unread = state.most_unread = 1;
   }
   constexpr int kLeastCost = 128;  // a shorter chunk takes as long, since it reads all the weights
   filled_since_round_ =
@@ -151,7 +147,7 @@ bool Scheduler::grow() {
   std::vector<Entry*> growing;
   int wanted = 0;
   for (auto& [number, entry] : running_) {
-    const int missing = needs_round(entry) ? blocks_needed(entry) - entry.tenancy.blocks : 0;
+    const int missing = needs_round(entry) ? blocks_needed(entry) - entry.state.blocks : 0;
     if (missing <= 0) continue;
     growing.push_back(&entry);
     wanted += missing;
@@ -162,17 +158,17 @@ bool Scheduler::grow() {
   std::vector<SlotSize> sizes;
   sizes.reserve(growing.size());
   for (const Entry* entry : growing)
-    sizes.push_back({entry->tenancy.slot, blocks_needed(*entry, extra)});
+    sizes.push_back({entry->state.slot, blocks_needed(*entry, extra)});
   pool_.resize(sizes);
-  for (std::size_t i = 0; i < sizes.size(); ++i) growing[i]->tenancy.blocks = sizes[i].blocks;
+  for (std::size_t i = 0; i < sizes.size(); ++i) growing[i]->state.blocks = sizes[i].blocks;
   return true;
 }
 
 std::optional<Job> Scheduler::plan_round() {
   // A round is not queued if the unread ones may turn out to have finished all of its requests.
   const auto surely_needs_round = [](const Entries::value_type& running) {
-    const auto& [transcript, tenancy] = running.second;
-    return tenancy.unfilled == 0 && transcript.position() + tenancy.most_unread < transcript.end();
+    const auto& [transcript, state] = running.second;
+    return state.unfilled == 0 && transcript.position() + state.most_unread < transcript.end();
   };
   if (std::ranges::none_of(running_, surely_needs_round)) return {};
   while (!grow()) {
@@ -186,10 +182,10 @@ std::optional<Job> Scheduler::plan_round() {
   Unread& unread = unread_.emplace_back();
   for (auto& [number, entry] : running_) {
     if (!needs_round(entry)) continue;
-    job.seats.push_back({entry.tenancy.slot, entry.transcript.end()});
+    job.entries.push_back({entry.state.slot, entry.transcript.end()});
     unread.requests.push_back(number);
-    entry.tenancy.fewest_unread += 1;
-    entry.tenancy.most_unread += drafter_.drafts + 1;
+    entry.state.fewest_unread += 1;
+    entry.state.most_unread += drafter_.drafts + 1;
   }
   unread.round = rounds_;
   if (budget_) job.rows = budget_->choose_rows(rounds_, unread.requests);
@@ -204,11 +200,11 @@ void Scheduler::report(std::vector<Outcome> outcomes) {
   for (std::size_t i = 0; i < requests.size(); ++i) {
     const auto running = running_.find(requests[i]);
     if (running == running_.end()) continue;  // it has ended since the job was planned
-    Tenancy& tenancy = running->second.tenancy;
-    if (!round) --tenancy.unread_chunks;
+    SlotState& state = running->second.state;
+    if (!round) --state.unread_chunks;
     if (outcomes.empty()) continue;
-    tenancy.fewest_unread -= 1;
-    tenancy.most_unread -= round ? drafter_.drafts + 1 : 1;
+    state.fewest_unread -= 1;
+    state.most_unread -= round ? drafter_.drafts + 1 : 1;
     const std::optional<Round>& drafted = outcomes[i].round;
     if (budget_ && round && drafted) budget_->note(*round, requests[i], drafted->confidences);
     advance(running, std::move(outcomes[i]));
@@ -216,28 +212,28 @@ void Scheduler::report(std::vector<Outcome> outcomes) {
 }
 
 void Scheduler::advance(Entries::iterator running, Outcome outcome) {
-  auto& [transcript, tenancy] = running->second;
+  auto& [transcript, state] = running->second;
   const bool is_sound = outcome.failure == Finish::NotYet;
   Progress& progress = progress_.emplace_back(transcript.advance(std::move(outcome)));
   progress.request = running->first;
-  if (!progress.round) progress.cached_tokens = tenancy.cached;
+  if (!progress.round) progress.cached_tokens = state.cached;
   if (progress.finish != Finish::NotYet) vacate(running, is_sound);
 }
 
 std::vector<KeptSlot> Scheduler::rewind() {
   std::vector<KeptSlot> kept;
   for (auto running = running_.begin(); running != running_.end();) {
-    auto& [transcript, tenancy] = running->second;
-    if (tenancy.unfilled > 0 || tenancy.unread_chunks > 0) {
+    auto& [transcript, state] = running->second;
+    if (state.unfilled > 0 || state.unread_chunks > 0) {
       waiting_.insert(vacate(running++, false));
       continue;
     }
-    tenancy.fewest_unread = tenancy.most_unread = 0;
-    kept.push_back({transcript.sequence(tenancy.slot), tenancy.blocks, &transcript});
+    state.fewest_unread = state.most_unread = 0;
+    kept.push_back({transcript.sequence(state.slot), state.blocks, &transcript});
     ++running;
   }
   unread_.clear();
-  vacancies_.clear();  // a reset frees every slot that is not kept
+  freed_.clear();  // a reset frees every slot that is not kept
   return kept;
 }
 

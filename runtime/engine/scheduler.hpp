@@ -4,9 +4,9 @@
 #include <map>
 #include <utility>
 
+#include "cache/kv_cache.hpp"
 #include "engine/draft_budget.hpp"
 #include "engine/transcript.hpp"
-#include "memory/kv_cache.hpp"
 
 namespace draftgraph {
 
@@ -57,7 +57,7 @@ class Scheduler {
   // depends on a job that is unread.
   std::optional<Job> plan();
   int unread_jobs() const noexcept { return static_cast<int>(unread_.size()); }
-  // For the oldest unread job, by seat.
+  // For the oldest unread job, by entry.
   void report(std::vector<Outcome> outcomes);
   // What has happened to requests since the last call.
   std::vector<Progress> take_progress() { return std::exchange(progress_, {}); }
@@ -72,7 +72,7 @@ class Scheduler {
 
  private:
   // What a request has while it runs.
-  struct Tenancy {
+  struct SlotState {
     int slot = kPaddingSlot;
     int blocks = 0;
     int cached = 0;
@@ -83,14 +83,14 @@ class Scheduler {
   };
   struct Entry {
     Transcript transcript;
-    Tenancy tenancy;
+    SlotState state;
   };
   using Entries = std::map<std::int64_t, Entry>;  // by number, and so oldest first
   struct Unread {
     std::vector<std::int64_t> requests;
     std::optional<std::int64_t> round;  // none for a chunk
   };
-  struct Vacancy {
+  struct FreedSlot {
     int slot = 0;
     std::vector<std::int32_t> context;
   };
@@ -123,7 +123,7 @@ class Scheduler {
   Entries waiting_;  // all newer than those that run
   Entries running_;
   std::deque<Unread> unread_;
-  std::deque<Vacancy> vacancies_;
+  std::deque<FreedSlot> freed_;
   std::vector<Progress> progress_;
   std::int64_t submitted_ = 0;
   std::int64_t rounds_ = 0;

@@ -3,7 +3,7 @@
 #include <bit>
 #include <unordered_map>
 
-#include "ops/words.hpp"
+#include "core/words.hpp"
 
 namespace draftgraph {
 

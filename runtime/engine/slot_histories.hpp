@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/transcript.hpp"
-#include "model/sharding.hpp"
+#include "model/layers/sharding.hpp"
 
 namespace draftgraph {
 

@@ -1,8 +1,8 @@
 #include "engine/steps.hpp"
 
+#include "core/words.hpp"
 #include "engine/phase_range.hpp"
-#include "ops/elementwise.hpp"
-#include "ops/words.hpp"
+#include "rows/elementwise.hpp"
 
 namespace draftgraph {
 namespace {

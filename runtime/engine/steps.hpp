@@ -21,7 +21,7 @@ class Steps {
 
   // It is ragged if `rows` are too few for all of the batch's drafts.
   void record_round(Recorder& recorder, int batch, int rows) const;
-  // Runs `rows` rows of the staged chunk. If that has a seat, draws a token after its last.
+  // Runs `rows` rows of the staged chunk. If that has an entry, draws a token after its last.
   void record_chunk(Recorder& recorder, int rows) const;
 
  private:

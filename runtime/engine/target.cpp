@@ -3,12 +3,12 @@
 #include <cmath>
 #include <limits>
 
-#include "draft/dialect.hpp"
+#include "common/limits.hpp"
+#include "draft/dialects/dialect.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "model/generation_config.hpp"
-#include "model/key_audit.hpp"
-#include "model/known_keys.hpp"
-#include "model/limits.hpp"
+#include "model/checkpoint/generation_config.hpp"
+#include "model/checkpoint/key_audit.hpp"
+#include "model/checkpoint/known_keys.hpp"
 
 namespace draftgraph {
 

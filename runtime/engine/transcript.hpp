@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/job.hpp"
-#include "ops/penalties.hpp"
+#include "sampling/penalties.hpp"
 
 namespace draftgraph {
 

@@ -157,8 +157,8 @@ void Worker::release(int slot, std::span<const std::int32_t> context) {
 
 void Worker::start(const Job& job) {
   const PhaseRange range(job.chunk ? "prefill" : "round");
-  if (job.chunk || !queue_.has_seats(job)) agree_on_job(*rank_, job);
-  const int batch = job.chunk ? 1 : sizes_.batches().fit(static_cast<int>(job.seats.size()));
+  if (job.chunk || !queue_.has_entries(job)) agree_on_job(*rank_, job);
+  const int batch = job.chunk ? 1 : sizes_.batches().fit(static_cast<int>(job.entries.size()));
   int rows = job.rows > 0 ? job.rows : sizes_.all_rows(batch);
   if (job.chunk) {
     rows = sizes_.chunks().fit(job.chunk->span.count);

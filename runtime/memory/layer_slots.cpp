@@ -1,8 +1,8 @@
 #include "memory/layer_slots.hpp"
 
+#include "core/copy.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/rank_access.hpp"
-#include "ops/copy.hpp"
 
 namespace draftgraph {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <limits>
 
+#include "common/limits.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "model/key_audit.hpp"
-#include "model/limits.hpp"
-#include "model/settings.hpp"
+#include "model/checkpoint/key_audit.hpp"
+#include "model/checkpoint/settings.hpp"
 
 namespace draftgraph {
 namespace {

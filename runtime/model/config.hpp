@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "model/factoring.hpp"
-#include "model/rope.hpp"
+#include "model/checkpoint/factoring.hpp"
+#include "model/layers/rope.hpp"
 
 namespace draftgraph {
 

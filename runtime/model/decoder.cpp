@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "draftgraph/internal/fail.hpp"
-#include "ops/elementwise.hpp"
-#include "ops/norm.hpp"
-#include "ops/page_states.hpp"
+#include "rows/elementwise.hpp"
+#include "rows/norm.hpp"
+#include "rows/page_states.hpp"
 
 namespace draftgraph {
 namespace {

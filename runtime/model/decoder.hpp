@@ -2,11 +2,11 @@
 
 #include <vector>
 
+#include "cache/kv_cache.hpp"
 #include "draftgraph/layer_offload.hpp"
-#include "memory/kv_cache.hpp"
-#include "model/layer_weights.hpp"
-#include "model/token_tables.hpp"
-#include "ops/ragged.hpp"
+#include "model/layers/layer_weights.hpp"
+#include "model/layers/token_tables.hpp"
+#include "rows/ragged.hpp"
 
 namespace draftgraph {
 

@@ -4,7 +4,7 @@
 
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/testing.hpp"
-#include "ops/select.hpp"
+#include "sampling/select.hpp"
 #include "support/matrices.hpp"
 #include "support/models.hpp"
 

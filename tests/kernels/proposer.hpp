@@ -2,8 +2,8 @@
 
 #include "kernels/reference/select.hpp"
 #include "kernels/scenario.hpp"
-#include "ops/accept.hpp"
-#include "ops/draft_outputs.hpp"
+#include "sampling/accept.hpp"
+#include "sampling/draft_outputs.hpp"
 
 namespace draftgraph::test {
 

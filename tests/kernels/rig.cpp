@@ -5,7 +5,7 @@
 #include <numeric>
 #include <random>
 
-#include "model/sharding.hpp"
+#include "model/layers/sharding.hpp"
 
 namespace draftgraph::test {
 

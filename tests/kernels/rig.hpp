@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "ops/product.hpp"
-#include "support/logits.hpp"
+#include "gemm/product.hpp"
+#include "sampling/logits.hpp"
 #include "support/matrices.hpp"
 
 namespace draftgraph::test {

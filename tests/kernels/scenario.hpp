@@ -6,7 +6,7 @@
 #include "kernels/comparison.hpp"
 #include "kernels/reference/reference.hpp"
 #include "kernels/rig.hpp"
-#include "ops/pipeline.hpp"
+#include "pipeline/pipeline.hpp"
 
 namespace draftgraph::test {
 

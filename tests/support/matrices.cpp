@@ -1,7 +1,7 @@
 #include "support/matrices.hpp"
 
 #include "bench/random_checkpoint.hpp"
-#include "support/scalars.hpp"
+#include "core/scalars.hpp"
 
 namespace draftgraph::test {
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "core/sequence.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "support/models.hpp"
-#include "support/sequence.hpp"
 #include "support/words.hpp"
 
 namespace draftgraph::test {

@@ -9,7 +9,7 @@ from sim_support import BUILD
 
 
 def findings_in(calls):
-    checker = BUILD / "tests" / "check" / "check_recording"
+    checker = BUILD / "tests" / "tools" / "check" / "check_recording"
     if not checker.exists():
         pytest.skip("needs the CUDA 13 Toolkit with CUPTI")
     lines = "".join(json.dumps(call) + "\n" for call in calls)

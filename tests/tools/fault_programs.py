@@ -1,4 +1,4 @@
-"""The cases of the programs in tests/sim/faults and tests/check."""
+"""The cases of the programs in tests/sim/faults and tests/tools/check."""
 
 # program, case, the rules that it breaks, words from the first finding
 ON_ONE_DEVICE = [

@@ -1,6 +1,6 @@
 #include "bench/cache_flush.hpp"
 
-#include "support/portable.hpp"
+#include "core/portable.hpp"
 
 namespace draftgraph::bench {
 

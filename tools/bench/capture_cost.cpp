@@ -3,10 +3,10 @@
 #include <ranges>
 
 #include "bench/timing.hpp"
+#include "common/limits.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/rank_access.hpp"
 #include "engine/worker.hpp"
-#include "model/limits.hpp"
 
 namespace draftgraph::bench {
 

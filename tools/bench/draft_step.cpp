@@ -3,9 +3,9 @@
 #include <numeric>
 
 #include "bench/random_checkpoint.hpp"
+#include "common/limits.hpp"
 #include "draft/draft_runner.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "model/limits.hpp"
 
 namespace draftgraph::bench {
 namespace {

@@ -1,9 +1,9 @@
 #include "bench/engine_steps.hpp"
 
+#include "common/limits.hpp"
 #include "draftgraph/engine.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "engine/engine_probe.hpp"
-#include "model/limits.hpp"
 
 namespace draftgraph::bench {
 namespace {

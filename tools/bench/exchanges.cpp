@@ -1,8 +1,8 @@
 #include "bench/exchanges.hpp"
 
-#include "model/limits.hpp"
-#include "ops/call_check.hpp"
-#include "ops/select.hpp"
+#include "common/limits.hpp"
+#include "exchange/call_check.hpp"
+#include "sampling/select.hpp"
 
 namespace draftgraph::bench {
 

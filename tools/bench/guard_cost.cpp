@@ -1,7 +1,7 @@
 #include "bench/guard_cost.hpp"
 
+#include "common/limits.hpp"
 #include "draftgraph/capture_context.hpp"
-#include "model/limits.hpp"
 
 namespace draftgraph::bench {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "common/limits.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "model/limits.hpp"
-#include "support/paged_kv.hpp"
+#include "rows/cache_spec.hpp"
 
 namespace draftgraph::bench {
 

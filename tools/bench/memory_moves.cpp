@@ -5,12 +5,12 @@
 #include <numeric>
 #include <random>
 
+#include "common/limits.hpp"
 #include "draftgraph/block_manager.hpp"
 #include "draftgraph/drafter.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/memory_plan.hpp"
-#include "model/limits.hpp"
-#include "model/safetensors.hpp"
+#include "model/checkpoint/safetensors.hpp"
 
 namespace draftgraph::bench {
 namespace {

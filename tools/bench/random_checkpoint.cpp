@@ -7,9 +7,9 @@
 #include <numeric>
 #include <random>
 
-#include "model/json_file.hpp"
-#include "model/limits.hpp"
-#include "support/scalars.hpp"
+#include "common/limits.hpp"
+#include "core/scalars.hpp"
+#include "model/checkpoint/json_file.hpp"
 
 namespace draftgraph::bench {
 namespace {

@@ -3,8 +3,8 @@
 #include "bench/cache_flush.hpp"
 #include "bench/draft_step.hpp"
 #include "bench/random_checkpoint.hpp"
-#include "model/limits.hpp"
-#include "ops/draft_outputs.hpp"
+#include "common/limits.hpp"
+#include "sampling/draft_outputs.hpp"
 
 namespace draftgraph::bench {
 namespace {

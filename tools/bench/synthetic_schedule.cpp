@@ -5,8 +5,8 @@
 #include <numeric>
 #include <random>
 
+#include "common/limits.hpp"
 #include "engine/draft_budget.hpp"
-#include "model/limits.hpp"
 
 namespace draftgraph::bench {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "bench/random_checkpoint.hpp"
+#include "common/limits.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "engine/target.hpp"
 #include "model/decoder.hpp"
-#include "model/limits.hpp"
 
 namespace draftgraph::bench {
 namespace {

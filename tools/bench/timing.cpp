@@ -4,9 +4,9 @@
 
 #include "bench/cache_flush.hpp"
 #include "bench/random_checkpoint.hpp"
+#include "common/limits.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "model/limits.hpp"
 
 namespace draftgraph::bench {
 namespace {

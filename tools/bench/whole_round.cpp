@@ -1,8 +1,8 @@
 #include "bench/whole_round.hpp"
 
 #include "bench/engine_steps.hpp"
+#include "common/limits.hpp"
 #include "engine/round_profile.hpp"
-#include "model/limits.hpp"
 
 namespace draftgraph::bench {
 namespace {
@@ -40,30 +40,30 @@ WholeRound::~WholeRound() = default;
 // If every draft is accepted.
 int WholeRound::growth() const { return (kWarmups + rounds_) * (shape_.drafts + 1); }
 
-std::vector<Seat> WholeRound::prefill(const Load& load) {
+std::vector<BatchEntry> WholeRound::prefill(const Load& load) {
   room_.expect_fits(load, growth());
   for (int slot = 0; slot < room_.slots; ++slot) worker_->release(slot);
-  std::vector<Seat> seats;
+  std::vector<BatchEntry> entries;
   for (int slot = 0; slot < load.batch; ++slot) {
     const Transcript transcript(sampled_request(shape_, load.context, growth(), slot));
     worker_->add(transcript, {slot, pages_for(load.context + growth())});
-    seats.push_back({slot, transcript.end()});
+    entries.push_back({slot, transcript.end()});
     for (int start = 0; start < load.context; start += kLargestChunk) {
       const int end = std::min(start + kLargestChunk, load.context);
       Job job{.chunk =
                   Chunk{{slot, start, end - start}, std::span(transcript.context()).first(end)}};
-      if (end == load.context) job.seats = {seats.back()};
+      if (end == load.context) job.entries = {entries.back()};
       worker_->start(job);
       expect_no_failure(worker_->finish().outcomes);
     }
   }
-  return seats;
+  return entries;
 }
 
 Times WholeRound::time(const Load& load, const std::vector<int>& rows) {
   if (!rows.empty())
     expect_within<std::ptrdiff_t>("the count of rounds", std::ssize(rows), rounds_, rounds_);
-  Job job{.seats = prefill(load)};
+  Job job{.entries = prefill(load)};
   const auto start = [&](int round) {
     if (!rows.empty()) job.rows = rows[std::max(round, 0)];
     worker_->start(job);

@@ -10,7 +10,7 @@
 
 namespace draftgraph {
 class Worker;
-struct Seat;
+struct BatchEntry;
 }  // namespace draftgraph
 
 namespace draftgraph::bench {
@@ -32,7 +32,7 @@ class WholeRound {
 
  private:
   int growth() const;
-  std::vector<Seat> prefill(const Load& load);
+  std::vector<BatchEntry> prefill(const Load& load);
 
   std::shared_ptr<Rank> rank_;
   ModelShape shape_;

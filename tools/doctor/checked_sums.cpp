@@ -2,11 +2,11 @@
 
 #include <utility>
 
+#include "core/for_each.hpp"
 #include "doctor/churn.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/rank_access.hpp"
-#include "ops/product.hpp"
-#include "support/for_each.hpp"
+#include "gemm/product.hpp"
 
 namespace draftgraph::doctor {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "draftgraph/matrix.hpp"
-#include "support/workspace.hpp"
+#include "exchange/workspace.hpp"
 
 namespace draftgraph::doctor {
 

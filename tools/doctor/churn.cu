@@ -1,4 +1,4 @@
-#include "device/for_each.cuh"
+#include "core/for_each.cuh"
 #include "doctor/churn.hpp"
 
 namespace draftgraph::kernels {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "support/portable.hpp"
+#include "core/portable.hpp"
 
 namespace draftgraph::doctor {
 

@@ -5,10 +5,10 @@
 #include <numeric>
 #include <random>
 
+#include "core/scalars.hpp"
+#include "core/sequence.hpp"
 #include "doctor/checks.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "support/scalars.hpp"
-#include "support/sequence.hpp"
 
 namespace draftgraph::doctor {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "attention/attention.hpp"
 #include "kernels/reference/reference.hpp"
-#include "ops/attention.hpp"
 
 namespace draftgraph::test::reference {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/reference/reference.hpp"
-#include "ops/markov_cell.hpp"
+#include "sampling/markov_cell.hpp"
 
 namespace draftgraph::test::reference {
 

@@ -1,9 +1,9 @@
 // Products and norms, of which several ops are made.
 #pragma once
 
+#include "gemm/product.hpp"
 #include "kernels/reference/dense.hpp"
 #include "kernels/reference/reference.hpp"
-#include "ops/product.hpp"
 
 namespace draftgraph::test::reference {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/reference/host_matrix.hpp"
-#include "support/paged_kv.hpp"
+#include "rows/cache_spec.hpp"
 
 namespace draftgraph::test::reference {
 

@@ -1,8 +1,8 @@
-// The ops of ops/product.hpp.
+// The ops of gemm/product.hpp.
 #pragma once
 
+#include "gemm/product.hpp"
 #include "kernels/reference/reference.hpp"
-#include "ops/product.hpp"
 
 namespace draftgraph::test::reference {
 

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "kernels/reference/reference.hpp"
-#include "support/logits.hpp"
+#include "sampling/logits.hpp"
 
 namespace draftgraph::test::reference {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/reference/reference.hpp"
-#include "ops/draft_outputs.hpp"
+#include "sampling/draft_outputs.hpp"
 
 namespace draftgraph::test::reference {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/reference/reference.hpp"
-#include "support/logits.hpp"
+#include "sampling/logits.hpp"
 
 namespace draftgraph::test::reference {
 

@@ -1,7 +1,7 @@
 #include "draftgraph/layer_offload.hpp"
 
+#include "core/copy.hpp"
 #include "draftgraph/capture_context.hpp"
-#include "ops/copy.hpp"
 #include "runtime/memory/tensors.hpp"
 
 namespace draftgraph::test {

@@ -9,7 +9,7 @@ from sim_support import BUILD
 
 ROOT = Path(__file__).parents[3]
 PROBE = """
-#include "device/tensor_copy.cuh"
+#include "core/tma.cuh"
 using namespace draftgraph::kernels;
 __global__ void probe(const __grid_constant__ TensorMap map, unsigned box, Mbarrier landed) {
   copy_box(box, map, {}, landed, 0);

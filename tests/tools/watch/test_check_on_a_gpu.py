@@ -13,7 +13,7 @@ from sim_support import SOURCES, program, watched
 
 pytestmark = pytest.mark.skipif(_native.cuda_device_count() == 0, reason="needs a GPU")
 both_runtimes = pytest.mark.parametrize("runtime", ["", "_static"], ids=["shared", "static"])
-PYTORCH_FAULTS = SOURCES.with_name("check") / "pytorch_faults.py"
+PYTORCH_FAULTS = SOURCES.with_name("tools") / "check" / "pytorch_faults.py"
 PYTORCH_CORRECT = PYTORCH_FAULTS.with_name("pytorch_correct.py")
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 

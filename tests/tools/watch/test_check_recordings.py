@@ -8,7 +8,7 @@ from check_support import findings_in, rules_in
 from fault_programs import IN_PYTORCH, SEEN_BY_CHECK
 from sim_support import SOURCES, program, sim
 
-RECORDINGS = SOURCES.with_name("check") / "recordings"
+RECORDINGS = SOURCES.with_name("tools") / "check" / "recordings"
 RECORDED = [fault[:3] for fault in SEEN_BY_CHECK] + [("pytorch", *fault) for fault in IN_PYTORCH]
 
 

@@ -1,0 +1,145 @@
+// input x weight^T, with whatever follows it in a decoder fused in. Weights are [out, in].
+#pragma once
+
+#include <string>
+
+#include "exchange/workspace.hpp"
+#include "gemm/epilogue.hpp"
+
+namespace draftgraph::kernels {
+
+class Pipeline;
+
+// Products of up to this many rows are stages of a pipeline. Those with more go to cuBLASLt, or on
+// a shared card run in slices of this many. The epilogue then follows as its own launch.
+inline constexpr int kMaxSkinnyRows = 128;
+
+struct NormWeights {
+  Buffer gain;  // fp32, divided by `peak` so that applying it early cannot overflow fp16
+  float peak = 1;
+  float epsilon = 0;
+  Buffer shift;  // fp32. Only a LayerNorm has one, and only normalise() can apply that.
+};
+
+// The input of a product. An RMSNorm needs whole rows, which no block of its producer sees, so it
+// is split: the producer applies the gain and leaves each tile's sum of squares, and the consumer
+// scales its sums by the row's 1 / rms.
+struct Activations {
+  Matrix values;
+  Matrix squares;  // [rows, tiles], fp32; empty when the values are used as they are
+  float gain_peak = 1;
+  float epsilon = 0;
+
+  Activations slice_rows(int first, int count) const {
+    return {values.slice_rows(first, count), squares.slice_rows(first, count), gain_peak, epsilon};
+  }
+  RowScale declare_scale(Launch& launch) const;
+};
+
+// A decoder's residual stream, the same on every rank, and its copy for the next product to read.
+struct ResidualStream {
+  Matrix sums;  // fp32
+  Activations normed;
+
+  static ResidualStream scratch(Recorder& recorder, DType dtype, int rows, int columns);
+};
+
+struct ResidualUpdate {
+  bool accumulate = true;  // false starts the stream afresh
+  NormWeights next_norm;
+  Matrix tap;  // if not empty, receives a copy of the updated stream
+};
+
+// The weight's rows are the query heads, then K heads and V heads for one layer after another.
+struct QkvOutputs {
+  Matrix queries;  // may be empty
+  PagedKv kv;
+  int first_layer = 0;
+  RowLayout layout;
+  Buffer query_gain;   // fp32 [head_size]; without gains, heads are rotated but not normed
+  Buffer key_gains;    // fp32 [layers in the weight, head_size]
+  Buffer frequencies;  // fp32 [head_size / 2]
+  float epsilon = 0;
+  float magnitude = 1;  // of the rotation, which YaRN raises
+};
+
+struct Product {
+  std::string name;
+  Activations input;
+  Matrix weight;
+  Buffer bias;  // fp32, one for each of the weight's rows; may be empty
+};
+
+void project_logits(Pipeline& pipeline, const Product& product, const Matrix& logits);
+
+// The weight's rows alternate between gate and up.
+void project_swiglu(Pipeline& pipeline, const Product& product, const Matrix& out);
+
+// `out` has the weight's type, so that another product can read it.
+void project_plain(Pipeline& pipeline, const Product& product, const Matrix& out);
+void project_gelu(Pipeline& pipeline, const Product& product, const Matrix& out);
+
+// Norms and rotates each Q and K head, and writes K and V to their pages.
+void project_qkv(Pipeline& pipeline, const Product& product, const QkvOutputs& outputs);
+
+// Each rank holds some of the weight's columns; their sums are added to the same bits on each.
+void project_residual(Pipeline& pipeline, const Product& product, const ResidualUpdate& update,
+                      ResidualStream& stream);
+
+// `table` holds this rank's rows of the embedding, from `first_token` on. `tokens` is int32.
+void embed(Pipeline& pipeline, const Buffer& tokens, const Matrix& table, int first_token,
+           const ResidualUpdate& update, ResidualStream& stream);
+
+// Sums an fp32 matrix across ranks, in place, to the same bits on each.
+void all_reduce(Recorder& recorder, const Workspace& workspace, const Matrix& values);
+
+// ---- Between product.cpp, the kernels and the ops that build on them.
+
+struct Operands {
+  DType dtype = DType::BF16;
+  Strided<const void> input;
+  Strided<const void> weight;
+  int rows = 0;
+  int depth = 0;
+  int columns = 0;
+};
+
+// A stage takes the depth in steps of this many.
+inline constexpr int kStepDepth = 64;
+// Its code is built for 8 rows, and for each multiple of 16.
+DRAFTGRAPH_PORTABLE constexpr int padded_rows(int rows) {
+  return rows <= 8 ? 8 : (rows + 15) / 16 * 16;
+}
+
+// A stage whose epilogue needs whole rows has at most this many tiles. Wider ones count as large.
+inline constexpr int kMaxRowwiseTiles = 128;
+
+struct SkinnyProduct {
+  Operands operands;
+  Epilogue epilogue;
+  int padded_rows = 0;
+  int blocks = 0;
+  std::uint32_t* parts = nullptr;  // the blocks hand over their sums of parts of tiles here
+
+  DRAFTGRAPH_PORTABLE Strided<std::uint32_t> part(int index) const {
+    return {parts + static_cast<std::ptrdiff_t>(index) * epilogue.rows * kTileColumns,
+            kTileColumns};
+  }
+};
+
+// An epilogue on its own. Its sums are rows of `source`: fp32 ones in order, or, given `tokens`,
+// an embedding's, with zeros for the tokens of other ranks.
+struct LoneEpilogue {
+  Epilogue epilogue;
+  Strided<const void> source;
+  const std::int32_t* tokens = nullptr;
+  int first_token = 0;
+  int token_count = 0;
+};
+
+// The twin.
+void multiply_on_cpu(const Operands& operands, Strided<float> sums);
+
+GpuCode lone_epilogue_on_gpu(const Rank& rank, const LoneEpilogue& lone);
+
+}  // namespace draftgraph::kernels

@@ -1,9 +1,0 @@
-#include "device/for_each.cuh"
-#include "ops/markov_cell.hpp"
-
-namespace draftgraph::kernels {
-
-template GpuCode for_cells_on_gpu(const Rank&, const CellInput&, int, int);
-template GpuCode for_cells_on_gpu(const Rank&, const CellOutput&, int, int);
-
-}  // namespace draftgraph::kernels

@@ -1,8 +1,0 @@
-#include "device/for_each.cuh"
-#include "ops/page_states.hpp"
-
-namespace draftgraph::kernels {
-
-template GpuCode for_cells_on_gpu(const Rank&, const StateMove&, int, int);
-
-}  // namespace draftgraph::kernels

@@ -1,8 +1,0 @@
-#include "device/for_each.cuh"
-#include "ops/ragged.hpp"
-
-namespace draftgraph::kernels {
-
-template GpuCode in_phases_on_gpu(const Rank&, const RowAllotment&, int);
-
-}  // namespace draftgraph::kernels

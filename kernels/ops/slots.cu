@@ -1,8 +1,0 @@
-#include "device/for_each.cuh"
-#include "ops/slots.hpp"
-
-namespace draftgraph::kernels {
-
-template GpuCode for_each_on_gpu(const Rank&, const SlotChange&, int);
-
-}  // namespace draftgraph::kernels

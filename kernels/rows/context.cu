@@ -1,0 +1,13 @@
+#include "exchange/vote.cuh"
+#include "rows/context.hpp"
+
+namespace draftgraph::kernels {
+
+template GpuCode in_phases_on_gpu(const Rank&, const RowAdmission&, int);
+template GpuCode in_phases_on_gpu(const Rank&, const BlockOpening&, int);
+template GpuCode for_each_on_gpu(const Rank&, const RowRevocation&, int);
+template GpuCode for_each_on_gpu(const Rank&, const RowJoin&, int);
+template GpuCode vote_on_gpu(const Rank&, const Poll<RefusalBallot>&, const Mailbox&);
+template GpuCode for_each_on_gpu(const Rank&, const VoteMerge<RefusalBallot>&, int);
+
+}  // namespace draftgraph::kernels

@@ -1,0 +1,68 @@
+// The grid is (row, 1 + column chunks). A row's first block makes its confidence, and the rest its
+// q.
+#include "core/gpu_code.cuh"
+#include "sampling/draft_outputs.hpp"
+
+namespace draftgraph::kernels {
+namespace {
+
+constexpr int kWarps = 16;
+constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kQuadsPerThread = 2;  // hides the wait for the row's settings
+constexpr int kPassColumns = kThreads * kTokensPerDraw;
+constexpr int kChunkColumns = kQuadsPerThread * kPassColumns;
+
+template <typename T>
+__device__ float partial_dot(const T* values, const float* weights, int count) {
+  float sum = 0;
+#pragma unroll 8
+  for (int i = thread_index(); i < count; i += kThreads) {
+    sum += static_cast<float>(values[i]) * weights[i];
+  }
+  return sum;
+}
+
+template <typename T>
+__device__ void write_confidence(const DraftReport& report, int row) {
+  __shared__ float shares[kWarps];
+  const float hidden =
+      partial_dot(report.hidden.row<const T>(row), report.weight, report.hidden_size);
+  const float latent = partial_dot(report.markov_w1.row<const T>(report.previous_token(row)),
+                                   report.weight + report.hidden_size, report.markov_rank);
+  const float share = lane_sum(hidden * report.hidden_scale.of_row(row) + latent);
+  if (lane_index() == 0) shares[warp_index()] = share;
+  __syncthreads();
+  const float projection = lane_sum(lane_index() < kWarps ? shares[lane_index()] : 0);
+  if (thread_index() == 0) report.write_confidence(row, projection);
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    draft_outputs_kernel(const __grid_constant__ DraftReport report) {
+  let_next_launch_start();
+  wait_for_previous_launch();
+  const int row = block_index();
+  if (blockIdx.y > 0) {
+    const int column =
+        static_cast<int>(blockIdx.y - 1) * kChunkColumns + thread_index() * kTokensPerDraw;
+    report.write_probabilities<kQuadsPerThread>(row, column, kPassColumns);
+    return;
+  }
+  if (report.confidences.data != nullptr) write_confidence<T>(report, row);
+  if (thread_index() == kThreads - 1 && row % report.logits.rows_each == 0) {
+    report.write_fault(row / report.logits.rows_each);
+  }
+}
+
+}  // namespace
+
+GpuCode draft_outputs_on_gpu(const Rank& rank, const DraftReport& report) {
+  const int chunks =
+      report.probabilities.data == nullptr ? 0 : ceil_div(report.logits.columns, kChunkColumns);
+  return for_element(report.dtype, [&](auto element) {
+    return kernel_code(rank, draft_outputs_kernel<decltype(element)>,
+                       {dim3(report.logits.rows(), 1 + chunks), kThreads}, report);
+  });
+}
+
+}  // namespace draftgraph::kernels

@@ -1,0 +1,101 @@
+// What follows the select chain: dense q, the confidences, and each sequence's DraftFault.
+#pragma once
+
+#include "sampling/select.hpp"
+
+namespace draftgraph::kernels {
+
+struct ConfidenceHead {
+  Buffer weight;  // fp32: the hidden size, then the Markov rank if it reads that too; may be empty
+  float bias = 0;
+};
+
+struct ChosenDrafts {
+  DraftLogits logits;  // as select() left them
+  Buffer summaries;
+  Matrix tokens;
+  Activations hidden;  // what the logits were made from; only confidences need it
+  Buffer lost_rows;    // of the PagedKv behind `hidden`; may be empty
+  Buffer status;       // WaitStatus::on_device; may be empty
+  Buffer refusals;     // from open_block(); may be empty
+};
+
+// `probabilities` is like the logits and `confidences` is [batch, positions]; either may be empty.
+// `faults` is [batch, 1], of DraftFault.
+void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const ConfidenceHead& head,
+                         const Matrix& probabilities, const Matrix& confidences,
+                         const Matrix& faults);
+
+// ---- Between draft_outputs.cpp and draft_outputs.cu.
+
+struct DraftReport {
+  DType dtype = DType::BF16;
+  LogitRows logits;
+  const Summary* summaries = nullptr;
+  Strided<const std::int32_t> tokens;
+  Strided<const void> hidden;
+  RowScale hidden_scale;
+  int hidden_size = 0;
+  Strided<const void> markov_w1;
+  int markov_rank = 0;  // zero if the confidence head does not read it
+  const float* weight = nullptr;
+  float bias = 0;
+  Strided<float> probabilities;
+  Strided<float> confidences;
+  Strided<DraftFault> faults;
+  const std::int32_t* lost_rows = nullptr;
+  int slots = 0;
+  const std::uint32_t* status = nullptr;
+  const DraftFault* refusals = nullptr;
+
+  // The token that comes before a row's draft.
+  DRAFTGRAPH_PORTABLE int previous_token(int row) const {
+    const int index = row / logits.rows_each;
+    const int position = row % logits.rows_each;
+    return logits.valid_token(position == 0 ? logits.sequences[index].anchor
+                                            : tokens.row(index)[position - 1]);
+  }
+
+  DRAFTGRAPH_PORTABLE void write_confidence(int row, float projection) const {
+    confidences.row(row / logits.rows_each)[row % logits.rows_each] =
+        1 / (1 + expf(-(projection + bias)));
+  }
+
+  DRAFTGRAPH_PORTABLE DraftFault find_fault(int index) const {
+    const Sequence& sequence = logits.sequences[index];
+    const DraftFault refusal = refusals != nullptr ? refusals[index] : DraftFault::None;
+    if (sequence.slot < 0 && refusal == DraftFault::None) return DraftFault::None;
+    if (status != nullptr && *status != 0) return DraftFault::Stalled;
+    if (refusal != DraftFault::None) return refusal;
+    if (lost_rows != nullptr && (sequence.slot >= slots || lost_rows[sequence.slot] != 0)) {
+      return DraftFault::NoRoom;
+    }
+    if (logits.valid_token(sequence.anchor) != sequence.anchor) return DraftFault::Anchor;
+    bool valid = true;
+    for (int i = 0; i < logits.rows_each; ++i) valid &= summaries[logits.row(index, i)].is_valid();
+    return valid ? DraftFault::None : DraftFault::Logits;
+  }
+
+  DRAFTGRAPH_PORTABLE void write_fault(int index) const { *faults.row(index) = find_fault(index); }
+
+  // `kQuads` of them, `step` columns apart. A greedy row's q does not depend on its logits, so
+  // those are not read.
+  template <int kQuads>
+  DRAFTGRAPH_PORTABLE void write_probabilities(int row, int first, int step) const {
+    const SeededSampling sampling = logits.sequences[row / logits.rows_each].sampling;
+    const Summary summary = summaries[row];
+    std::array<Quad, kQuads> quads{};
+    for (int n = 0; n < kQuads && !is_greedy(sampling); ++n)
+      quads[n] = load_quad(logits.values.row(row), first + n * step, logits.columns, 0);
+    for (int n = 0; n < kQuads; ++n) {
+      const int column = first + n * step;
+      for (int i = 0; i < kTokensPerDraw; ++i)
+        quads[n][i] = summary.probability(quads[n][i], logits.first_token + column + i, sampling);
+      store_quad(probabilities.row(row), column, logits.columns, quads[n]);
+    }
+  }
+};
+
+GpuCode draft_outputs_on_gpu(const Rank& rank, const DraftReport& report);
+
+}  // namespace draftgraph::kernels

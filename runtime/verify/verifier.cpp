@@ -1,0 +1,161 @@
+#include "draftgraph/verifier.hpp"
+
+#include "common/arguments.hpp"
+#include "common/dense_output.hpp"
+#include "common/limits.hpp"
+#include "draftgraph/internal/fail.hpp"
+#include "exchange/call_check.hpp"
+#include "model/layers/vocabulary.hpp"
+#include "rows/bookkeeping.hpp"
+#include "sampling/verification.hpp"
+
+namespace draftgraph {
+namespace {
+
+VerifierOptions agreed(Rank& rank, const VerifierOptions& options) {
+  expect_within("vocabulary", options.vocabulary, 1, kMaxVocabulary);
+  expect_within("max_drafts", options.max_drafts, 0, kMaxDrafts);
+  expect_within("max_batch", options.max_batch, 1, kMaxBatch);
+  rank.agree(concat("to make a verifier for ", options.max_batch, " requests of ",
+                    options.max_drafts, " drafts among ", options.vocabulary, " tokens"));
+  return options;
+}
+
+}  // namespace
+
+struct Verifier::State {
+  State(std::shared_ptr<Rank> its_rank, const VerifierOptions& given)
+      : rank(std::move(its_rank)),
+        options(agreed(*rank, given)),
+        vocabulary(*rank, options.vocabulary, options.vocabulary_shard),
+        workspace(*rank, options.max_batch * (options.max_drafts + 1), 1),
+        outputs{dense_output(*rank, DType::I32, options.max_batch, options.max_drafts + 1),
+                dense_output(*rank, DType::I32, options.max_batch, 1),
+                dense_output(*rank, DType::I32, options.max_batch, 1),
+                dense_output(*rank, DType::I32, options.max_batch, 1)} {}
+
+  Matrix my_columns(std::string_view name, const Matrix& matrix) const {
+    const Range columns = vocabulary.find_in(name, matrix.columns);
+    return matrix.slice_columns(columns.first, columns.count);
+  }
+
+  // Checked, and cut to these requests and this rank's tokens.
+  Proposal my_part(const Proposal& proposal, int requests) const {
+    const auto& [tokens, probabilities, top_ids] = proposal;
+    if (tokens.empty() && probabilities.empty() && top_ids.empty()) return {};
+    Argument(*rank, "the drafts' tokens", tokens).of_integers().with_rows_for(requests);
+    if (tokens.columns > options.max_drafts) {
+      fail(ErrorCode::InvalidInput, "the drafts' tokens has ", tokens.columns,
+           " for each request, but the verifier's max_drafts is ", options.max_drafts);
+    }
+    Proposal part{tokens.slice_rows(0, requests)};
+    if (probabilities.empty() && top_ids.empty()) return part;
+    // With any other number, its rows could not be those of these drafts.
+    const int all_rows = tokens.rows * tokens.columns;
+    const int rows = requests * tokens.columns;
+    Argument(*rank, "probabilities", probabilities)
+        .of_type({DType::F32})
+        .of_shape(all_rows, Argument::kAny);
+    part.probabilities = probabilities.slice_rows(0, rows);
+    if (top_ids.empty()) {
+      part.probabilities = my_columns("probabilities", part.probabilities);
+    } else {
+      Argument(*rank, "top_ids", top_ids)
+          .of_type({DType::I32})
+          .of_shape(all_rows, probabilities.columns);
+      part.top_ids = top_ids.slice_rows(0, rows);
+    }
+    return part;
+  }
+
+  void record(Recorder& recorder, const Batch& batch, const Matrix& logits,
+              const Proposal& proposal) const {
+    const ScratchScope scope(*rank);
+    const int requests = batch.slots.rows;
+    const int rows_each = logits.rows / requests;
+    const bool penalises = has_penalties(batch);
+    const bool has_q = !proposal.probabilities.empty() && !batch.temperatures.empty();
+    kernels::check_same_call(
+        recorder, workspace, "verify",
+        {requests, rows_each, proposal.top_ids.columns, has_q ? 1 : 0, penalises ? 1 : 0}, batch);
+    const Matrix floats = kernels::as_aligned_floats(recorder, logits, penalises);
+    const kernels::OpenVerification opened = kernels::open_verification(recorder, batch, proposal);
+    const kernels::ShardedLogits mine{floats, opened.sequences, rows_each,
+                                      vocabulary.tokens().first, options.vocabulary};
+    kernels::RowHistories histories;
+    if (penalises) {
+      histories = {kernels::count_histories(recorder, batch, mine, opened.refusals),
+                   kernels::lay_out_block(recorder, opened.sequences, requests, rows_each,
+                                          opened.proposal.tokens, 0)
+                       .tokens};
+    }
+    const Buffer verdicts = recorder.scratch(requests * sizeof(kernels::Verdict));
+    const kernels::TargetDistribution target =
+        kernels::find_distribution(recorder, workspace, mine, histories);
+    kernels::judge_drafts(recorder, workspace, target, opened.proposal, verdicts);
+    if (has_q) kernels::check_proposal(recorder, workspace, target, opened.proposal, verdicts);
+    kernels::draw_next_token(recorder, workspace, target, opened.proposal, verdicts);
+    const auto used = [&](const Matrix& output) { return output.slice_rows(0, requests); };
+    kernels::report_verdicts(recorder, opened, verdicts, workspace.exchange().status().on_device,
+                             {used(outputs.tokens), used(outputs.counts), used(outputs.next_tokens),
+                              used(outputs.faults)});
+  }
+
+  std::shared_ptr<Rank> rank;
+  VerifierOptions options;
+  Vocabulary vocabulary;
+  kernels::Workspace workspace;
+  VerifierOutputs outputs;
+};
+
+Verifier::Verifier(std::shared_ptr<Rank> rank, const VerifierOptions& options)
+    : state_(std::make_unique<State>(std::move(rank), options)) {}
+
+Verifier::~Verifier() = default;
+
+Rank& Verifier::rank() const noexcept { return *state_->rank; }
+const VerifierOutputs& Verifier::outputs() const noexcept { return state_->outputs; }
+
+// Priming launches none of these kernels, so any memory will do for their inputs.
+void Verifier::prime(StreamView stream) {
+  const auto record = [&](Recorder& recorder, int requests, int drafts, DType dtype) {
+    const Matrix any = outputs().counts.slice_rows(0, requests);
+    // With this stride even fp32 is copied.
+    const Matrix logits{any.buffer, dtype, requests * (drafts + 1),
+                        state_->vocabulary.tokens().count, 1};
+    const Matrix tokens = outputs().tokens.slice_rows(0, requests).slice_columns(0, drafts);
+    const Batch with_everything{.slots = any,
+                                .positions = any,
+                                .temperatures = any,
+                                .repetition_penalties = any,
+                                .history = any};
+    state_->record(recorder, with_everything, logits, {tokens});
+    if (drafts == 0) return;
+    const int columns = state_->options.vocabulary;
+    const Buffer row = Buffer::borrow(any.buffer.data(), sizeof(float) * columns, rank().device());
+    state_->record(recorder, with_everything, logits,
+                   {tokens, {row, DType::F32, requests * drafts, columns, 0}});
+  };
+  const Step every_size = [&](Recorder& recorder) {
+    for (int requests = state_->options.max_batch; requests > 0; --requests) {
+      for (int drafts = state_->options.max_drafts; drafts >= 0; --drafts) {
+        record(recorder, requests, drafts, DType::F32);
+      }
+    }
+    for (const DType dtype : {DType::BF16, DType::F16}) record(recorder, 1, 0, dtype);
+  };
+  rank().prime(every_size, stream);
+}
+
+void Verifier::verify(Recorder& recorder, const Batch& batch, const Matrix& logits,
+                      const Proposal& proposal) {
+  expect_recorder_of(rank(), recorder, "verifier");
+  const int requests = check_batch(rank(), batch, state_->options.max_batch);
+  const Proposal mine = state_->my_part(proposal, requests);
+  Argument(rank(), "logits", logits)
+      .of_type({DType::BF16, DType::F16, DType::F32})
+      .of_shape(requests * (mine.tokens.columns + 1), Argument::kAny);
+  state_->record(recorder, batch, state_->my_columns("logits", logits), mine);
+}
+
+}  // namespace draftgraph

@@ -1,0 +1,269 @@
+#include "bindings/python/drafter_bindings.hpp"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+
+#include "bindings/python/gil.hpp"
+#include "bindings/python/messages.hpp"
+#include "bindings/python/ordered_rank.hpp"
+#include "bindings/python/rank_bindings.hpp"
+#include "draftgraph/drafter.hpp"
+#include "draftgraph/verifier.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace draftgraph::python {
+namespace {
+
+using Shard = std::pair<int, int>;
+
+template <typename Part>
+struct OnRank : PrimedPart<OrderedRank, Part> {
+  using PrimedPart<OrderedRank, Part>::PrimedPart;
+
+  TensorImport tensors_for(const StreamPair& stream) const {
+    return {this->part.rank(), view_of(stream)};
+  }
+
+  template <typename Call>
+  void record(TensorImport& tensors, const Call& call) {
+    const GilRelease released;
+    this->rank->enqueue(tensors, [&] {
+      Recorder recorder(this->part.rank(), tensors.stream());
+      call(recorder);
+    });
+  }
+
+  void prime_for(const StreamPair& stream) { this->prime(view_of(stream)); }
+};
+
+using RankDrafter = OnRank<Drafter>;
+using RankVerifier = OnRank<Verifier>;
+
+// Null for an output that is not there.
+std::shared_ptr<Matrix> lend(const Matrix& output) {
+  return output.empty() ? nullptr : make_shared_without_gil<Matrix>(output);
+}
+
+Batch import_batch(TensorImport& tensors, const nb::tuple& batch) {
+  return {tensors.column("slots", batch[0]),
+          tensors.column("positions", batch[1]),
+          tensors.column("anchors", batch[2]),
+          tensors.column("temperatures", batch[3]),
+          tensors.column("seeds", batch[4]),
+          tensors.column("top_k", batch[5]),
+          tensors.column("top_p", batch[6]),
+          tensors.column("rounds", batch[7]),
+          tensors.column("repetition_penalties", batch[8]),
+          tensors.column("presence_penalties", batch[9]),
+          tensors.column("frequency_penalties", batch[10]),
+          tensors.rows("history", batch[11]),
+          tensors.column("prompt_lengths", batch[12])};
+}
+
+std::shared_ptr<RankDrafter> load_drafter(const std::shared_ptr<OrderedRank>& rank,
+                                          const Checkpoint& checkpoint, DrafterOptions options,
+                                          nb::handle embedding, nb::handle lm_head) {
+  TensorImport tensors(*rank->rank(), rank->rank()->stream());
+  options.embedding = tensors.rows("embedding", embedding);
+  options.lm_head = tensors.rows("lm_head", lm_head);
+  const GilRelease released;
+  rank->enqueue(tensors, [] {});
+  std::shared_ptr<RankDrafter> drafter;
+  rank->collectively(
+      [&] { drafter = make_shared_without_gil<RankDrafter>(rank, checkpoint, options); });
+  return drafter;
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<DrafterSpec>(module, "DrafterSpec")
+      .def_ro("method", &DrafterSpec::method)
+      .def_ro("reads_tokens", &DrafterSpec::reads_tokens)
+      .def_ro("spare_positions", &DrafterSpec::spare_positions)
+      .def_ro("hidden_size", &DrafterSpec::hidden_size)
+      .def_ro("vocabulary", &DrafterSpec::vocabulary)
+      .def_ro("target_layers", &DrafterSpec::target_layers)
+      .def_ro("taps", &DrafterSpec::taps)
+      .def_ro("taps_source", &DrafterSpec::taps_source)
+      .def_ro("drafts", &DrafterSpec::drafts);
+  module.def(
+      "describe_drafter",
+      [](const Checkpoint& checkpoint, const Checkpoint* target, int draft_tokens,
+         std::vector<int> taps) {
+        return Drafter::describe(
+            checkpoint, {.draft_tokens = draft_tokens, .target = target, .taps = std::move(taps)});
+      },
+      "checkpoint"_a, "target"_a.none(), "draft_tokens"_a, "taps"_a);
+  module.def("open_drafter", &open_drafter, "folder"_a, WithoutGil());
+  nb::class_<DrafterOptions>(module, "DrafterOptions")
+      .def(
+          "__init__",
+          [](DrafterOptions* self, DType dtype, int slots, int max_context, int kv_tokens,
+             int max_insert_rows, bool top32, int page_tokens, Shard shard, bool embedding_offload,
+             bool pin_host_memory, int draft_tokens, const Checkpoint* target,
+             std::vector<int> taps) {
+            new (self) DrafterOptions{dtype,
+                                      slots,
+                                      max_context,
+                                      kv_tokens,
+                                      max_insert_rows,
+                                      top32 ? DraftDistribution::Top32 : DraftDistribution::Dense,
+                                      page_tokens,
+                                      {},
+                                      {},
+                                      {shard.first, shard.second},
+                                      embedding_offload,
+                                      pin_host_memory,
+                                      draft_tokens,
+                                      target,
+                                      std::move(taps)};
+          },
+          "dtype"_a, "slots"_a, "max_context"_a, "kv_tokens"_a, "max_insert_rows"_a, "top32"_a,
+          "page_tokens"_a, "vocabulary_shard"_a, "embedding_offload"_a, "pin_host_memory"_a,
+          "draft_tokens"_a, "target"_a.none(), "taps"_a);
+}
+
+template <typename... Values>
+auto slot_call(void (Drafter::*call)(StreamView, Values...)) {
+  return [call](RankDrafter& self, const StreamPair& stream, Values... values) {
+    TensorImport none = self.tensors_for(stream);
+    self.record(none, [&](Recorder&) { std::invoke(call, self.part, none.stream(), values...); });
+  };
+}
+
+// For the benchmark: the host's milliseconds for the same call from C++.
+double time_bare_draft(RankDrafter& self, const StreamPair& stream, const nb::tuple& columns) {
+  TensorImport tensors = self.tensors_for(stream);
+  const Batch batch = import_batch(tensors, columns);
+  std::chrono::duration<double, std::milli> elapsed{};
+  self.record(tensors, [&](Recorder& recorder) {
+    const auto start = std::chrono::steady_clock::now();
+    self.part.draft(recorder, batch);
+    elapsed = std::chrono::steady_clock::now() - start;
+  });
+  return elapsed.count();
+}
+
+void bind_drafter(nb::module_& module) {
+  nb::class_<RankDrafter> drafter(module, "Drafter");
+  for (const auto& [name, output] : {std::pair("tokens", &DraftOutputs::tokens),
+                                     {"confidences", &DraftOutputs::confidences},
+                                     {"probabilities", &DraftOutputs::probabilities},
+                                     {"top_ids", &DraftOutputs::top_ids},
+                                     {"faults", &DraftOutputs::faults}}) {
+    drafter.def_prop_ro(name,
+                        [output](RankDrafter& self) { return lend(self.part.outputs().*output); });
+  }
+  drafter
+      .def_static("load", &load_drafter, "rank"_a, "checkpoint"_a, "options"_a,
+                  "embedding"_a.none(), "lm_head"_a.none())
+      .def_prop_ro(
+          "status",
+          [](RankDrafter& self) { return lend({self.part.outputs().status, DType::I32, 1, 1, 1}); })
+      .def_prop_ro("first_token", [](RankDrafter& self) { return self.part.outputs().first_token; })
+      .def_prop_ro("transport", [](RankDrafter& self) { return self.part.transport(); })
+      .def_prop_ro("warnings", [](RankDrafter& self) { return decoded(self.part.warnings()); })
+      .def_prop_ro("page_elements", [](RankDrafter& self) { return self.part.page_elements(); })
+      .def(
+          "has_room",
+          [](RankDrafter& self, int positions) { return self.part.has_room(positions); },
+          "positions"_a)
+      .def_prop_ro("page_alignment", [](RankDrafter& self) { return self.part.page_alignment(); })
+      .def_prop_ro("is_asleep", [](RankDrafter& self) { return self.part.is_asleep(); })
+      .def(
+          "sleep", [](RankDrafter& self) { self.part.sleep(); }, WithoutGil())
+      .def(
+          "wake", [](RankDrafter& self) { self.part.wake(); }, WithoutGil())
+      .def("prime", &RankDrafter::prime_for, "stream"_a, WithoutGil())
+      .def("add", slot_call(&Drafter::add), "stream"_a, "slot"_a, "positions"_a, "cached"_a)
+      .def("truncate", slot_call(&Drafter::truncate), "stream"_a, "slot"_a, "length"_a)
+      .def("release", slot_call(&Drafter::release), "stream"_a, "slot"_a)
+      .def(
+          "attach_pages",
+          [](RankDrafter& self, const StreamPair& stream, nb::handle pages, nb::handle table) {
+            TensorImport tensors = self.tensors_for(stream);
+            const Matrix pool = tensors.written_rows("pages", pages);
+            const Matrix block_table = tensors.rows("block_table", table);
+            self.record(tensors, [&](Recorder&) { self.part.attach_pages(pool, block_table); });
+          },
+          "stream"_a, "pages"_a.none(), "block_table"_a.none())
+      .def(
+          "insert",
+          [](RankDrafter& self, const StreamPair& stream, nb::handle taps, const nb::tuple& where) {
+            TensorImport tensors = self.tensors_for(stream);
+            const TapRows rows{
+                tensors.column("slots", where[0]), tensors.column("positions", where[1]),
+                tensors.column("counts", where[2]), tensors.column("offsets", where[3]),
+                self.part.spec().reads_tokens ? tensors.list("tokens", where[4]) : Matrix{}};
+            const int equal_shares = rows.offsets.empty() ? rows.slots.rows : 0;
+            const Matrix values =
+                self.part.spec().taps.empty() ? Matrix{} : tensors.rows("taps", taps, equal_shares);
+            self.record(tensors,
+                        [&](Recorder& recorder) { self.part.insert(recorder, values, rows); });
+          },
+          "stream"_a, "taps"_a.none(), "rows"_a)
+      .def(
+          "draft",
+          [](RankDrafter& self, const StreamPair& stream, const nb::tuple& columns) {
+            TensorImport tensors = self.tensors_for(stream);
+            const Batch batch = import_batch(tensors, columns);
+            self.record(tensors, [&](Recorder& recorder) { self.part.draft(recorder, batch); });
+          },
+          "stream"_a, "batch"_a)
+      .def("time_bare_draft", &time_bare_draft, "stream"_a, "batch"_a);
+}
+
+std::shared_ptr<RankVerifier> make_verifier(const std::shared_ptr<OrderedRank>& rank,
+                                            int vocabulary, int max_drafts, int max_batch,
+                                            Shard shard) {
+  const VerifierOptions options{vocabulary, max_drafts, max_batch, {shard.first, shard.second}};
+  std::shared_ptr<RankVerifier> verifier;
+  rank->collectively([&] { verifier = make_shared_without_gil<RankVerifier>(rank, options); });
+  return verifier;
+}
+
+void bind_verifier(nb::module_& module) {
+  nb::class_<RankVerifier> verifier(module, "Verifier");
+  for (const auto& [name, output] : {std::pair("tokens", &VerifierOutputs::tokens),
+                                     {"counts", &VerifierOutputs::counts},
+                                     {"next_tokens", &VerifierOutputs::next_tokens},
+                                     {"faults", &VerifierOutputs::faults}}) {
+    verifier.def_prop_ro(
+        name, [output](RankVerifier& self) { return lend(self.part.outputs().*output); });
+  }
+  verifier
+      .def_static("make", &make_verifier, "rank"_a, "vocabulary"_a, "max_drafts"_a, "max_batch"_a,
+                  "vocabulary_shard"_a, WithoutGil())
+      .def("prime", &RankVerifier::prime_for, "stream"_a, WithoutGil())
+      .def(
+          "verify",
+          [](RankVerifier& self, const StreamPair& stream, const nb::tuple& columns,
+             nb::handle target_logits, const nb::tuple& drafts) {
+            TensorImport tensors = self.tensors_for(stream);
+            const Batch batch = import_batch(tensors, columns);
+            const Matrix logits = tensors.rows("logits", target_logits, batch.slots.rows);
+            const Matrix tokens = tensors.rows("the drafts' tokens", drafts[0]);
+            const Proposal proposal{tokens, tensors.rows("probabilities", drafts[1], tokens.rows),
+                                    tensors.rows("top_ids", drafts[2], tokens.rows)};
+            self.record(tensors, [&](Recorder& recorder) {
+              self.part.verify(recorder, batch, logits, proposal);
+            });
+          },
+          "stream"_a, "batch"_a, "logits"_a.none(), "proposal"_a);
+}
+
+}  // namespace
+
+void bind_drafting(nb::module_& module) {
+  bind_options(module);
+  bind_drafter(module);
+  bind_verifier(module);
+}
+
+}  // namespace draftgraph::python
