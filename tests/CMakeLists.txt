@@ -66,7 +66,7 @@ draftgraph_tests(kernels ${reference_sources} decoder_pass.cpp rig.cpp scenario.
   pipeline/bench_shapes_test.cpp pipeline/other_cards_test.cpp pipeline/pipeline_test.cpp
   rows/ragged_test.cpp
   gemm/product_test.cpp
-  attention/attention_test.cpp
+  attention/attention_test.cpp attention/work_list_test.cpp
   sampling/head_test.cpp sampling/sampling_test.cpp sampling/select_test.cpp
   sampling/verify_test.cpp)
 target_link_libraries(kernels_tests PRIVATE Eigen3::Eigen)

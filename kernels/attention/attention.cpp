@@ -3,137 +3,135 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "core/scalars.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "pipeline/pipeline.hpp"
 
 namespace draftgraph::kernels {
 namespace {
 
-// Adds one query's softmax-weighted values to `values`, and returns their total weight.
-float attend_one(const Attention& attention, int sequence, int offset, int head,
-                 std::span<float> values) {
+// Where each of a row's visible keys starts in a plane; negative for one with no page.
+std::vector<std::ptrdiff_t> find_keys(const KvPages& kv, int slot, const VisibleKeys& visible) {
+  std::vector<std::ptrdiff_t> offsets;
+  for (int key = visible.begin; key < visible.end; ++key) {
+    if (visible.bits_from(key) % 2 == 1) offsets.push_back(kv.offset_of(slot, key));
+  }
+  return offsets;
+}
+
+void attend_one(const Attention& attention, int row, int head,
+                const std::vector<std::ptrdiff_t>& keys) {
   const int size = attention.kv.shape.head_size;
-  const Span span = attention.spans[sequence];
-  const int row = attention.first_row(sequence) + offset;
   const std::vector<float> query = load_floats(attention.dtype, attention.queries.data,
                                                attention.queries.index(row, head * size), size);
   const float scale = std::numbers::log2e_v<float> / std::sqrt(static_cast<float>(size));
+  const int column = head / attention.group * size;
   std::vector<float> vector(size);
-  const auto load = [&](int position, std::ptrdiff_t page) {
-    const std::ptrdiff_t key =
-        attention.kv.key_offset(span.slot, position, attention.layer, head / attention.group());
-    if (key < 0) {
+  const auto load = [&](int plane, std::ptrdiff_t offset) {
+    if (offset < 0) {
       std::ranges::fill(vector, 0.0F);
     } else {
-      load_floats(attention.dtype, attention.kv.pool,
-                  key + page * attention.kv.shape.page_elements(), vector);
+      load_floats(attention.dtype, attention.kv.planes[plane], offset + column, vector);
     }
   };
-
-  std::vector<float> scores(attention.visible(span, offset));
+  std::vector<float> scores(keys.size());
   float max = -INFINITY;
-  float sum = 0;
-  for (int position = attention.first_visible(); position < std::ssize(scores); ++position) {
-    load(position, 0);
-    scores[position] = dot(query.data(), vector.data(), size) * scale;
-    max = std::max(max, scores[position]);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    load(0, keys[i]);
+    scores[i] = dot(query.data(), vector.data(), size) * scale;
+    max = std::max(max, scores[i]);
   }
-  for (int position = attention.first_visible(); position < std::ssize(scores); ++position) {
-    load(position, 1);
-    const float weight = std::exp2(scores[position] - max);
+  std::vector<float> values(size);
+  float sum = 0;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    load(1, keys[i]);
+    const float weight = std::exp2(scores[i] - max);
     sum += weight;
     add_scaled(values.data(), weight, vector.data(), size);
   }
-  return sum;
+  for (float& value : values) value = sum == 0 ? 0 : value / sum;
+  store_floats(attention.dtype, attention.out.data, attention.out.index(row, head * size), values);
 }
 
-// The twin does not split the context, so its bits do not depend on the batch.
-void attend_on_cpu(const Attention& attention) {
-  const int size = attention.kv.shape.head_size;
-  for (int sequence = 0; sequence < attention.sequences; ++sequence) {
-    for (int query = 0; query < attention.row_count(sequence) * attention.heads; ++query) {
-      const int offset = query / attention.heads;
-      const int head = query % attention.heads;
-      std::vector<float> values(size);
-      const float sum = attend_one(attention, sequence, offset, head, values);
-      for (float& value : values) value = sum == 0 ? 0 : value / sum;
-      store_floats(attention.dtype, attention.out.data,
-                   attention.out.index(attention.first_row(sequence) + offset, head * size),
-                   values);
-    }
+// The twin does not split a row's keys, so its bits do not depend on the batch.
+void attend_on_cpu(const Attention& attention, std::span<const Row> rows) {
+  for (int row = 0; row < std::ssize(rows); ++row) {
+    if (rows[row].is_padding()) continue;
+    const auto keys = find_keys(attention.kv, rows[row].run.slot, attention.visible[row]);
+    for (int head = 0; head < attention.group * attention.kv.shape.heads; ++head)
+      attend_one(attention, row, head, keys);
   }
 }
 
-// A stage reads K and V once for every few rows, so a longer span goes to the prompt kernel.
-constexpr int kMostStageRows = 64;
-
-// Neighbours in a batch tend to be long together, or to be padding together, so a block's run
-// should not hold neighbours. Steps of the golden section spread any run evenly.
-int scattering_step(int sequences) {
-  int step = static_cast<int>(std::lround(sequences / std::numbers::phi));
-  while (std::gcd(step, sequences) != 1) ++step;
-  return step;
+// Partial results, each of one slab.
+std::size_t count_partials(int blocks, int head_size) {
+  return std::size_t{2} * blocks * kStageQueries * ceil_div(head_size, kSlabColumns);
 }
 
-// Lengths are known only on the device, so every context counts the same.
-void spread_over_blocks(Attention& attention, int budget) {
-  constexpr int kFewestPages = 4;
-  const int items = attention.stage_items();
-  // It is worth a few idle SMs if every KV head gets as many, since the heads then stay in step.
-  const int spare = budget % attention.kv.shape.heads;
-  const int blocks = spare <= budget / 16 ? budget - spare : budget;
-  attention.sequence_step = scattering_step(attention.sequences);
-  const int most = std::clamp(ceil_div(attention.kv.pages, kFewestPages), 1, kMaxSlices);
-  attention.slices = std::clamp(blocks / items, 1, most);
-  const int slices = items * attention.slices;
-  attention.blocks = std::min(blocks, slices);
+template <int kSize>
+FusedKernel layers_kernel(const char* name) {
+  FusedKernel kernel{name, set_of(StageKind::Product, attention_kind(kSize))};
+  if constexpr (kHasCuda) kernel.code = layers_on_gpu<kSize>;
+  return kernel;
+}
 
-  // Runs that straddle contexts cost more merging, which pays only if many SMs would idle.
-  constexpr double kBusyEnough = 0.85;
-  if (attention.slices < most && slices < kBusyEnough * blocks * ceil_div(slices, blocks)) {
-    attention.slices = kMaxSlices;
-    attention.blocks = blocks;
-  }
+Stage as_stage(const Attention& attention, const CacheGroup& kv) {
+  const int size = padded_head_size(kv.shape.head_size);
+  const auto view = [&](const Matrix& plane) {
+    return TensorView{plane.buffer.data(),
+                      kv.page_tokens,
+                      kv.shape.token_elements(),
+                      kv.shape.head_size,
+                      std::min(kBoxTokens, kv.page_tokens),
+                      plane.rows,
+                      plane.stride,
+                      kv.shape.heads};
+  };
+  return {.arguments = StageArguments::of(attention_kind(size), attention),
+          .kernel = size == 64    ? layers_kernel<64>("products and heads of 64")
+                    : size == 128 ? layers_kernel<128>("products and heads of 128")
+                                  : layers_kernel<256>("products and heads of 256"),
+          .dtype = attention.dtype,
+          .tensors = {view(kv.planes[0]), view(kv.planes[1])},
+          .refusal = kv.shape.gpu_refusal()};
 }
 
 }  // namespace
 
-void attend(Pipeline& pipeline, const Matrix& queries, const PagedKv& kv, int layer,
-            const RowLayout& layout, Visibility visibility, const Matrix& out,
-            const Buffer& first_rows) {
+std::size_t attention_handover_words(int sms, int head_size) {
+  return count_partials(sms, head_size) * (kSlabColumns + 2);
+}
+
+void attend(Pipeline& pipeline, const Matrix& queries, const CacheGroup& kv,
+            const AttentionPlan& plan) {
+  const WorkShape& shape = plan.shape;
   const int head_size = kv.shape.head_size;
   Launch launch{.name = "attention"};
-  Attention attention{
-      queries.dtype,
-      reads(launch, queries),
-      KvPages::declare(launch, kv, AccessMode::Read),
-      static_cast<int>(kv.pool.size() / size_of(queries.dtype) / kv.shape.token_elements()),
-      layer,
-      launch.reads<Span>(layout.spans.slice(0, layout.sequences * sizeof(Span))),
-      layout.sequences,
-      layout.rows_each,
-      queries.columns / head_size,
-      visibility,
-      writes(launch, out),
-      launch.reads<std::int32_t>(first_rows)};
-  launch.cpu = {Compute{[attention] { attend_on_cpu(attention); }}};
-  if (layout.rows_each > kMostStageRows) {
+  Attention attention{queries.dtype,
+                      reads(launch, queries),
+                      KvPages::declare(launch, kv, AccessMode::Read),
+                      shape.group,
+                      launch.reads<VisibleKeys>(plan.visible),
+                      launch.reads<Piece>(plan.pieces),
+                      writes(launch, plan.out)};
+  const std::span rows(launch.reads<Row>(plan.rows.rows), plan.rows.count);
+  launch.cpu = {Compute{[attention, rows] { attend_on_cpu(attention, rows); }}};
+
+  if (!shape.splits_items()) {
     launch.variant = concat("prompt attention ", name_of(queries.dtype), " head ", head_size);
-    if constexpr (kHasCuda) launch.gpu = prompt_attention_on_gpu(pipeline.rank(), attention);
+    if constexpr (kHasCuda)
+      launch.gpu = prompt_attention_on_gpu(pipeline.rank(), attention, shape.blocks);
     pipeline.launch_alone(launch);
     return;
   }
-  if (kv.shape.suits_gpu()) spread_over_blocks(attention, pipeline.rank().sm_budget());
-  if (attention.slices > 1) {
-    const std::size_t parts = std::size_t{kStageQueries} * attention.handover_places();
-    attention.split_values = launch.writes<std::uint32_t>(
-        pipeline.workspace().handover().slice(0, parts * (head_size + 2) * sizeof(std::uint32_t)));
-    attention.split_totals = attention.split_values + parts * head_size;
-  }
-  pipeline.add(launch, attention);
+  attention.merges = launch.reads<QueryTile>(plan.merges);
+  attention.blocks = shape.blocks;
+  attention.most_queries = std::min(kStageQueries, plan.rows.longest_run * shape.group);
+  attention.split_values = launch.writes<std::uint32_t>(first_of<std::uint32_t>(
+      pipeline.workspace().handover(), attention_handover_words(shape.blocks, head_size)));
+  attention.split_totals =
+      attention.split_values + count_partials(shape.blocks, head_size) * kSlabColumns;
+  pipeline.add(launch, as_stage(attention, kv));
 }
 
 }  // namespace draftgraph::kernels

@@ -1,57 +1,19 @@
-// Flash attention on tensor cores, for one warp and 16 queries. The query heads that share a KV
-// head are folded into rows, so K and V are read once for all of them.
+// Flash attention on tensor cores, for one warp and 16 of an item's queries.
 #pragma once
 
 #include <numbers>
 
-#include "attention/attention.hpp"
-#include "core/tma.cuh"
+#include "attention/kv_tile.cuh"
 #include "exchange/handover.cuh"
 
 namespace draftgraph::kernels {
-
-// Some keys of one head in shared memory. A box is some columns of a page's K and then of its V,
-// which are neighbours in the pool too, so one copy brings both.
-template <int kHeadSize, int kKeyCount>
-struct KvTile {
-  static constexpr int kSize = kHeadSize;
-  static constexpr int kKeys = kKeyCount;
-  static constexpr int kPages = kKeys / kPageTokens;
-  static constexpr int kBoxes = kSize / kBoxWidth;
-  static constexpr int kBoxBytes = 2 * kPageTokens * kBoxRowBytes;
-  static constexpr int kBytes = kPages * kBoxes * kBoxBytes;
-
-  std::uint32_t base;
-
-  __device__ std::uint32_t key(unsigned row, unsigned chunk) const {
-    const unsigned box = row / kPageTokens * kBoxes + chunk / 8;
-    return box_address(base + box * kBoxBytes, row % kPageTokens, chunk % 8);
-  }
-  __device__ std::uint32_t value(unsigned row, unsigned chunk) const {
-    return key(row, chunk) + kBoxBytes / 2;
-  }
-};
-
-// Some consecutive folded queries of one sequence and KV head.
-struct QueryTile {
-  int sequence = 0;
-  int kv_head = 0;
-  int first = 0;
-
-  // How many keys the farthest-seeing of `count` of them sees.
-  __device__ int length(const Attention& attention, const Span& span, int count) const {
-    const int group = attention.group();
-    if (quotient(first, group) >= span.count) return 0;
-    return attention.visible(span, min(quotient(first + count - 1, group), span.count - 1));
-  }
-};
 
 // One of the two queries whose sums a lane holds.
 struct Query {
   bool exists = false;
   int row = 0;
   int head = 0;
-  int visible = 0;
+  VisibleKeys visible;
   float max = -INFINITY;
   float sum = 0;  // over this lane's keys only
 
@@ -73,28 +35,27 @@ struct Query {
   }
 };
 
-inline constexpr int kWholeContext = -1;
+inline constexpr int kNotSplit = -1;
 
 // It scores all of a tile's keys, and sums `kColumns` of their values from `first_column` on.
 template <typename T, typename Tile, int kColumns>
 class WarpAttention {
  public:
-  __device__ WarpAttention(const Attention& attention, const Span& span, const QueryTile& tile,
+  __device__ WarpAttention(const Attention& attention, const QueryTile& tile, int first_query,
                            int first_column)
       : attention_(attention),
+        first_query_(first_query),
         first_column_(first_column),
         scale_(std::numbers::log2e_v<float> *
                rsqrtf(static_cast<float>(attention.kv.shape.head_size))) {
-    const int group = attention.group();
-    const int first_row = attention.first_row(tile.sequence);
-    const int rows = attention.row_count(tile.sequence);
-    int offsets[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int folded = tile.first + half * 8 + lane_ / 4;
-      offsets[half] = quotient(folded, group);
-      queries_[half] = {offsets[half] < rows, first_row + offsets[half],
-                        tile.kv_head * group + modulo(folded, group)};
+      // One that does not exist is a copy of the last, which is never stored.
+      const int index = first_query + half * 8 + lane_ / 4;
+      const int folded = tile.first + min(index, tile.count - 1);
+      const int row = quotient(folded, attention.group);
+      queries_[half] = {index < tile.count, row, (tile.kv_head - row) * attention.group + folded,
+                        attention.visible[row]};
     }
     const std::uint32_t* top = pairs_of(queries_[0]);
     const std::uint32_t* bottom = pairs_of(queries_[1]);
@@ -107,16 +68,17 @@ class WarpAttention {
       fragments_[i] = {near ? top[at] : 0, near ? bottom[at] : 0, far ? top[at + 4] : 0,
                        far ? bottom[at + 4] : 0};
     }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (queries_[half].exists) queries_[half].visible = attention.visible(span, offsets[half]);
-    }
-    most_visible_ = __reduce_max_sync(kAllLanes, max(queries_[0].visible, queries_[1].visible));
-    least_visible_ = __reduce_min_sync(kAllLanes, min(queries_[0].visible, queries_[1].visible));
+    const VisibleKeys& a = queries_[0].visible;
+    const VisibleKeys& b = queries_[1].visible;
+    const int may_hide = (a.hidden | b.hidden) != 0 ? VisibleKeys::kBits : 0;
+    seen_by_any_ = {__reduce_min_sync(kAllLanes, min(a.begin, b.begin)),
+                    first_query < tile.count ? __reduce_max_sync(kAllLanes, max(a.end, b.end)) : 0};
+    seen_by_all_ = {__reduce_max_sync(kAllLanes, max(a.begin, b.begin)),
+                    __reduce_min_sync(kAllLanes, min(a.end, b.end) - may_hide)};
   }
 
   __device__ void add_tile(const Tile& tile, int first_key) {
-    if (first_key >= most_visible_) return;
+    if (first_key >= seen_by_any_.end) return;
     float4 scores[kGroups] = {};
 #pragma unroll
     for (int i = 0; i < Tile::kSize / 16; i += 2) {
@@ -127,15 +89,12 @@ class WarpAttention {
         multiply_add<T>(scores[j], fragments_[i + 1], keys.z, keys.w);
       }
     }
-    if (first_key + Tile::kKeys > least_visible_) mask(scores, first_key);
-    if (first_key < attention_.first_visible() && lane_ % 4 == 0) {
-      scores[0].x = scores[0].z = -INFINITY;
-    }
+    if (!seen_by_all_.covers_tile(first_key)) mask(scores, first_key);
     rescale(scores);
-    if (first_key + Tile::kKeys > most_visible_) {
-      add_values<true>(tile, scores, most_visible_ - first_key);
+    if (seen_by_any_.covers_tile(first_key)) {
+      add_values<false>(tile, scores, 0);
     } else {
-      add_values<false>(tile, scores, Tile::kKeys);
+      add_values<true>(tile, scores, lane_bits({seen_by_any_.begin, seen_by_any_.end}, first_key));
     }
   }
 
@@ -167,21 +126,23 @@ class WarpAttention {
     }
   }
 
-  // Writes the result if it has seen kWholeContext. Otherwise hands over its first query at
-  // `place`.
+  // Writes the result of an item that is kNotSplit, or else hands over its part at `place`.
   __device__ void store(int place) const {
     const int size = attention_.kv.shape.head_size;
-    const bool is_split = place != kWholeContext;
+    const bool is_split = place != kNotSplit;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const Query& query = queries_[half];
       const float sum = lane_sum(query.sum, 4);
       if (!query.exists) continue;
-      const std::ptrdiff_t part = place + (half * 8 + lane_ / 4) * attention_.handover_places();
-      if (is_split && first_column_ == 0 && lane_ % 4 == 0) {
+      const int slab =
+          (first_query_ + half * 8 + lane_ / 4) * kSlabs + first_column_ / kSlabColumns;
+      const std::ptrdiff_t part = slab * attention_.places() + place;
+      if (is_split && first_column_ % kSlabColumns == 0 && lane_ % 4 == 0) {
         hand_over(attention_.split_totals + 2 * part, float2{query.max, sum});
       }
-      std::uint32_t* values = attention_.split_values + part * size;
+      std::uint32_t* values = attention_.split_values + part * kSlabColumns -
+                              first_column_ / kSlabColumns * kSlabColumns;
       T* out = attention_.out.row<T>(query.row) + query.head * size;
       const float scale = sum == 0 ? 0 : __fdividef(1, sum);
 #pragma unroll
@@ -203,19 +164,36 @@ class WarpAttention {
  private:
   static constexpr int kGroups = Tile::kKeys / 8;
 
-  // A query that does not exist sees no key, so any row will do for it.
+  static constexpr int kSlabs = ceil_div(Tile::kSize, kSlabColumns);
+  using Bits = std::conditional_t<Tile::kKeys <= 32, std::uint32_t, std::uint64_t>;
+
+  struct KeyRange {
+    int begin = 0;
+    int end = 0;
+
+    __device__ bool covers_tile(int first_key) const {
+      return first_key >= begin && first_key + Tile::kKeys <= end;
+    }
+  };
+
+  // Bits 8 j and 8 j + 1 are this lane's two keys of group j.
+  __device__ Bits lane_bits(const VisibleKeys& keys, int first_key) const {
+    return static_cast<Bits>(keys.bits_from(first_key + lane_ % 4 * 2));
+  }
+
   __device__ const std::uint32_t* pairs_of(const Query& query) const {
-    const T* head = attention_.queries.row<const T>(query.exists ? query.row : 0) +
-                    query.head * attention_.kv.shape.head_size;
+    const T* head =
+        attention_.queries.row<const T>(query.row) + query.head * attention_.kv.shape.head_size;
     return reinterpret_cast<const std::uint32_t*>(head) + lane_ % 4;
   }
 
   __device__ void mask(float4 (&scores)[kGroups], int first_key) const {
+    const Bits bits[2] = {lane_bits(queries_[0].visible, first_key),
+                          lane_bits(queries_[1].visible, first_key)};
 #pragma unroll
     for (int j = 0; j < kGroups; ++j) {
-      const int key = first_key + j * 8 + lane_ % 4 * 2;
       const auto masked = [&](float score, int half, int next) {
-        return key + next < queries_[half].visible ? score : -INFINITY;
+        return (bits[half] >> (j * 8 + next) & 1) != 0 ? score : -INFINITY;
       };
       float4& four = scores[j];
       four = {masked(four.x, 0, 0), masked(four.y, 0, 1), masked(four.z, 1, 0),
@@ -238,14 +216,16 @@ class WarpAttention {
     for (float4& sum : sums_) sum = {sum.x * top, sum.y * top, sum.z * bottom, sum.w * bottom};
   }
 
-  // Past its last key a page holds whatever an earlier request left, and zero times NaN is NaN.
+  // Outside the keys that are seen a page may hold anything, and zero times NaN is NaN. So with
+  // `kPartial`, only the values of the `live` keys count.
   template <bool kPartial>
-  __device__ void add_values(const Tile& tile, const float4 (&scores)[kGroups], int keys) {
+  __device__ void add_values(const Tile& tile, const float4 (&scores)[kGroups], Bits live) {
     Query& top = queries_[0];
     Query& bottom = queries_[1];
     const auto live_bits = [&](int group) -> std::uint32_t {
-      const int left = keys - (group * 8 + lane_ % 4 * 2);
-      return !kPartial || left > 1 ? 0xffffffff : left == 1 ? 0xffff : 0;
+      if (!kPartial) return 0xffffffff;
+      const auto two = static_cast<std::uint32_t>(live >> group * 8);
+      return (two & 1) * 0xffff | (two >> 1 & 1) * 0xffff0000;
     };
 #pragma unroll
     for (int j = 0; j < kGroups; j += 2) {
@@ -267,10 +247,11 @@ class WarpAttention {
 
   const Attention& attention_;
   int lane_ = lane_index();
+  int first_query_;
   int first_column_;
   float scale_;
-  int most_visible_ = 0;
-  int least_visible_ = 0;
+  KeyRange seen_by_any_;
+  KeyRange seen_by_all_;
   Query queries_[2];
   uint4 fragments_[Tile::kSize / 16] = {};
   float4 sums_[kColumns / 8] = {};

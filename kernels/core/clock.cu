@@ -1,6 +1,5 @@
 #include "core/clock.hpp"
 #include "core/gpu_code.cuh"
-#include "exchange/deadline.cuh"
 
 namespace draftgraph::kernels {
 namespace {
@@ -8,7 +7,7 @@ namespace {
 __global__ void mark_time_kernel(std::uint64_t* to) {
   let_next_launch_start();
   wait_for_previous_launch();
-  *to = nanoseconds_now();
+  *to = cuda::ptx::get_sreg_globaltimer();
 }
 
 }  // namespace

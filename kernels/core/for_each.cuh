@@ -40,26 +40,4 @@ GpuCode for_cells_on_gpu(const Rank& rank, const Action& action, int rows, int c
                      {dim3(rows, ceil_div(columns, kCellThreads)), kCellThreads}, action, columns);
 }
 
-inline constexpr int kPhaseThreads = 256;
-
-template <typename Action>
-__global__ void __launch_bounds__(kPhaseThreads)
-    in_phases_kernel(const __grid_constant__ Action action) {
-  let_next_launch_start();
-  wait_for_previous_launch();
-#pragma unroll
-  for (int phase = 0; phase < Action::kPhases; ++phase) {
-    if (phase > 0) __syncthreads();
-    const int items = action.items(block_index(), phase);
-    for (int item = thread_index(); item < items; item += kPhaseThreads) {
-      action(block_index(), phase, item);
-    }
-  }
-}
-
-template <typename Action>
-GpuCode in_phases_on_gpu(const Rank& rank, const Action& action, int groups) {
-  return kernel_code(rank, in_phases_kernel<Action>, {dim3(groups), kPhaseThreads}, action);
-}
-
 }  // namespace draftgraph::kernels

@@ -43,24 +43,4 @@ void launch_for_cells(Recorder& recorder, Launch& launch, const Action& action, 
   recorder.launch(launch);
 }
 
-template <typename Action>
-GpuCode in_phases_on_gpu(const Rank& rank, const Action& action, int groups);
-
-// Each group goes through Action::kPhases phases, and sees in one what it wrote in those before. In
-// each, action(group, phase, item) is called for every item below action.items(group, phase).
-template <typename Action>
-void launch_in_phases(Recorder& recorder, Launch& launch, const Action& action, int groups) {
-  launch.variant = launch.name;
-  if constexpr (kHasCuda) launch.gpu = in_phases_on_gpu(recorder.rank(), action, groups);
-  launch.cpu = {Compute{[=] {
-    for (int group = 0; group < groups; ++group) {
-      for (int phase = 0; phase < Action::kPhases; ++phase) {
-        const int items = action.items(group, phase);
-        for (int item = 0; item < items; ++item) action(group, phase, item);
-      }
-    }
-  }}};
-  recorder.launch(launch);
-}
-
 }  // namespace draftgraph::kernels

@@ -9,7 +9,6 @@
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/rank_access.hpp"
 #include "draftgraph/rank.hpp"
-#include "rows/cache_spec.hpp"
 
 namespace draftgraph::kernels {
 
@@ -72,8 +71,6 @@ inline GpuCode refused_on_gpu(const std::string& reason) {
   const auto refuse = [reason](StreamView /*stream*/) { fail(ErrorCode::InvalidInput, reason); };
   return {refuse, refuse};
 }
-
-inline GpuCode refuse_head_size(int size) { return refused_on_gpu(unsuitable_head_size(size)); }
 
 // Calls make(T{}) for the element type that `dtype` names.
 template <typename Make>

@@ -11,8 +11,16 @@
 
 #ifdef __CUDACC__
 #define DRAFTGRAPH_PORTABLE __host__ __device__
+#define DRAFTGRAPH_INLINE __forceinline__
 #else
 #define DRAFTGRAPH_PORTABLE
+#define DRAFTGRAPH_INLINE inline
+#endif
+
+#ifdef __CUDA_ARCH__
+#define DRAFTGRAPH_NO_UNROLL _Pragma("unroll 1")
+#else
+#define DRAFTGRAPH_NO_UNROLL
 #endif
 
 namespace draftgraph::kernels {
@@ -77,6 +85,11 @@ DRAFTGRAPH_PORTABLE inline float exponential(float value) {
 
 DRAFTGRAPH_PORTABLE inline float sigmoid(float value) {
   return reciprocal(1 + exponential(-value));
+}
+
+template <typename T>
+Buffer first_of(const Buffer& buffer, std::size_t count) {
+  return buffer.slice(0, count * sizeof(T));
 }
 
 // A Matrix as a kernel argument. T is void where the element type is known only at run time.

@@ -1,4 +1,5 @@
-// Thin names for the instructions that the kernels are built from.
+// Thin names for the instructions that the kernels are built from. Those in assembly have no form
+// in cuda::ptx or CUDA's intrinsics, or say why they do not use it.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -6,6 +7,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <cuda/ptx>
 #include <numbers>
 #include <type_traits>
 
@@ -37,7 +39,7 @@ __device__ inline int uniform_warp_index() { return __shfl_sync(kAllLanes, warp_
 // weights; that also makes the ordering transitive.
 __device__ inline void wait_for_previous_launch() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+  cudaGridDependencySynchronize();
 #endif
 }
 
@@ -45,7 +47,7 @@ __device__ inline void wait_for_previous_launch() {
 // the room that the peer needs.
 __device__ inline void let_next_launch_start() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+  cudaTriggerProgrammaticLaunchCompletion();
 #endif
 }
 
@@ -87,21 +89,14 @@ __device__ inline bool is_last_to_arrive(std::uint32_t* counter, int expected) {
 template <typename V>
 __device__ V load_past_l1(const V* address) {
   static_assert(sizeof(V) == 8 || sizeof(V) == 16);
-  std::uint64_t words[2] = {};
-  if constexpr (sizeof(V) == 16) {
-    asm volatile("ld.global.cg.v2.u64 {%0, %1}, [%2];"
-                 : "=l"(words[0]), "=l"(words[1])
-                 : "l"(address)
-                 : "memory");
-  } else {
-    asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(words[0]) : "l"(address) : "memory");
-  }
+  using Words = std::conditional_t<sizeof(V) == 16, uint4, uint2>;
+  const Words words = __ldcg(reinterpret_cast<const Words*>(address));
   V value;
-  memcpy(&value, words, sizeof(V));
+  memcpy(&value, &words, sizeof(V));
   return value;
 }
 
-// Unlike a plain store, these tell the compiler that shared memory is untouched.
+// Unlike a plain store or __stcg(), these tell the compiler that shared memory is untouched.
 __device__ inline void store_global(float* to, float value) {
   asm volatile("st.global.cg.f32 [%0], %1;" ::"l"(to), "f"(value));
 }
@@ -192,13 +187,12 @@ __device__ void multiply_add(float4& sums, const uint4& a, std::uint32_t b_low,
 // Two values rounded to T, as one word.
 template <typename T>
 __device__ std::uint32_t pack(float low, float high) {
+  const auto pair = [&] {
+    if constexpr (std::is_same_v<T, __nv_bfloat16>) return __floats2bfloat162_rn(low, high);
+    if constexpr (std::is_same_v<T, __half>) return __floats2half2_rn(low, high);
+  }();
   std::uint32_t word = 0;
-  // NOLINTNEXTLINE(bugprone-branch-clone): it does not compare the instructions
-  if constexpr (std::is_same_v<T, __nv_bfloat16>) {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
-  }
+  memcpy(&word, &pair, sizeof(word));
   return word;
 }
 

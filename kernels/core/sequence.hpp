@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/portable.hpp"
 #include "draftgraph/batch.hpp"
 
 namespace draftgraph {
@@ -16,6 +17,16 @@ struct SeededSampling {
   bool is_penalised = false;  // few are, so their Penalties are kept elsewhere
   std::uint64_t seed = 0;
 };
+
+DRAFTGRAPH_PORTABLE inline bool is_greedy(const SeededSampling& sampling) {
+  return !(sampling.temperature >= 1e-6F);
+}
+
+// A NaN would pass for greedy, or for no top-p.
+DRAFTGRAPH_PORTABLE inline bool is_valid(const SeededSampling& sampling) {
+  if (is_greedy(sampling)) return sampling.temperature < 1;
+  return sampling.top_p >= 0 && sampling.top_p <= 1;
+}
 
 // One entry of a Batch.
 struct Sequence {
@@ -31,16 +42,6 @@ struct Span {
   std::int32_t slot = kPaddingSlot;
   std::int32_t start = 0;
   std::int32_t count = 0;
-};
-
-// Which positions a matrix's rows stand for. Each Span has `rows_each` rows, of which the first
-// `count` are real and the rest padding.
-struct RowLayout {
-  Buffer spans;
-  int sequences = 0;
-  int rows_each = 0;
-
-  int rows() const noexcept { return sequences * rows_each; }
 };
 
 // The member at `offset` of each of `count` records.

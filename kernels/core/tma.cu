@@ -1,6 +1,7 @@
 #include <cudaTypedefs.h>
 
 #include <array>
+#include <vector>
 
 #include "core/tma.cuh"
 #include "draftgraph/internal/fail.hpp"
@@ -18,28 +19,34 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
 
 }  // namespace
 
-TensorMap map_tensor(const Tensor& tensor, bool has_copy_engine) {
+TensorMap map_tensor(const TensorView& tensor, bool has_tma) {
   TensorMap map{};
-  if (!has_copy_engine) {
+  if (!has_tma) {
     map.for_lanes = tensor;
     return map;
   }
   static const auto kEncode = find_encoder();
   const auto wide = [](int count) { return static_cast<cuuint64_t>(count); };
-  const std::array sizes{wide(tensor.width), wide(tensor.heads), wide(tensor.rows)};
-  const std::array strides{2 * wide(tensor.heads == 1 ? tensor.row_stride : tensor.width),
-                           2 * wide(tensor.row_stride)};
-  const std::array<cuuint32_t, 3> box{kBoxWidth, 1, static_cast<cuuint32_t>(tensor.box_rows)};
-  const std::array<cuuint32_t, 3> steps{1, 1, 1};
+  const auto box_rows = static_cast<cuuint32_t>(tensor.box_rows);
+  // From the innermost axis out. Strides are in bytes, and leave out that axis.
+  std::vector sizes{wide(tensor.width), wide(tensor.rows)};
+  std::vector strides{2 * wide(tensor.row_stride)};
+  std::vector<cuuint32_t> box{kBoxWidth, box_rows};
+  if (tensor.pages > 0) {
+    sizes = {wide(tensor.width), wide(tensor.heads), wide(tensor.rows), wide(tensor.pages)};
+    strides = {2 * wide(tensor.width), 2 * wide(tensor.row_stride), 2 * wide(tensor.page_stride)};
+    box = {kBoxWidth, 1, box_rows, 1};
+  }
+  const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   // Promoting to 256 bytes makes loads no faster, and prefetches much slower.
   const CUresult status =
-      kEncode(&map.for_copy_engine, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(),
+      kEncode(&map.for_tma, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(),
               const_cast<void*>(tensor.data), sizes.data(), strides.data(), box.data(),
               steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
-    fail(ErrorCode::Device, "mapping a ", tensor.rows, " x ", tensor.heads, " x ", tensor.width,
-         " tensor for the copy engine failed with driver error ", static_cast<int>(status));
+    fail(ErrorCode::Device, "mapping a tensor of ", tensor.rows, " x ", tensor.width,
+         " values for TMA failed with driver error ", static_cast<int>(status));
   }
   return map;
 }

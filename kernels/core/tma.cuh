@@ -1,10 +1,11 @@
-// A warp's asynchronous copy of a box of a tensor to shared memory. From sm_90 on the copy engine
-// does it, on a path of its own that holds up no other load; before that the lanes do.
+// A warp's asynchronous copy of a box of a tensor to shared memory. From sm_90 on the Tensor Memory
+// Accelerator (TMA) does it, and holds up no other load. Before that the lanes do, with cp.async.
 #pragma once
 
 #include <cuda.h>
 
-#include "core/primitives.cuh"
+#include "core/mbarrier.cuh"
+#include "core/tensor_view.hpp"
 
 namespace draftgraph::kernels {
 
@@ -12,78 +13,25 @@ namespace draftgraph::kernels {
 inline constexpr int kBoxWidth = 64;
 inline constexpr int kBoxRowBytes = kBoxWidth * 2;
 
-// Where a row's 16-byte chunk lands. The swizzle keeps matrix loads free of bank conflicts.
+// Where a row's 16-byte chunk lands. The swizzle keeps ldmatrix free of bank conflicts.
 __device__ inline std::uint32_t box_address(std::uint32_t box, unsigned row, unsigned chunk) {
   return box + row * kBoxRowBytes + (chunk ^ row % 8) * 16;
 }
 
-// [rows][heads][width], with heads side by side in a row. A matrix has one head.
-struct Tensor {
-  const void* data;
-  int rows;
-  int row_stride;
-  int heads;
-  int width;
-  int box_rows;
-};
-
 union TensorMap {
-  CUtensorMap for_copy_engine;
-  Tensor for_lanes;
+  CUtensorMap for_tma;
+  TensorView for_lanes;
 };
 
-TensorMap map_tensor(const Tensor& tensor, bool has_copy_engine);
+TensorMap map_tensor(const TensorView& tensor, bool has_tma);
 
-struct Mbarrier {
-  std::uint32_t address;
-
-  __device__ void initialise(int arrivals) const {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
-  }
-  __device__ void arrive() const {
-    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address)
-                 : "memory");
-  }
-  // Whether the phase of this parity is over. A new barrier counts phase 1 as over.
-  __device__ bool is_over(std::uint32_t parity) const {
-    std::uint32_t over = 0;
-    asm volatile(
-        "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-        : "=r"(over)
-        : "r"(address), "r"(parity)
-        : "memory");
-    return over != 0;
-  }
-  __device__ void wait(std::uint32_t parity) const {
-#if __CUDA_ARCH__ >= 900
-    asm volatile(
-        "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; "
-        "}" ::"r"(address),
-        "r"(parity)
-        : "memory");
-#else
-    while (!is_over(parity)) {
-    }
-#endif
-  }
-};
-
-// The two tests overlap.
-__device__ inline void wait_for_both(Mbarrier first, Mbarrier second, std::uint32_t parity) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile(
-      "{ .reg .pred p, q; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %2; "
-      "mbarrier.try_wait.parity.shared.b64 q, [%1], %2; and.pred p, p, q; @!p bra.uni again; }" ::
-          "r"(first.address),
-      "r"(second.address), "r"(parity)
-      : "memory");
-#else
-  first.wait(parity);
-  second.wait(parity);
-#endif
-}
-
+// Where a box starts in a matrix, and in pages.
 struct BoxCorner {
+  int row = 0;
+  int column = 0;
+};
+struct PageCorner {
+  int page = 0;
   int row = 0;
   int head = 0;
   int column = 0;
@@ -91,15 +39,18 @@ struct BoxCorner {
 
 #if __CUDA_ARCH__ >= 900
 
-inline constexpr int kCopyArrivals = 1;
+inline constexpr bool kHasTma = true;
 
-// The copy engine is not ordered with ordinary accesses until these.
+// TMA is not ordered with ordinary accesses until these.
 __device__ inline void fence_shared_for_copies() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);
 }
 __device__ inline void fence_global_for_copies() {
-  asm volatile("fence.proxy.async.global;" ::: "memory");
+  cuda::ptx::fence_proxy_async(cuda::ptx::space_global);
 }
+
+// The assembly below is what cuda::ptx lacks in CUDA 13.0: elect.sync, prefetches, and copies with
+// a cache policy.
 
 // True in one lane, in a way that lets the compiler keep the copy's operands in uniform registers.
 __device__ inline bool is_elected() {
@@ -125,10 +76,19 @@ __device__ inline void prefetch_map(const TensorMap& map) {
 __device__ inline void copy_box(std::uint32_t box, const TensorMap& map, const BoxCorner& corner,
                                 Mbarrier landed, std::uint64_t policy) {
   if (!is_elected()) return;
-  asm volatile("cp.async.bulk.tensor.3d." DRAFTGRAPH_COPY_SPACE
+  asm volatile("cp.async.bulk.tensor.2d." DRAFTGRAPH_COPY_SPACE
                ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
-               "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(box),
-               "l"(&map), "r"(corner.column), "r"(corner.head), "r"(corner.row),
+               "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(box),
+               "l"(&map), "r"(corner.column), "r"(corner.row), "r"(landed.address), "l"(policy)
+               : "memory");
+}
+__device__ inline void copy_box(std::uint32_t box, const TensorMap& map, const PageCorner& corner,
+                                Mbarrier landed, std::uint64_t policy) {
+  if (!is_elected()) return;
+  asm volatile("cp.async.bulk.tensor.4d." DRAFTGRAPH_COPY_SPACE
+               ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
+               "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(box),
+               "l"(&map), "r"(corner.column), "r"(corner.head), "r"(corner.row), "r"(corner.page),
                "r"(landed.address), "l"(policy)
                : "memory");
 }
@@ -138,30 +98,39 @@ __device__ inline void prefetch_box(const TensorMap& map, const BoxCorner& corne
                                     std::uint64_t policy) {
   if (!is_elected()) return;
   asm volatile(
-      "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(
+      "cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;" ::"l"(&map),
+      "r"(corner.column), "r"(corner.row), "l"(policy));
+}
+__device__ inline void prefetch_box(const TensorMap& map, const PageCorner& corner,
+                                    std::uint64_t policy) {
+  if (!is_elected()) return;
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(
           &map),
-      "r"(corner.column), "r"(corner.head), "r"(corner.row), "l"(policy));
+      "r"(corner.column), "r"(corner.head), "r"(corner.row), "r"(corner.page), "l"(policy));
 }
 
 __device__ inline void arrive_after_copies(Mbarrier landed, int bytes) {
-  if (!is_elected()) return;
-  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(landed.address), "r"(bytes)
-               : "memory");
+  using namespace cuda::ptx;
+  if (is_elected())
+    mbarrier_arrive_expect_tx(sem_release, scope_cta, space_shared, landed.word(), bytes);
 }
 
 #else
 
-inline constexpr int kCopyArrivals = kWarpSize;
+inline constexpr bool kHasTma = false;
 
 __device__ inline void fence_shared_for_copies() {}
 __device__ inline void fence_global_for_copies() {}
-__device__ inline void prefetch_box(const TensorMap& /*map*/, const BoxCorner& /*corner*/,
-                                    std::uint64_t /*policy*/) {}
+template <typename Corner>
+__device__ void prefetch_box(const TensorMap& /*map*/, const Corner& /*corner*/,
+                             std::uint64_t /*policy*/) {}
 __device__ inline void prefetch_map(const TensorMap& /*map*/) {}
 
+// There is none for pages, which attention gathers itself.
 __device__ inline void copy_box(std::uint32_t box, const TensorMap& map, const BoxCorner& corner,
                                 Mbarrier /*landed*/, std::uint64_t /*policy*/) {
-  const Tensor tensor = map.for_lanes;
+  const TensorView tensor = map.for_lanes;
   const Strided<const std::uint16_t> values{static_cast<const std::uint16_t*>(tensor.data),
                                             tensor.row_stride};
   const int chunk = lane_index() % 8;
@@ -171,14 +140,15 @@ __device__ inline void copy_box(std::uint32_t box, const TensorMap& map, const B
   for (int i = lane_index() / 8; i < tensor.box_rows; i += kWarpSize / 8) {
     const int row = corner.row + i;
     const bool inside = bytes > 0 && row >= 0 && row < tensor.rows;
-    copy_async(box_address(box, i, chunk),
-               inside ? values.row(row) + (corner.head * tensor.width + column) : values.data,
+    copy_async(box_address(box, i, chunk), inside ? values.row(row) + column : values.data,
                inside ? bytes : 0);
   }
 }
 
 __device__ inline void arrive_after_copies(Mbarrier landed, int /*bytes*/) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(landed.address) : "memory");
+  landed.await_async_copies();
+  __syncwarp();
+  if (lane_index() == 0) landed.arrive();
 }
 
 #endif

@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "core/batch_columns.hpp"
+#include "core/candidate.hpp"
 #include "exchange/vote.hpp"
-#include "sampling/logits.hpp"
 
 namespace draftgraph::kernels {
 

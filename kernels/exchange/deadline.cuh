@@ -11,12 +11,6 @@ namespace draftgraph::kernels {
 template <typename Word>
 using SystemAtomic = cuda::atomic_ref<Word, cuda::thread_scope_system>;
 
-__device__ inline std::uint64_t nanoseconds_now() {
-  std::uint64_t time = 0;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
-
 __device__ inline auto device_status(const Deadline& deadline) {
   return cuda::atomic_ref<std::uint32_t, cuda::thread_scope_device>(*deadline.device_status);
 }
@@ -35,7 +29,7 @@ __device__ bool spin_until(const Deadline& deadline, std::uint32_t failure, cons
   for (unsigned polls = 1; !arrived(); ++polls) {
     if (polls % kPollsPerCheck != 0) continue;
     if (gives_up(current_status(deadline))) return false;
-    const std::uint64_t now = nanoseconds_now();
+    const std::uint64_t now = cuda::ptx::get_sreg_globaltimer();
     if (since == 0) since = now;
     if (now < since + deadline.nanoseconds) continue;
     SystemAtomic<std::uint32_t>(*deadline.status).store(failure, cuda::memory_order_relaxed);

@@ -28,12 +28,8 @@ class GridBarrier {
   __device__ void wait() const {
     if (expected_ == 0) return;
     wait_for_own_blocks(sync_, [&] {
-      std::uint32_t seen = 0;
-      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
-                   : "=r"(seen)
-                   : "l"(sync_.barrier)
-                   : "memory");
-      return seen >= expected_;
+      const cuda::atomic_ref<std::uint32_t, cuda::thread_scope_device> count(*sync_.barrier);
+      return count.load(cuda::memory_order_acquire) >= expected_;
     });
   }
 

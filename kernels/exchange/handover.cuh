@@ -1,5 +1,7 @@
-// Passes floats between the blocks of one launch with no barrier or fence: each word is its own
-// flag. It travels inverted, so that zero means "not yet", and its one reader leaves it zero again.
+// Passes split-K partial results between the blocks of one launch with no barrier or fence: each
+// word is its own flag. The accesses are in assembly, since cuda::atomic_ref has no vectors.
+//
+// A float travels inverted, so that zero means "not yet", and its one reader leaves it zero again.
 #pragma once
 
 #include "exchange/grid_sync.cuh"

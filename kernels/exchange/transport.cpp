@@ -5,8 +5,8 @@
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/rank_access.hpp"
 #include "exchange/call_check.hpp"
+#include "exchange/trial.hpp"
 #include "exchange/workspace.hpp"
-#include "gemm/product.hpp"
 
 namespace draftgraph::kernels {
 namespace {
@@ -54,30 +54,34 @@ void Workspace::choose_transport(int rows, int columns) {
 }
 
 void Workspace::start_pushes(int rows, int columns) {
-  // The trial, of one tile, is always pushed.
-  largest_push_ = std::max(transport_options(rank_).largest_push / (rank_.world_size() - 1),
-                           sizeof(float) * kTileColumns);
+  largest_push_ = transport_options(rank_).largest_push / (rank_.world_size() - 1);
   std::size_t pushed_rows = rows;
   if (nccl_ != nullptr)
     pushed_rows = std::min(pushed_rows, largest_push_ / sizeof(float) / columns);
-  push_channels_ = std::max(
-      {rows, static_cast<int>(pushed_rows) * ceil_div(columns, kTileColumns), +CallBallot::kRows});
+  push_channels_ = std::max({rows, static_cast<int>(pushed_rows) * ceil_div(columns, kChannelWords),
+                             +CallBallot::kRows, rank_.world_size()});
   exchange_.connect(push_channels_);
   verify_peers();
 }
 
 void Workspace::verify_peers() {
-  std::vector<float> values(kTileColumns, static_cast<float>(rank_.index() + 1));
-  const Matrix trial{rank_.allocate_copy(values), DType::F32, 1, kTileColumns, kTileColumns};
-  const Step sum = [&](Recorder& recorder) { all_reduce(recorder, *this, trial); };
-  rank_.prime(sum);
-  rank_.run({"a trial sum"}, sum);
+  std::vector<Vote> received(rank_.world_size());
+  const Buffer on_device = rank_.allocate_copy(received);
+  const Step trial = [&](Recorder& recorder) {
+    launch_vote(recorder, *this, "trial_exchange", [&](Launch& launch) {
+      return TrialBallot{rank_.index(), rank_.world_size(), launch.writes<Vote>(on_device)};
+    });
+  };
+  rank_.prime(trial);
+  rank_.run({"a trial exchange"}, trial);
   if (!rank_.device_info().holds_data) return;
-  rank_.download(std::as_writable_bytes(std::span(values)), trial.buffer);
-  const int expected = rank_.world_size() * (rank_.world_size() + 1) / 2;
+  rank_.download(std::as_writable_bytes(std::span(received)), on_device);
+  bool is_intact = true;
+  for (int peer = 0; peer < rank_.world_size(); ++peer)
+    is_intact &= received[peer] == TrialBallot::pattern(peer);
   const std::string fault = obstacle_to([&] {
-    rank_.together("to judge a trial sum", [&] {
-      if (std::ranges::count(values, static_cast<float>(expected)) == kTileColumns) return;
+    rank_.together("to judge a trial exchange", [&] {
+      if (is_intact) return;
       fail(ErrorCode::Unavailable, "writes from its peers to device ", rank_.device(),
            " arrive corrupted or not at all, so peer access does not work on this machine");
     });
@@ -94,7 +98,7 @@ const Communicator* Workspace::nccl_for_summaries() const noexcept {
 
 const Communicator* Workspace::nccl_for_sum(int rows, int columns) const noexcept {
   const bool is_small = sizeof(float) * rows * columns <= largest_push_ &&
-                        rows * ceil_div(columns, kTileColumns) <= push_channels_;
+                        rows * ceil_div(columns, kChannelWords) <= push_channels_;
   return exchange_.has_peers() && is_small ? nullptr : nccl_;
 }
 

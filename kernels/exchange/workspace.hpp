@@ -19,8 +19,8 @@ struct GridSync {
 class Workspace {
  public:
   // Collective. Sized for sums across ranks of up to `rows` x `columns` floats. It pushes only if a
-  // trial sum arrives intact, since machines advertise peer access that does not work.
-  Workspace(Rank& rank, int rows, int columns);
+  // trial arrives intact, since machines advertise peer access that does not work.
+  Workspace(Rank& rank, int rows, int columns, std::size_t handover_words = 0);
 
   Rank& rank() const noexcept { return rank_; }
   const PeerExchange& exchange() const noexcept { return exchange_; }
@@ -33,7 +33,8 @@ class Workspace {
   GridSync open_grid_sync(Launch& launch) const;
   // uint32s through which blocks hand each other partial results. Every kernel leaves them zero.
   const Buffer& handover() const noexcept { return handover_; }
-  const std::shared_ptr<Blas>& blas() const noexcept { return blas_; }
+  // Null until the first product that needs it has made it.
+  std::shared_ptr<Blas>& blas() const noexcept { return blas_; }
 
  private:
   void choose_transport(int rows, int columns);
@@ -48,7 +49,7 @@ class Workspace {
   std::string transport_ = "none, with one rank";
   Buffer barrier_;
   Buffer handover_;
-  std::shared_ptr<Blas> blas_;
+  mutable std::shared_ptr<Blas> blas_;
 };
 
 }  // namespace draftgraph::kernels

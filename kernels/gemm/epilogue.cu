@@ -73,8 +73,9 @@ GpuCode code_for(const Rank& rank, const LoneEpilogue& lone) {
 GpuCode lone_epilogue_on_gpu(const Rank& rank, const LoneEpilogue& lone) {
   using enum Epilogue::Kind;
   const Epilogue& epilogue = lone.epilogue;
-  const KvShape& shape = epilogue.rope.kv.shape;
-  if (!shape.suits_gpu()) return refuse_head_size(shape.head_size);
+  if (const std::string refusal = epilogue.rope.kv.shape.gpu_refusal(); !refusal.empty())
+    return refused_on_gpu(refusal);
+  if (epilogue.has_wide_heads()) return wide_rope_on_gpu(rank, lone);
   if (epilogue.mailbox.has_peers()) return code_for<AnyEpilogue, 3>(rank, lone);
   switch (epilogue.kind) {
     case Store:

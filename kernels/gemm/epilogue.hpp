@@ -5,30 +5,14 @@
 #include <functional>
 
 #include "exchange/exchange.hpp"
+#include "rows/activations.hpp"
 #include "rows/cache_spec.hpp"
+#include "rows/row_plan.hpp"
 
 namespace draftgraph::kernels {
 
 // An epilogue sees one row of this many output columns at a time.
 inline constexpr int kTileColumns = 128;
-
-// The half of an RMSNorm that is applied to a product's sums; see Activations.
-struct RowScale {
-  Strided<const float> squares;  // null for an input that is not normed
-  int parts = 0;
-  float inverse_width = 0;
-  float epsilon = 0;
-  float gain_peak = 1;
-
-  DRAFTGRAPH_PORTABLE float from_sum_of_squares(float sum) const {
-    return squares.data == nullptr ? 1 : gain_peak * inverse_root(sum * inverse_width + epsilon);
-  }
-  DRAFTGRAPH_PORTABLE float of_row(int row) const {
-    float sum = 0;
-    for (int part = 0; part < parts; ++part) sum += squares.row(row)[part];
-    return from_sum_of_squares(sum);
-  }
-};
 
 struct ResidualEpilogue {
   Strided<float> residual;
@@ -43,11 +27,9 @@ struct RopeEpilogue {
   Strided<void> queries;
   int query_heads = 0;
   KvPages kv;
-  int first_layer = 0;
-  const Span* spans = nullptr;
-  int rows_each = 0;
+  RowPlaces places;
   const float* query_gain = nullptr;
-  const float* key_gains = nullptr;  // [layer - first_layer, head_size]
+  const float* key_gains = nullptr;  // [layer, head_size]
   const float* frequencies = nullptr;
   float epsilon = 0;
   float magnitude = 1;
@@ -55,7 +37,7 @@ struct RopeEpilogue {
   // Where a row goes.
   struct Place {
     int query_row = -1;        // negative for padding
-    std::ptrdiff_t keys = -1;  // of the first layer's first head; negative without a block
+    std::ptrdiff_t keys = -1;  // in each plane; negative without a page
     int position = 0;
   };
   // Where one of its heads goes.
@@ -66,15 +48,13 @@ struct RopeEpilogue {
     const float* gain = nullptr;  // null for a head that is not normed
   };
 
-  // Marks the slot if its span has rows that cannot be stored.
+  // Marks the slot if the row cannot be stored.
   DRAFTGRAPH_PORTABLE Place place(int row) const {
-    const Span span = spans[quotient(row, rows_each)];
-    const int offset = modulo(row, rows_each);
-    if (span.slot < 0 || offset >= span.count) return {};
-    const int position = span.start + offset;
-    const std::ptrdiff_t keys = kv.key_offset(span.slot, position, first_layer, 0);
-    if (keys < 0 || span.count > rows_each) kv.note_lost_row(span.slot);
-    return {row, keys, position};
+    const Row planned = places.rows[row];
+    if (planned.is_padding()) return {};
+    const std::ptrdiff_t keys = kv.offset_of(planned.run.slot, planned.index());
+    if (keys < 0) kv.note_lost_row(planned.run.slot);
+    return {row, keys, places.position(row)};
   }
 
   DRAFTGRAPH_PORTABLE Destination locate(const Place& row, int head) const {
@@ -84,12 +64,12 @@ struct RopeEpilogue {
       return {queries.data, queries.index(row.query_row, head * shape.head_size), true, query_gain};
     }
     if (row.keys < 0) return {};
-    const int page = quotient(head - query_heads, shape.heads);  // K, V, K, V, ...
+    const int plane = quotient(head - query_heads, shape.heads);  // K, V, K, V, ...
     const int column = modulo(head - query_heads, shape.heads) * shape.head_size;
-    const std::ptrdiff_t offset = row.keys + page * shape.page_elements() + column;
-    if (page % 2 == 1) return {kv.pool, offset};
-    const std::ptrdiff_t gain = static_cast<std::ptrdiff_t>(page / 2) * shape.head_size;
-    return {kv.pool, offset, true, key_gains == nullptr ? nullptr : key_gains + gain};
+    if (plane % 2 == 1) return {kv.planes[plane], row.keys + column};
+    const std::ptrdiff_t gain = static_cast<std::ptrdiff_t>(plane / 2) * shape.head_size;
+    return {kv.planes[plane], row.keys + column, true,
+            key_gains == nullptr ? nullptr : key_gains + gain};
   }
 };
 
@@ -103,7 +83,7 @@ struct Epilogue {
   bool applies_gelu = false;  // with Narrow
   int rows = 0;
   int columns = 0;
-  int tile_columns = kTileColumns;  // fewer where that keeps heads whole
+  int tile_columns = kTileColumns;  // another number where that keeps heads whole
   RowScale scale;
   Mailbox mailbox;
   const float* bias = nullptr;
@@ -114,6 +94,7 @@ struct Epilogue {
   DRAFTGRAPH_PORTABLE bool is_elementwise() const {
     return (kind == Kind::Store || kind == Kind::Swiglu) && !mailbox.has_peers() && bias == nullptr;
   }
+  bool has_wide_heads() const { return tile_columns > kTileColumns; }
   DRAFTGRAPH_PORTABLE int tiles() const { return quotient_up(columns, tile_columns); }
 };
 

@@ -6,7 +6,6 @@
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/rank_access.hpp"
 #include "gemm/blas.hpp"
-#include "pipeline/pipeline.hpp"
 
 namespace draftgraph::kernels {
 namespace {
@@ -21,7 +20,7 @@ void expect_shape(const std::string& op, const char* what, const Matrix& matrix,
 
 Operands declare_operands(Launch& launch, const Product& product) {
   const Matrix& input = product.input.values;
-  const Matrix& weight = product.weight;
+  const Matrix& weight = product.weight.values();
   expect_shape(launch.name, "input", input, weight.dtype, input.rows, weight.columns);
   if (input.stride % 8 != 0 || std::bit_cast<std::uintptr_t>(input.buffer.data()) % 16 != 0) {
     fail(ErrorCode::Misuse, "'", launch.name,
@@ -33,9 +32,9 @@ Operands declare_operands(Launch& launch, const Product& product) {
 
 Epilogue start_epilogue(Launch& launch, Epilogue::Kind kind, const Product& product) {
   return {.kind = kind,
-          .dtype = product.weight.dtype,
+          .dtype = product.weight.dtype(),
           .rows = product.input.values.rows,
-          .columns = product.weight.rows,
+          .columns = product.weight.outputs(),
           .scale = product.input.declare_scale(launch),
           .bias = launch.reads<float>(product.bias)};
 }
@@ -54,7 +53,8 @@ void add_residual(Launch& launch, const ResidualUpdate& update, ResidualStream& 
 
 void launch_lone_epilogue(Pipeline& pipeline, Launch& launch, const LoneEpilogue& lone) {
   const Epilogue& epilogue = lone.epilogue;
-  launch.variant = concat("epilogue ", name_of(epilogue.dtype));
+  launch.variant =
+      concat(epilogue.has_wide_heads() ? "wide rope " : "epilogue ", name_of(epilogue.dtype));
   if constexpr (kHasCuda) launch.gpu = lone_epilogue_on_gpu(pipeline.rank(), lone);
   apply_epilogue_on_cpu(launch, pipeline.workspace().exchange(), epilogue,
                         [lone](Strided<float> sums) {
@@ -82,6 +82,22 @@ int count_blocks(int tiles, int depth, int budget) {
   return most % tiles <= most / 32 ? most - most % tiles : most;
 }
 
+Stage as_stage(const SkinnyProduct& product) {
+  const Operands& operands = product.operands;
+  const auto view = [&](Strided<const void> matrix, int rows, int box_rows) {
+    return TensorView{matrix.data, rows, matrix.stride, operands.depth, box_rows};
+  };
+  Stage stage{StageArguments::of(StageKind::Product, product),
+              {"products", set_of(StageKind::Product)},
+              operands.dtype,
+              {view(operands.weight, operands.columns, kTileColumns),
+               view(operands.input, operands.rows, product.padded_rows)},
+              product.padded_rows,
+              product.epilogue.rope.kv.shape.gpu_refusal()};
+  if constexpr (kHasCuda) stage.kernel.code = products_on_gpu;
+  return stage;
+}
+
 void add_skinny(Pipeline& pipeline, Launch& launch, const Product& product,
                 const Epilogue& epilogue) {
   const Operands operands = declare_operands(launch, product);
@@ -99,7 +115,7 @@ void add_skinny(Pipeline& pipeline, Launch& launch, const Product& product,
                              launch.writes<std::uint32_t>(handover)};
   apply_epilogue_on_cpu(launch, pipeline.workspace().exchange(), epilogue,
                         [operands](Strided<float> sums) { multiply_on_cpu(operands, sums); });
-  pipeline.add(launch, skinny);
+  pipeline.add(launch, as_stage(skinny));
 }
 
 void launch_blas(Pipeline& pipeline, const Product& product, const Matrix& sums) {
@@ -109,8 +125,11 @@ void launch_blas(Pipeline& pipeline, const Product& product, const Matrix& sums)
   [[maybe_unused]] void* scratch = launch.writes(pipeline.recorder().scratch(kBlasScratchBytes));
   // Shards differ in size, so the variant leaves the weight's shape to the library's own plans.
   launch.variant = concat("cuBLASLt ", name_of(operands.dtype), " x", operands.rows);
-  if constexpr (kHasCuda)
-    launch.gpu = blas_product_on_gpu(pipeline.workspace().blas(), operands, out, scratch);
+  if constexpr (kHasCuda) {
+    std::shared_ptr<Blas>& blas = pipeline.workspace().blas();
+    if (blas == nullptr) blas = make_blas(pipeline.rank());
+    launch.gpu = blas_product_on_gpu(blas, operands, out, scratch);
+  }
   launch.cpu = {Compute{[=] { multiply_on_cpu(operands, out); }}};
   pipeline.launch_alone(launch);
 }
@@ -133,14 +152,15 @@ void launch_in_slices(Pipeline& pipeline, const Product& product, const Matrix& 
 void launch_product(Pipeline& pipeline, Launch& launch, const Product& product,
                     const Epilogue& epilogue, Matrix sums = {}) {
   const bool fits_handover = epilogue.is_elementwise() || epilogue.tiles() <= kMaxRowwiseTiles;
-  if (epilogue.rows <= kMaxSkinnyRows && fits_handover) {
+  const bool is_skinny = epilogue.rows <= kMaxSkinnyRows;
+  if (is_skinny && fits_handover && !epilogue.has_wide_heads()) {
     add_skinny(pipeline, launch, product, epilogue);
     return;
   }
   const ScratchScope scope(pipeline.rank());
   if (sums.empty())
     sums = Matrix::scratch(pipeline.recorder(), DType::F32, epilogue.rows, epilogue.columns);
-  if (shares_device(pipeline.rank())) {
+  if (shares_device(pipeline.rank()) || (is_skinny && epilogue.has_wide_heads())) {
     launch_in_slices(pipeline, product, sums);
   } else {
     launch_blas(pipeline, product, sums);
@@ -179,8 +199,22 @@ void sum_across_ranks(Pipeline& pipeline, Launch& launch, Epilogue epilogue,
   launch_lone_epilogue(pipeline, launch, {epilogue, reads(launch, sums)});
 }
 
-void project_narrow(Pipeline& pipeline, const Product& product, const Matrix& out,
+// Enqueues what a weight's format needs first, in scratch, and returns the dense product that is
+// left.
+Product last_product(Pipeline& pipeline, const Product& product) {
+  const Weight& weight = product.weight;
+  if (weight.format() == Weight::Format::Dense) return product;
+  // Where ranks split the inputs this is a partial sum, which the last product's exchange
+  // completes.
+  const Matrix reduced = Matrix::scratch(pipeline.recorder(), weight.dtype(),
+                                         product.input.values.rows, weight.right().rows);
+  project_plain(pipeline, {product.name + ".right", product.input, weight.right()}, reduced);
+  return {product.name, {reduced}, weight.values(), product.bias};
+}
+
+void project_narrow(Pipeline& pipeline, const Product& whole, const Matrix& out,
                     bool applies_gelu) {
+  const Product product = last_product(pipeline, whole);
   Launch launch{.name = product.name};
   Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Narrow, product);
   expect_shape(launch.name, "output", out, epilogue.dtype, epilogue.rows, epilogue.columns);
@@ -207,9 +241,9 @@ void multiply_on_cpu(const Operands& operands, Strided<float> sums) {
   }
 }
 
-RowScale Activations::declare_scale(Launch& launch) const {
-  return {reads<float>(launch, squares), squares.columns, 1 / static_cast<float>(values.columns),
-          epsilon, gain_peak};
+std::size_t product_handover_words(int sms, int rows) {
+  return (std::size_t{kMaxRowwiseTiles} + sms) * padded_rows(std::min(rows, kMaxSkinnyRows)) *
+         kTileColumns;
 }
 
 ResidualStream ResidualStream::scratch(Recorder& recorder, DType dtype, int rows, int columns) {
@@ -218,7 +252,8 @@ ResidualStream ResidualStream::scratch(Recorder& recorder, DType dtype, int rows
            Matrix::scratch(recorder, DType::F32, rows, ceil_div(columns, kTileColumns))}};
 }
 
-void project_logits(Pipeline& pipeline, const Product& product, const Matrix& logits) {
+void project_logits(Pipeline& pipeline, const Product& whole, const Matrix& logits) {
+  const Product product = last_product(pipeline, whole);
   Launch launch{.name = product.name};
   Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Store, product);
   expect_shape(launch.name, "output", logits, DType::F32, epilogue.rows, epilogue.columns);
@@ -226,7 +261,8 @@ void project_logits(Pipeline& pipeline, const Product& product, const Matrix& lo
   launch_product(pipeline, launch, product, epilogue, logits);
 }
 
-void project_swiglu(Pipeline& pipeline, const Product& product, const Matrix& out) {
+void project_swiglu(Pipeline& pipeline, const Product& whole, const Matrix& out) {
+  const Product product = last_product(pipeline, whole);
   Launch launch{.name = product.name};
   Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Swiglu, product);
   expect_shape(launch.name, "output", out, epilogue.dtype, epilogue.rows, epilogue.columns / 2);
@@ -242,20 +278,18 @@ void project_gelu(Pipeline& pipeline, const Product& product, const Matrix& out)
   project_narrow(pipeline, product, out, true);
 }
 
-void project_qkv(Pipeline& pipeline, const Product& product, const QkvOutputs& outputs) {
+void project_qkv(Pipeline& pipeline, const Product& whole, const QkvOutputs& outputs) {
+  const Product product = last_product(pipeline, whole);
   Launch launch{.name = product.name};
   Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Rope, product);
   const int head_size = outputs.kv.shape.head_size;
-  const RowLayout& layout = outputs.layout;
-  expect_shape(launch.name, "input", product.input.values, epilogue.dtype, layout.rows(),
-               product.weight.columns);
+  expect_shape(launch.name, "input", product.input.values, epilogue.dtype, outputs.rows.count,
+               product.weight.inputs());
   epilogue.tile_columns = std::max(1, kTileColumns / head_size) * head_size;
   epilogue.rope = {writes(launch, outputs.queries),
                    outputs.queries.columns / head_size,
                    KvPages::declare(launch, outputs.kv, AccessMode::Write),
-                   outputs.first_layer,
-                   launch.reads<Span>(layout.spans.slice(0, layout.sequences * sizeof(Span))),
-                   layout.rows_each,
+                   RowPlaces::declare(launch, outputs.rows),
                    launch.reads<float>(outputs.query_gain),
                    launch.reads<float>(outputs.key_gains),
                    launch.reads<float>(outputs.frequencies),
@@ -264,13 +298,14 @@ void project_qkv(Pipeline& pipeline, const Product& product, const QkvOutputs& o
   launch_product(pipeline, launch, product, epilogue);
 }
 
-void project_residual(Pipeline& pipeline, const Product& product, const ResidualUpdate& update,
+void project_residual(Pipeline& pipeline, const Product& whole, const ResidualUpdate& update,
                       ResidualStream& stream) {
+  const Product product = last_product(pipeline, whole);
   Launch launch{.name = product.name};
   Epilogue epilogue{.kind = Epilogue::Kind::Residual,
-                    .dtype = product.weight.dtype,
+                    .dtype = product.weight.dtype(),
                     .rows = product.input.values.rows,
-                    .columns = product.weight.rows,
+                    .columns = product.weight.outputs(),
                     .bias = launch.reads<float>(product.bias)};
   add_residual(launch, update, stream, epilogue);
   sum_across_ranks(pipeline, launch, epilogue,

@@ -3,38 +3,15 @@
 
 #include <string>
 
-#include "exchange/workspace.hpp"
 #include "gemm/epilogue.hpp"
+#include "gemm/weight.hpp"
+#include "pipeline/pipeline.hpp"
 
 namespace draftgraph::kernels {
-
-class Pipeline;
 
 // Products of up to this many rows are stages of a pipeline. Those with more go to cuBLASLt, or on
 // a shared card run in slices of this many. The epilogue then follows as its own launch.
 inline constexpr int kMaxSkinnyRows = 128;
-
-struct NormWeights {
-  Buffer gain;  // fp32, divided by `peak` so that applying it early cannot overflow fp16
-  float peak = 1;
-  float epsilon = 0;
-  Buffer shift;  // fp32. Only a LayerNorm has one, and only normalise() can apply that.
-};
-
-// The input of a product. An RMSNorm needs whole rows, which no block of its producer sees, so it
-// is split: the producer applies the gain and leaves each tile's sum of squares, and the consumer
-// scales its sums by the row's 1 / rms.
-struct Activations {
-  Matrix values;
-  Matrix squares;  // [rows, tiles], fp32; empty when the values are used as they are
-  float gain_peak = 1;
-  float epsilon = 0;
-
-  Activations slice_rows(int first, int count) const {
-    return {values.slice_rows(first, count), squares.slice_rows(first, count), gain_peak, epsilon};
-  }
-  RowScale declare_scale(Launch& launch) const;
-};
 
 // A decoder's residual stream, the same on every rank, and its copy for the next product to read.
 struct ResidualStream {
@@ -53,9 +30,8 @@ struct ResidualUpdate {
 // The weight's rows are the query heads, then K heads and V heads for one layer after another.
 struct QkvOutputs {
   Matrix queries;  // may be empty
-  PagedKv kv;
-  int first_layer = 0;
-  RowLayout layout;
+  CacheGroup kv;   // those layers alone
+  RowPlan rows;
   Buffer query_gain;   // fp32 [head_size]; without gains, heads are rotated but not normed
   Buffer key_gains;    // fp32 [layers in the weight, head_size]
   Buffer frequencies;  // fp32 [head_size / 2]
@@ -66,7 +42,7 @@ struct QkvOutputs {
 struct Product {
   std::string name;
   Activations input;
-  Matrix weight;
+  Weight weight;
   Buffer bias;  // fp32, one for each of the weight's rows; may be empty
 };
 
@@ -92,6 +68,9 @@ void embed(Pipeline& pipeline, const Buffer& tokens, const Matrix& table, int fi
 
 // Sums an fp32 matrix across ranks, in place, to the same bits on each.
 void all_reduce(Recorder& recorder, const Workspace& workspace, const Matrix& values);
+
+// What products of up to `rows` rows need of a Workspace's handover.
+std::size_t product_handover_words(int sms, int rows);
 
 // ---- Between product.cpp, the kernels and the ops that build on them.
 
@@ -119,7 +98,7 @@ struct SkinnyProduct {
   Epilogue epilogue;
   int padded_rows = 0;
   int blocks = 0;
-  std::uint32_t* parts = nullptr;  // the blocks hand over their sums of parts of tiles here
+  std::uint32_t* parts = nullptr;  // the blocks hand over their split-K partial sums here
 
   DRAFTGRAPH_PORTABLE Strided<std::uint32_t> part(int index) const {
     return {parts + static_cast<std::ptrdiff_t>(index) * epilogue.rows * kTileColumns,
@@ -141,5 +120,7 @@ struct LoneEpilogue {
 void multiply_on_cpu(const Operands& operands, Strided<float> sums);
 
 GpuCode lone_epilogue_on_gpu(const Rank& rank, const LoneEpilogue& lone);
+GpuCode wide_rope_on_gpu(const Rank& rank, const LoneEpilogue& lone);
+GpuCode products_on_gpu(const Rank& rank, const std::vector<Stage>& stages, const GridSync& sync);
 
 }  // namespace draftgraph::kernels

@@ -1,7 +1,8 @@
 // A skinny product as a stage of a pipeline.
 //
-// Every block takes an equal run of steps, each 128 weight rows x 64 deep, whatever the weight's
-// shape. A tile that spans blocks is summed in block order, from parts that they hand over:
+// It is stream-K: every block takes an equal share of steps, each 128 weight rows x 64 deep,
+// whatever the weight's shape. A tile that spans blocks is summed in block order, from parts that
+// they hand over:
 //  - An elementwise epilogue is applied from registers by the block that starts the tile. It gets
 //    there last, so the others' parts are usually waiting for it.
 //  - One that needs whole rows is spread over all warps of all blocks.
@@ -11,6 +12,7 @@
 #include "gemm/epilogue.cuh"
 #include "gemm/product.hpp"
 #include "gemm/tile_sums.cuh"
+#include "pipeline/program.cuh"
 #include "pipeline/stage_gate.cuh"
 #include "pipeline/stream_k.cuh"
 
@@ -18,20 +20,23 @@ namespace draftgraph::kernels {
 
 static_assert(kStepDepth == kBoxWidth && kTileColumns * kBoxRowBytes == kSlotStreamBytes);
 
-__device__ inline EvenSplit split_of(const SkinnyProduct& product) {
+__device__ inline StreamK split_of(const SkinnyProduct& product) {
   return {product.epilogue.tiles(), ceil_div(product.operands.depth, kStepDepth), product.blocks};
 }
 
-__device__ inline void load_product(const SkinnyProduct& product, const TensorMap& map,
+__device__ inline void load_product(const SkinnyProduct& product, const StageMaps& maps,
                                     Loader& loader) {
   const bool weights = loader.role != kLateLoader;
+  const TensorMap& map = maps[weights ? 0 : 1];
+  // Only weights may be read while the launch before this one is still running.
+  if (!weights) wait_for_previous_launch();
   // Weights pass through L2 without pushing anything else out.
   const std::uint64_t policy = weights ? evict_first_policy() : evict_normal_policy();
   const int tile_rows = weights ? product.epilogue.tile_columns : 0;
   const int bytes = weights ? kSlotStreamBytes : product.padded_rows * kBoxRowBytes;
-  const EvenSplit split = split_of(product);
+  const StreamK split = split_of(product);
   const int first = split.begin(block_index());
-  BoxCorner corner{quotient(first, split.steps_per_tile) * tile_rows, 0,
+  BoxCorner corner{quotient(first, split.steps_per_tile) * tile_rows,
                    modulo(first, split.steps_per_tile) * kStepDepth};
   const int depth = product.operands.depth;
   int left = split.begin(block_index() + 1) - first;
@@ -131,7 +136,7 @@ struct SummedParts {
   using Loading = HandedFours<kAtOnce>;
 
   const SkinnyProduct& product;
-  const EvenSplit& split;
+  const StreamK& split;
   const GridSync& sync;
 
   __device__ Loading start(int row, int tile) const {
@@ -265,8 +270,23 @@ class ProductStage {
 
   const SkinnyProduct& product_;
   const Epilogue& epilogue_;
-  EvenSplit split_;
+  StreamK split_;
   const GridSync& sync_;
+};
+
+struct ProductKind {
+  using Arguments = SkinnyProduct;
+  static constexpr StageKind kKind = StageKind::Product;
+
+  __device__ __forceinline__ static void load(const SkinnyProduct& product, const StageMaps& maps,
+                                              Loader& loader) {
+    load_product(product, maps, loader);
+  }
+  template <typename T>
+  __device__ __forceinline__ static void run(const SkinnyProduct& product, const GridSync& sync,
+                                             Ring& ring) {
+    ProductStage<T>(product, sync).run(ring);
+  }
 };
 
 }  // namespace draftgraph::kernels

@@ -49,7 +49,8 @@ struct TileSums {
   __device__ static int place(int thread) {
     return __shfl_sync(kAllLanes, thread / (4 * kWarpSize) * 64 * kBoxRowBytes, 0);
   }
-  // Four warps together read both boxes from shared memory, the input once for all of them.
+  // With wgmma, four warps together read both boxes from shared memory, the input once for all of
+  // them.
   __device__ void add_boxes(std::uint32_t weights, std::uint32_t inputs, int offset) {
     const std::uint32_t weight_chunk = (weights + offset) / 16;
     const std::uint32_t input_chunk = inputs / 16;
@@ -63,20 +64,20 @@ struct TileSums {
   }
 
  private:
-  // The instruction works in the background, so the compiler must not touch its registers
-  // meanwhile.
+  // wgmma is asynchronous, so the compiler must not touch its registers meanwhile.
   __device__ void pin_sums() {
 #pragma unroll
     for (float4& sums : group)
       asm volatile("" : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w));
   }
 
-  // Swizzled by 128 bytes, with 1,024 from one group of 8 rows to the next.
+  // wgmma's descriptor of a matrix that is swizzled by 128 bytes, with 1,024 from one group of 8
+  // rows to the next.
   __device__ static std::uint64_t describe(std::uint32_t chunk) {
     return std::uint64_t{1} << 62 | std::uint64_t{1024 / 16} << 32 | chunk;
   }
 
-  // The instruction names each register, so its text is built up by size.
+  // wgmma names each register, so its text is built up by size.
   __device__ void start_adding(std::uint64_t weights, std::uint64_t inputs) {
 #define DRAFTGRAPH_NAMES_8 "%2, %3, %4, %5"
 #define DRAFTGRAPH_NAMES_16 DRAFTGRAPH_NAMES_8 ", %6, %7, %8, %9"

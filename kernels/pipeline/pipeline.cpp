@@ -9,18 +9,14 @@ namespace {
 
 constexpr std::size_t kStageArgumentBytes = std::size_t{32} * 1024;
 
-DType dtype_of(const Stage& stage) {
-  const auto* product = std::get_if<SkinnyProduct>(&stage);
-  return product != nullptr ? product->operands.dtype : std::get<Attention>(stage).dtype;
-}
-
 }  // namespace
 
 void Pipeline::add(const Launch& op, const Stage& stage) {
-  if (stages_.size() == kMaxStages ||
-      (!stages_.empty() && dtype_of(stage) != dtype_of(stages_[0]))) {
-    flush();
-  }
+  const bool can_join = !stages_.empty() && stages_.size() < kMaxStages &&
+                        stage.dtype == stages_.front().dtype &&
+                        (kernel_.covers(stage.kernel) || stage.kernel.covers(kernel_));
+  if (!can_join) flush();
+  if (!can_join || stage.kernel.covers(kernel_)) kernel_ = stage.kernel;
   pending_.name = stages_.empty()
                       ? op.name
                       : pending_.name.substr(0, pending_.name.find("..")) + ".." + op.name;
@@ -39,11 +35,10 @@ void Pipeline::flush() {
   if (stages_.empty()) return;
   Launch launch = std::exchange(pending_, {});
   const std::vector<Stage> stages = std::exchange(stages_, {});
-  const DType dtype = dtype_of(stages.front());
-  launch.variant = concat("pipeline ", name_of(dtype));
+  launch.variant = concat("pipeline of ", kernel_.name, " in ", name_of(stages.front().dtype));
   launch.graph_bytes += kStageArgumentBytes;
   [[maybe_unused]] const GridSync sync = workspace_.open_grid_sync(launch);
-  if constexpr (kHasCuda) launch.gpu = pipeline_on_gpu(rank(), dtype, stages, sync);
+  if constexpr (kHasCuda) launch.gpu = kernel_.code(rank(), stages, sync);
   recorder_.launch(launch);
 }
 

@@ -3,15 +3,11 @@
 #pragma once
 
 #include <functional>
-#include <variant>
 #include <vector>
 
-#include "attention/attention.hpp"
-#include "gemm/product.hpp"
+#include "pipeline/stage.hpp"
 
 namespace draftgraph::kernels {
-
-using Stage = std::variant<SkinnyProduct, Attention>;
 
 // The stages are kernel arguments, of which CUDA takes 32 KB. More go in further launches.
 inline constexpr int kMaxStages = 46;
@@ -25,7 +21,7 @@ class Pipeline {
 
   // `op` has the stage's name, accesses and CPU steps, which the launch concatenates.
   void add(const Launch& op, const Stage& stage);
-  // For an op that is no stage.
+  // For an op that has a kernel of its own.
   void launch_alone(const Launch& launch);
   // Launches the stages so far, so that the recorder can be used directly.
   void flush();
@@ -40,15 +36,11 @@ class Pipeline {
   const Workspace& workspace_;
   Launch pending_;
   std::vector<Stage> stages_;
+  FusedKernel kernel_;  // the smallest that can run them all
 };
 
 // Everything that `body` adds has been enqueued when this returns.
 void run_pipeline(Recorder& recorder, const Workspace& workspace,
                   const std::function<void(Pipeline&)>& body);
-
-// ---- Between pipeline.cpp and pipeline.cu.
-
-GpuCode pipeline_on_gpu(const Rank& rank, DType dtype, const std::vector<Stage>& stages,
-                        const GridSync& sync);
 
 }  // namespace draftgraph::kernels

@@ -41,8 +41,8 @@ struct RingBarriers {
   int progress;  // twice the slots that the early loader has begun, plus one if it waits for room
 
   __device__ void initialise(int slot) {
-    Mbarrier{shared_address(&early[slot])}.initialise(kCopyArrivals);
-    Mbarrier{shared_address(&late[slot])}.initialise(kCopyArrivals);
+    Mbarrier{shared_address(&early[slot])}.initialise(1);
+    Mbarrier{shared_address(&late[slot])}.initialise(1);
     Mbarrier{shared_address(&free[slot])}.initialise(kMathWarps);
     if (slot == 0) progress = 0;
     fence_shared_for_copies();
@@ -66,14 +66,22 @@ class Ring {
     if (loader == kEarlyLoader && first_lane_) progress_ = 2 * (passed_ + 1);
     return true;
   }
+  template <typename Corner>
   __device__ void fetch(int loader, std::uint32_t offset, const TensorMap& map,
-                        const BoxCorner& corner, std::uint64_t policy) const {
+                        const Corner& corner, std::uint64_t policy) const {
     if (loader == kPrefetcher) {
       prefetch_box(map, corner, policy);
     } else {
       copy_box(slot() + offset, map, corner, landed(loader), policy);
     }
   }
+  // For a loader that fills the slot itself, with copy_async().
+  __device__ std::uint32_t slot() const { return slots_ + index_ * shape_.slot_bytes; }
+  __device__ void await_async_copies(int loader) const {
+    landed(loader).await_async_copies();
+    __syncwarp();
+  }
+
   __device__ void end_fill(int loader, int bytes) {
     if (loader != kPrefetcher) arrive_after_copies(landed(loader), bytes);
     ++passed_;
@@ -95,7 +103,6 @@ class Ring {
   static constexpr std::uint32_t kLate = offsetof(RingBarriers, late);
   static constexpr std::uint32_t kFree = offsetof(RingBarriers, free);
 
-  __device__ std::uint32_t slot() const { return slots_ + index_ * shape_.slot_bytes; }
   __device__ Mbarrier barrier(std::uint32_t array, int index) const {
     return {barriers_ + array + index * 8};
   }

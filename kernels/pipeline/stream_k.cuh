@@ -1,17 +1,18 @@
-// Gives each of the first `blocks` blocks an equal run of a stage's steps, so that none idles
-// however many tiles there are. Step s is slice s % steps_per_tile of tile s / steps_per_tile.
+// Stream-K (arXiv 2301.03598): gives each of the first `blocks` blocks an equal share of a stage's
+// steps, so that none idles however many tiles there are. Step s is slice s % steps_per_tile of
+// tile s / steps_per_tile.
 #pragma once
 
 #include "core/primitives.cuh"
 
 namespace draftgraph::kernels {
 
-struct EvenSplit {
+struct StreamK {
   int steps_per_tile;
   int steps;  // at least one for each block
   int blocks;
 
-  __device__ EvenSplit(int tiles, int steps_each, int block_count)
+  __device__ StreamK(int tiles, int steps_each, int block_count)
       : steps_per_tile(steps_each), steps(steps_each * tiles), blocks(block_count) {}
 
   __device__ int begin(int block) const { return quotient(steps * min(block, blocks), blocks); }

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "core/for_each.hpp"
-#include "pipeline/pipeline.hpp"
 
 namespace draftgraph::kernels {
 
@@ -49,11 +48,11 @@ Activations pick_last_row(Recorder& recorder, const Activations& rows, const Buf
   return picked;
 }
 
-void add_positions(Recorder& recorder, const Matrix& table, const RowLayout& layout,
+void add_positions(Recorder& recorder, const Matrix& table, const RowPlan& plan,
                    const Matrix& sums) {
   Launch launch{.name = "add_positions"};
   const PositionSum sum{Elements::declare(launch, table, Read), table.rows,
-                        RowPlaces::declare(launch, layout), writes<float>(launch, sums)};
+                        RowPlaces::declare(launch, plan), writes<float>(launch, sums)};
   launch_for_cells(recorder, launch, sum, sums.rows, sums.columns);
 }
 
@@ -65,13 +64,13 @@ void spread_logits(Recorder& recorder, const Matrix& from, const Buffer& columns
   launch_for_cells(recorder, launch, spread, to.rows, to.columns);
 }
 
-void add_to_covariance(Recorder& recorder, const Activations& inputs, const RowLayout& layout,
+void add_to_covariance(Recorder& recorder, const Activations& inputs, const RowPlan& plan,
                        const Matrix& covariance) {
   const ScratchScope scope(recorder.rank());
   const int rows = inputs.values.rows;
   const Buffer weights = recorder.scratch(sizeof(float) * rows);
   Launch weigh{.name = "covariance.weigh"};
-  const CovarianceWeight weight{inputs.declare_scale(weigh), RowPlaces::declare(weigh, layout),
+  const CovarianceWeight weight{inputs.declare_scale(weigh), RowPlaces::declare(weigh, plan),
                                 weigh.writes<float>(weights)};
   launch_for_each(recorder, weigh, weight, rows);
   Launch launch{.name = "covariance"};

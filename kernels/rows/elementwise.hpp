@@ -4,7 +4,9 @@
 #include <algorithm>
 
 #include "core/elements.hpp"
-#include "gemm/product.hpp"
+#include "pipeline/pipeline.hpp"
+#include "rows/activations.hpp"
+#include "rows/row_plan.hpp"
 
 namespace draftgraph::kernels {
 
@@ -18,14 +20,14 @@ Activations pick_rows(Pipeline& pipeline, const Activations& rows, int rows_each
 Activations pick_last_row(Recorder& recorder, const Activations& rows, const Buffer& span);
 
 // Adds each row's learned position. Positions past the table take its last row.
-void add_positions(Recorder& recorder, const Matrix& table, const RowLayout& layout,
+void add_positions(Recorder& recorder, const Matrix& table, const RowPlan& plan,
                    const Matrix& sums);
 
 // to[row, i] = from[row, columns[i]], or minus infinity where that int32 is negative.
 void spread_logits(Recorder& recorder, const Matrix& from, const Buffer& columns, const Matrix& to);
 
-// Adds the outer product of each row with itself, leaving out the layout's padding if there is one.
-void add_to_covariance(Recorder& recorder, const Activations& inputs, const RowLayout& layout,
+// Adds the outer product of each row with itself, leaving out the plan's padding if there is one.
+void add_to_covariance(Recorder& recorder, const Activations& inputs, const RowPlan& plan,
                        const Matrix& covariance);
 
 // ---- Between elementwise.cpp and elementwise.cu. Each is called once for each value.
@@ -56,7 +58,7 @@ struct PositionSum {
   Strided<float> sums;
 
   DRAFTGRAPH_PORTABLE void operator()(int row, int column) const {
-    const int position = std::max(0, std::min(places.at(row).start, positions - 1));
+    const int position = std::max(0, std::min(places.position(row), positions - 1));
     sums.row(row)[column] += table.get(position, column);
   }
 };
@@ -94,7 +96,7 @@ struct CovarianceWeight {
 
   DRAFTGRAPH_PORTABLE void operator()(int row) const {
     const float factor = scale.of_row(row);
-    weights[row] = places.spans == nullptr || places.at(row).count > 0 ? factor * factor : 0;
+    weights[row] = places.rows == nullptr || !places.rows[row].is_padding() ? factor * factor : 0;
   }
 };
 

@@ -1,24 +1,26 @@
 // A block for each row.
+#include <cub/block/block_reduce.cuh>
+
 #include "core/gpu_code.cuh"
 #include "rows/norm.hpp"
 
 namespace draftgraph::kernels {
 namespace {
 
-constexpr int kWarps = 16;
-constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kThreads = 512;
 
 template <typename Term>
 __device__ float block_sum(int count, const Term& term) {
-  __shared__ float shares[kWarps];
+  using Reduce = cub::BlockReduce<float, kThreads>;
+  __shared__ Reduce::TempStorage storage;
+  __shared__ float total;
   float sum = 0;
 #pragma unroll 8
   for (int i = thread_index(); i < count; i += kThreads) sum += term(i);
-  sum = lane_sum(sum);
-  __syncthreads();  // the sum before this one has been read
-  if (lane_index() == 0) shares[warp_index()] = sum;
+  sum = Reduce(storage).Sum(sum);
+  if (thread_index() == 0) total = sum;
   __syncthreads();
-  return lane_sum(lane_index() < kWarps ? shares[lane_index()] : 0);
+  return total;
 }
 
 __global__ void __launch_bounds__(kThreads) norm_kernel(const __grid_constant__ RowNorm norm) {

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "core/elements.hpp"
-#include "gemm/product.hpp"
+#include "draftgraph/rank.hpp"
+#include "rows/activations.hpp"
 
 namespace draftgraph::kernels {
 

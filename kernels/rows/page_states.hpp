@@ -3,26 +3,22 @@
 #pragma once
 
 #include "core/elements.hpp"
+#include "draftgraph/rank.hpp"
 #include "rows/cache_spec.hpp"
+#include "rows/row_plan.hpp"
 
 namespace draftgraph::kernels {
 
-struct PageStates {
-  PagedKv kv;
-  DType dtype = DType::BF16;
-  int first_layer = 0;
+// How many layers of this shape a vector of `size` takes.
+inline int layers_for_states(int size, const KvShape& shape) {
+  return ceil_div(size, 2 * shape.token_elements());
+}
 
-  // How many layers a vector of `size` takes.
-  static int layers_for(int size, const KvShape& shape) {
-    return ceil_div(size, 2 * static_cast<int>(shape.token_elements()));
-  }
-};
-
-// `states` is fp32, with the layout's rows.
-void store_states(Recorder& recorder, const PageStates& pages, const RowLayout& layout,
+// `states` is fp32, with the plan's rows. `pages` has only those layers.
+void store_states(Recorder& recorder, const CacheGroup& pages, const RowPlan& plan,
                   const Matrix& states);
 // Gives each row the state of the position before it, or zeros if there is none.
-void recall_previous_states(Recorder& recorder, const PageStates& pages, const RowLayout& layout,
+void recall_previous_states(Recorder& recorder, const CacheGroup& pages, const RowPlan& plan,
                             const Matrix& states);
 
 // ---- Between page_states.cpp and page_states.cu. It is called once for each value.
@@ -30,19 +26,16 @@ void recall_previous_states(Recorder& recorder, const PageStates& pages, const R
 struct StateMove {
   KvPages kv;
   DType dtype = DType::BF16;
-  int first_layer = 0;
   RowPlaces places;
   Strided<float> states;
   bool stores = false;
 
   DRAFTGRAPH_PORTABLE void operator()(int row, int column) const {
-    const Span place = places.at(row);
-    const auto width = static_cast<int>(kv.shape.token_elements());
-    const int page = column / width;  // K's, V's, K's, ...
-    const std::ptrdiff_t key =
-        kv.key_offset(place.slot, place.start - (stores ? 0 : 1), first_layer + page / 2, 0);
-    const std::ptrdiff_t index = key + page % 2 * kv.shape.page_elements() + column % width;
-    const Elements pool{{kv.pool}, dtype};
+    const Row place = places.rows[row];
+    const int width = kv.shape.token_elements();
+    const std::ptrdiff_t key = kv.offset_of(place.run.slot, place.index() - (stores ? 0 : 1));
+    const std::ptrdiff_t index = key + column % width;
+    const Elements pool{{kv.planes[column / width]}, dtype};
     if (!stores) {
       states.row(row)[column] = key < 0 ? 0 : pool.get(index);
     } else if (key >= 0) {

@@ -1,6 +1,8 @@
 #include "rows/ragged.hpp"
 
 #include "core/for_each.hpp"
+#include "core/phases.hpp"
+#include "core/sort.hpp"
 #include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::kernels {
@@ -13,25 +15,30 @@ RaggedBlock allot_rows(Recorder& recorder, const Buffer& sequences, int batch, i
     fail(ErrorCode::Misuse, batch, " sequences take ", batch, " to ", places, " rows, not ", rows);
   }
   RaggedBlock block{{recorder.scratch(sizeof(std::int32_t) * rows),
-                     {recorder.scratch(sizeof(Span) * rows), rows, 1}},
-                    {{recorder.scratch(sizeof(Span) * batch), batch, rows_each},
-                     first_rows.slice(0, sizeof(std::int32_t) * (batch + 1))},
+                     {recorder.scratch(sizeof(Row) * rows), rows, batch, rows_each}},
+                    first_of<std::int32_t>(first_rows, batch + 1),
                     recorder.scratch(sizeof(Sequence) * rows)};
+  const ScratchScope scope(recorder.rank());
+  const Buffer given = first_of<Sequence>(sequences, batch);
+  const Buffer claims = recorder.scratch(sizeof(Candidate) * places);
+  Launch claim{.name = "claim_rows"};
+  const RowClaims claiming{reads<float>(claim, confidences.slice_rows(0, batch)),
+                           claim.reads<Sequence>(given), batch, rows_each,
+                           claim.writes<Candidate>(claims)};
+  launch_for_each(recorder, claim, claiming, batch);
+  const Buffer sorted = sort_candidates(recorder, claims);
+
   Launch launch{.name = "allot_rows"};
-  const RowAllotment allotment{
-      reads<float>(launch, confidences.slice_rows(0, batch)),
-      reads<std::int32_t>(launch, drafts.slice_rows(0, batch)),
-      launch.reads<Sequence>(sequences.slice(0, sizeof(Sequence) * batch)),
-      batch,
-      rows_each,
-      rows,
-      launch.writes<Candidate>(recorder.scratch(sizeof(Candidate) * places)),
-      launch.writes<std::uint8_t>(recorder.scratch(places)),
-      launch.writes<std::int32_t>(block.runs.first_rows),
-      launch.writes<Span>(block.runs.layout.spans),
-      launch.writes<std::int32_t>(block.rows.tokens),
-      launch.writes<Span>(block.rows.layout.spans),
-      launch.writes<Sequence>(block.row_sequences)};
+  const RowAllotment allotment{launch.reads<Candidate>(claims),
+                               launch.reads<Candidate>(sorted) + (rows - 1),
+                               reads<std::int32_t>(launch, drafts.slice_rows(0, batch)),
+                               launch.reads<Sequence>(given),
+                               batch,
+                               rows_each,
+                               launch.writes<std::int32_t>(block.first_rows),
+                               launch.writes<std::int32_t>(block.rows.tokens),
+                               launch.writes<Row>(block.rows.plan.rows),
+                               launch.writes<Sequence>(block.row_sequences)};
   launch_in_phases(recorder, launch, allotment, 1);
   return block;
 }

@@ -17,8 +17,8 @@ struct Verdict {
 // q has this rank's columns alone. With no drafts it is empty.
 using draftgraph::Proposal;
 
-// With `first_rows`, as in RaggedRuns, a sequence has fewer rows, and its later drafts are ignored.
-// The logits then have a Sequence for every row.
+// With `first_rows`, as in RaggedBlock, a sequence has fewer rows, and its later drafts are
+// ignored. The logits then have a Sequence for every row.
 
 // Sets `accepted` in a Verdict for each sequence. A draft is kept with probability min(1, p / q).
 void judge_drafts(Recorder& recorder, const Workspace& workspace, const TargetDistribution& target,

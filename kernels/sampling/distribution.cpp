@@ -102,7 +102,7 @@ TargetDistribution find_distribution(Recorder& recorder, const Workspace& worksp
     launch.writes(logits.values.buffer);
     rows.histories = histories.histories.declare(launch, AccessMode::Read);
     rows.row_tokens = launch.reads<std::int32_t>(histories.tokens);
-    rows.row_spans = launch.reads<Span>(histories.spans);
+    rows.ragged_rows = launch.reads<Row>(histories.rows);
     return rows;
   });
   if (const Communicator* nccl = workspace.nccl_for_summaries()) {

@@ -1,5 +1,7 @@
 // One block searches for one row's floor. Each thread keeps its own histogram, so the sums need no
 // atomics and come out the same every time.
+#include <cub/warp/warp_reduce.cuh>
+
 #include "sampling/distribution.hpp"
 #include "sampling/row_reduction.cuh"
 
@@ -35,7 +37,8 @@ __device__ void count_row(const FloorSearch& search, const float* values, int co
   __syncthreads();
   float sum = 0;
   for (int i = lane_index(); i < kThreads; i += kWarpSize) sum += counts[warp_index()][i];
-  sum = lane_sum(sum);
+  __shared__ cub::WarpReduce<float>::TempStorage storage[kBuckets];
+  sum = cub::WarpReduce<float>(storage[warp_index()]).Sum(sum);
   if (lane_index() == 0) histogram[warp_index()] = sum;
   __syncthreads();
 }

@@ -2,6 +2,7 @@
 // logits.
 #pragma once
 
+#include "rows/row_plan.hpp"
 #include "sampling/penalties.hpp"
 #include "sampling/row_reduction.hpp"
 
@@ -36,7 +37,7 @@ struct Normalisation {
   RowDistribution* distributions = nullptr;
   Histories::View histories;
   const std::int32_t* row_tokens = nullptr;
-  const Span* row_spans = nullptr;
+  const kernels::Row* ragged_rows = nullptr;
 
   struct Row {
     float* values;
@@ -66,8 +67,7 @@ struct Normalisation {
   DRAFTGRAPH_PORTABLE RowPenalties penalties_of(int row) const {
     const Sequence& sequence = logits.sequences[row / logits.rows_each];
     if (!sequence.sampling.is_penalised) return {};
-    const int offset =
-        row_spans != nullptr ? row_spans[row].start - sequence.position : row % logits.rows_each;
+    const int offset = ragged_rows != nullptr ? ragged_rows[row].offset : row % logits.rows_each;
     return {histories.penalties[sequence.slot], histories.counts.row(sequence.slot),
             offset > 0 ? row_tokens + (row - offset + 1) : nullptr, offset};
   }

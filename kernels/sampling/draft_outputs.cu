@@ -1,13 +1,14 @@
 // The grid is (row, 1 + column chunks). A row's first block makes its confidence, and the rest its
 // q.
+#include <cub/block/block_reduce.cuh>
+
 #include "core/gpu_code.cuh"
 #include "sampling/draft_outputs.hpp"
 
 namespace draftgraph::kernels {
 namespace {
 
-constexpr int kWarps = 16;
-constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kThreads = 512;
 constexpr int kQuadsPerThread = 2;  // hides the wait for the row's settings
 constexpr int kPassColumns = kThreads * kTokensPerDraw;
 constexpr int kChunkColumns = kQuadsPerThread * kPassColumns;
@@ -24,15 +25,13 @@ __device__ float partial_dot(const T* values, const float* weights, int count) {
 
 template <typename T>
 __device__ void write_confidence(const DraftReport& report, int row) {
-  __shared__ float shares[kWarps];
+  using Reduce = cub::BlockReduce<float, kThreads>;
+  __shared__ Reduce::TempStorage storage;
   const float hidden =
       partial_dot(report.hidden.row<const T>(row), report.weight, report.hidden_size);
   const float latent = partial_dot(report.markov_w1.row<const T>(report.previous_token(row)),
                                    report.weight + report.hidden_size, report.markov_rank);
-  const float share = lane_sum(hidden * report.hidden_scale.of_row(row) + latent);
-  if (lane_index() == 0) shares[warp_index()] = share;
-  __syncthreads();
-  const float projection = lane_sum(lane_index() < kWarps ? shares[lane_index()] : 0);
+  const float projection = Reduce(storage).Sum(hidden * report.hidden_scale.of_row(row) + latent);
   if (thread_index() == 0) report.write_confidence(row, projection);
 }
 

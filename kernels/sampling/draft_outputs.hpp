@@ -15,7 +15,7 @@ struct ChosenDrafts {
   Buffer summaries;
   Matrix tokens;
   Activations hidden;  // what the logits were made from; only confidences need it
-  Buffer lost_rows;    // of the PagedKv behind `hidden`; may be empty
+  Buffer lost_rows;    // of the cache behind `hidden`; may be empty
   Buffer status;       // WaitStatus::on_device; may be empty
   Buffer refusals;     // from open_block(); may be empty
 };

@@ -1,4 +1,5 @@
 #include "core/for_each.cuh"
+#include "core/phases.cuh"
 #include "sampling/lookup.hpp"
 
 namespace draftgraph::kernels {

@@ -3,19 +3,19 @@
 
 #include <algorithm>
 
-#include "core/elements.hpp"
-#include "rows/bookkeeping.hpp"
 #include "rows/cache_spec.hpp"
+#include "rows/token_rows.hpp"
+#include "sampling/logits.hpp"
 
 namespace draftgraph::kernels {
 
 // The texts are kept in pages, with each token where a position's K would be.
-inline constexpr KvShape kTextShape{.layers = 1, .heads = 1, .head_size = 8};
+inline constexpr KvShape kTextShape{.heads = 1, .head_size = 8};
 
-void store_tokens(Recorder& recorder, const PagedKv& texts, DType dtype, const TokenRows& rows);
+void store_tokens(Recorder& recorder, const CacheGroup& texts, const TokenRows& rows);
 
 // Gives each guess a logit of zero, and every other token minus infinity.
-void look_up(Recorder& recorder, const PagedKv& texts, DType dtype, const ShardedLogits& logits);
+void look_up(Recorder& recorder, const CacheGroup& texts, const ShardedLogits& logits);
 
 // ---- Between lookup.cpp and lookup.cu.
 
@@ -25,9 +25,10 @@ struct Texts {
 
   // Null if the position has no block.
   DRAFTGRAPH_PORTABLE std::int32_t* find(int slot, int position) const {
-    const std::ptrdiff_t offset = pages.key_offset(slot, position, 0, 0);
+    const std::ptrdiff_t offset = pages.offset_of(slot, position);
     if (offset < 0) return nullptr;
-    return reinterpret_cast<std::int32_t*>(static_cast<char*>(pages.pool) + offset * element_bytes);
+    return reinterpret_cast<std::int32_t*>(static_cast<char*>(pages.planes[0]) +
+                                           offset * element_bytes);
   }
   DRAFTGRAPH_PORTABLE int token(const Sequence& sequence, int position) const {
     if (position == sequence.position) return sequence.anchor;
@@ -43,12 +44,12 @@ struct TokenStore {
   const std::int32_t* tokens = nullptr;
 
   DRAFTGRAPH_PORTABLE void operator()(int row) const {
-    const Span place = places.at(row);
-    if (place.count == 0) return;
-    if (std::int32_t* to = texts.find(place.slot, place.start)) {
+    const Row place = places.rows[row];
+    if (place.is_padding()) return;
+    if (std::int32_t* to = texts.find(place.run.slot, place.index())) {
       *to = tokens[row];
     } else {
-      texts.pages.note_lost_row(place.slot);
+      texts.pages.note_lost_row(place.run.slot);
     }
   }
 };

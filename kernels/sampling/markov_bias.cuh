@@ -57,7 +57,7 @@ class MarkovBias {
         memory_(kept_shared_address(memory)),
         barriers_(kept_shared_address(barriers())) {
     if (plan.slices == 0) return;
-    if (thread_index() <= plan.slots) landed(thread_index()).initialise(kCopyArrivals);
+    if (thread_index() <= plan.slots) landed(thread_index()).initialise(1);
     if (thread_index() == 0) *cursor() = {.segment = block_index(), .tile = plan.kept_tiles};
     fence_shared_for_copies();
     __syncthreads();
@@ -162,7 +162,7 @@ class MarkovBias {
     return memory_ + plan_.latents_offset() + slice * kLatentBoxBytes;
   }
   __device__ BoxCorner corner(int segment, int tile, int slice) const {
-    return {(segment * plan_.tiles + tile) * kReductionTile, 0, slice * kBoxWidth};
+    return {(segment * plan_.tiles + tile) * kReductionTile, slice * kBoxWidth};
   }
 
   __device__ void refill(int slot) const {

@@ -67,7 +67,7 @@ struct Histories {
 struct RowHistories {
   Histories histories;
   Buffer tokens;  // an int32 for each row: the anchor, and then the drafts; empty with no drafts
-  Buffer spans;   // a Span for each row, if they are ragged
+  Buffer rows;    // a Row for each, if they are ragged
 };
 
 // One row's penalties, in a kernel.

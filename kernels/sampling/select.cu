@@ -285,13 +285,13 @@ template GpuCode for_each_on_gpu(const Rank&, const TopMerge&, int);
 
 GpuCode select_on_gpu(const Rank& rank, const Selection& first, const ChainPlan& plan) {
   const BiasPlan bias = plan_bias(rank, first, plan);
-  const auto make_arguments = [=](bool has_copy_engine) {
+  const auto make_arguments = [=](bool has_tma) {
     const Operands& markov = first.markov;
     BiasPlan mapped = bias;
     if (markov.depth > 0) {
-      mapped.w2 = map_tensor({markov.weight.data, markov.columns, markov.weight.stride, 1,
-                              markov.depth, kReductionTile},
-                             has_copy_engine);
+      mapped.w2 = map_tensor(
+          {markov.weight.data, markov.columns, markov.weight.stride, markov.depth, kReductionTile},
+          has_tma);
     }
     return std::tuple(first, plan, mapped);
   };

@@ -26,7 +26,7 @@ void shortlist_on_cpu(const Shortlist& shortlist) {
 }  // namespace
 
 void score_shortlist(Recorder& recorder, const Product& head, int size, const Matrix& logits) {
-  const Matrix& weight = head.weight;
+  const Matrix& weight = head.weight.values();
   Launch launch{.name = head.name, .variant = concat("shortlist ", name_of(weight.dtype))};
   const Shortlist shortlist{{weight.dtype, reads(launch, head.input.values), reads(launch, weight),
                              logits.rows, weight.columns, weight.rows},

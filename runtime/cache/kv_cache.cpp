@@ -1,8 +1,7 @@
 #include "cache/kv_cache.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <numeric>
+#include <limits>
 
 #include "common/limits.hpp"
 #include "core/words.hpp"
@@ -12,104 +11,102 @@
 namespace draftgraph {
 namespace {
 
-using kernels::kPageTokens;
-
-constexpr int kMaxBlockTokens = 1024;
-
-// The guest's rows start on a 16-byte boundary, in any type.
-std::size_t guest_offset(int own_elements) { return round_up(own_elements, 8); }
-
-int page_shift(int block_tokens) {
-  if (block_tokens == 0) return 0;
-  const auto tokens = static_cast<unsigned>(block_tokens);
-  if (tokens < kPageTokens || tokens > kMaxBlockTokens || !std::has_single_bit(tokens)) {
-    fail(ErrorCode::InvalidInput, "page_tokens must be a power of two from ", kPageTokens, " to ",
-         kMaxBlockTokens, ", not ", block_tokens);
-  }
-  return std::countr_zero(tokens / kPageTokens);
-}
+// A block's parts start on 128-byte lines, in any type.
+std::size_t in_lines(std::size_t elements) { return round_up(elements, 64); }
 
 }  // namespace
 
 int KvCache::pool_tokens(const KvCapacity& capacity) {
-  if (capacity.lent_block_tokens != 0) return kPageTokens;
+  if (capacity.lent_page_tokens != 0) return kBlockTokens;
   const std::int64_t one_slot = pages_for(capacity.max_context);
   const std::int64_t most = std::min<std::int64_t>(capacity.slots * one_slot,
-                                                   std::numeric_limits<int>::max() / kPageTokens);
+                                                   std::numeric_limits<int>::max() / kBlockTokens);
   return static_cast<int>(std::clamp<std::int64_t>(pages_for(capacity.tokens), one_slot, most)) *
-         kPageTokens;
+         kBlockTokens;
 }
 
-KvCache::KvCache(Rank& rank, const SwapSpace& space, DType dtype, const kernels::KvShape& shape,
+KvCache::KvCache(Rank& rank, const SwapSpace& space, DType dtype, std::vector<CachedLayer> layers,
                  const KvCapacity& capacity)
     : rank_(rank),
       max_context_(capacity.max_context),
-      guest_(capacity.guest),
-      contexts_{{.shape = shape, .blocks = {.page_shift = page_shift(capacity.lent_block_tokens)}},
-                dtype,
-                rank.allocate_copy(std::vector(capacity.slots, kernels::kFreeSlot), Purpose::Kv),
-                capacity.lent_block_tokens != 0},
+      dtype_(dtype),
+      layout_(std::move(layers),
+              capacity.lent_page_tokens != 0 ? capacity.lent_page_tokens : kBlockTokens),
+      guest_elements_(capacity.guest_elements),
+      contexts_{
+          layout_.group_layers(),
+          rank.allocate_copy(std::vector(capacity.slots, kernels::kFreeSlot), Purpose::Kv),
+          rank.allocate(capacity.slots * sizeof(std::int32_t), MemoryKind::Device, Purpose::Kv),
+          capacity.lent_page_tokens != 0},
       blocks_(rank, describe_blocks(space, capacity)),
       held_(capacity.slots) {
-  kernels::PagedKv& kv = contexts_.kv;
-  kv.pool = blocks_.pool(Tier::Device);
-  kv.blocks.count = blocks_.counts().device.free;
-  kv.blocks.stride_rows =
-      static_cast<int>(blocks_.block_stride() / size_of(dtype) / shape.token_elements());
   const int columns = is_lent() ? 1 : pages_for(capacity.max_context);
   const std::vector tables(std::size_t{1} * capacity.slots * columns, kernels::kNoBlock);
-  kv.block_tables = {rank.allocate_copy(tables, Purpose::Kv), DType::I32, capacity.slots, columns,
-                     columns};
-  kv.lost_rows =
-      rank.allocate(capacity.slots * sizeof(std::int32_t), MemoryKind::Device, Purpose::Kv);
+  own_table_ = {rank.allocate_copy(tables, Purpose::Kv), DType::I32, capacity.slots, columns,
+                columns};
+  for (kernels::CacheGroup& group : contexts_.cache.groups) {
+    group.plane_addresses =
+        rank.allocate(group.planes.size() * sizeof(void*), MemoryKind::Device, Purpose::Kv);
+    group.lost_rows = contexts_.lost_rows;
+  }
+  if (is_lent()) {
+    expect_within<std::size_t>("the number of groups of layers in lent pages", spec().groups.size(),
+                               1, kernels::kMaxLentGroups);
+    contexts_.attachments_on_device =
+        rank.allocate(sizeof(std::int32_t), MemoryKind::Device, Purpose::Kv);
+  }
+  use_pages({{whole_pool()}, {own_table_}});
   rank.prime([&](Recorder& recorder) { kernels::shorten_slot(recorder, words_of(0), 0); });
 }
 
-// The manager sees a block as flat. It is a whole number of either model's rows.
+// The manager sees a block as flat.
 BlockManagerOptions KvCache::describe_blocks(const SwapSpace& space,
                                              const KvCapacity& capacity) const {
-  const std::size_t unit =
-      std::lcm(std::lcm(pages().shape.token_elements(), guest_.row_elements), kPageTokens);
-  const std::size_t elements = round_up(guest_offset(block_elements()) + guest_.elements, unit);
+  const std::size_t elements = in_lines(layout_.elements()) + in_lines(guest_elements_);
   return {.shape = {.outer = 1,
-                    .page_size = kPageTokens,
-                    .inner = static_cast<int>(elements / kPageTokens),
-                    .type = ElementType::named(name_of(contexts_.dtype))},
+                    .page_size = kBlockTokens,
+                    .inner = static_cast<int>(elements / kBlockTokens),
+                    .type = ElementType::named(name_of(dtype_))},
           .host_blocks = capacity.host_tokens > 0 ? pages_for(capacity.host_tokens) : 0,
-          .device_blocks = pool_tokens(capacity) / kPageTokens,
+          .device_blocks = pool_tokens(capacity) / kBlockTokens,
           .space = space};
 }
 
+Matrix KvCache::whole_pool() const {
+  const Buffer pool = blocks_.pool(Tier::Device);
+  const auto stride = static_cast<int>(blocks_.block_stride() / size_of(dtype_));
+  return {pool, dtype_, static_cast<int>(pool.size() / blocks_.block_stride()), stride, stride};
+}
+
 Matrix KvCache::guest_pages() const {
-  const auto stride = static_cast<int>(blocks_.block_stride() / size_of(contexts_.dtype));
-  return Matrix{pages().pool, contexts_.dtype, pages().blocks.count, stride, stride}.slice_columns(
-      static_cast<int>(guest_offset(block_elements())), guest_.elements);
+  return whole_pool().slice_columns(static_cast<int>(in_lines(layout_.elements())),
+                                    guest_elements_);
 }
 
-int KvCache::block_rows() const noexcept {
-  return (pages().shape.rows_per_page() << pages().blocks.page_shift) + (is_lent() ? 1 : 0);
-}
-
-int KvCache::block_elements() const noexcept {
-  return block_rows() * static_cast<int>(pages().shape.token_elements());
-}
-
-void KvCache::borrow(const Matrix& blocks, const Matrix& tables) {
-  kernels::PagedKv& kv = contexts_.kv;
-  const auto row = static_cast<int>(kv.shape.token_elements());
-  if (blocks.stride % row != 0 || blocks.stride < blocks.columns) {
-    fail(ErrorCode::InvalidInput, "pages has a row stride of ", blocks.stride,
-         ", but it must be a multiple of ", row, " and at least ", blocks.columns);
+void KvCache::use_pages(const LayerPages& pages) {
+  layout_.place_planes(pages.layers, contexts_.cache);
+  contexts_.stamps = pages.stamps;
+  std::vector<kernels::CacheGroup>& groups = contexts_.cache.groups;
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    groups[i].block_table = pages.block_tables[i % pages.block_tables.size()];
+    const std::vector<void*> addresses = groups[i].list_addresses();
+    rank_.upload(groups[i].plane_addresses, std::as_bytes(std::span(addresses)));
   }
-  const int stride_rows = blocks.stride / row;
-  expect_within("the page count", blocks.rows, 1, std::numeric_limits<int>::max() / stride_rows);
-  const int tokens = kPageTokens << kv.blocks.page_shift;
-  expect_within("block_table's column count", tables.columns, 1, 2 * kMaxContext / tokens);
-  stand_in_table_ = kv.block_tables.buffer;
-  kv.pool = blocks.slice_rows(0, blocks.rows).buffer;
-  kv.block_tables = tables;
-  kv.blocks = {blocks.rows, stride_rows, kv.blocks.page_shift};
-  max_context_ = tables.columns * tokens;
+}
+
+void KvCache::borrow(const LayerPages& pages) {
+  const auto in_use =
+      std::ranges::find_if(held_, [](const auto& held) { return held.has_value(); });
+  if (in_use != held_.end()) {
+    fail(ErrorCode::Misuse, "slot ", in_use - held_.begin(),
+         " has its context in the pages that are attached; release every slot first");
+  }
+  ++contexts_.attachments;
+  rank_.upload(contexts_.attachments_on_device,
+               std::as_bytes(std::span(&contexts_.attachments, 1)));
+  use_pages(pages);
+  max_context_ =
+      std::ranges::min(pages.block_tables, {}, &Matrix::columns).columns * layout_.page_tokens();
 }
 
 bool KvCache::has_room(int positions, const Prefix& prefix) const {
@@ -152,7 +149,7 @@ std::vector<Block>& KvCache::blocks_of(int slot) {
 }
 
 void KvCache::resize(StreamView stream, std::span<const SlotSize> sizes) {
-  const Matrix& tables = pages().block_tables;
+  const Matrix& tables = own_table_;
   int wanted = 0;
   for (const auto [slot, count] : sizes) {
     expect_within("a slot's block count", count, 1, tables.columns);
@@ -205,8 +202,8 @@ kernels::SlotWords KvCache::words_of(int slot) const {
   const auto word = [&](const Buffer& words) {
     return words.slice(slot * sizeof(std::int32_t), sizeof(std::int32_t));
   };
-  return {word(contexts_.lengths), word(pages().lost_rows),
-          is_lent() ? Buffer() : pages().block_tables.slice_rows(slot, 1).buffer};
+  return {word(contexts_.lengths), word(contexts_.lost_rows),
+          is_lent() ? Buffer() : own_table_.slice_rows(slot, 1).buffer};
 }
 
 void KvCache::occupy(StreamView stream, int slot, int length, std::vector<Block> blocks) {

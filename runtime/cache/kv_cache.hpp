@@ -4,29 +4,27 @@
 #include <span>
 #include <vector>
 
+#include "cache/lent_pages.hpp"
 #include "draftgraph/block_manager.hpp"
-#include "rows/context.hpp"
+#include "rows/slot_contexts.hpp"
 
 namespace draftgraph {
 
-// Another model, whose K and V share each block so that both are cached, moved and evicted
-// together.
-struct KvGuest {
-  int elements = 0;  // of one page
-  int row_elements = 1;
-};
+// The positions in a block of a cache's own pool.
+inline constexpr int kBlockTokens = 16;
 
 struct KvCapacity {
   int slots = 0;
   int max_context = 0;  // positions of one slot
   int tokens = 0;       // positions of all slots; more than they can use is not allocated
-  // If set, the blocks and their tables are a server's, and each block holds this many positions.
-  int lent_block_tokens = 0;
+  // If set, the pages and their tables are a server's, and each page holds this many positions.
+  int lent_page_tokens = 0;
   int host_tokens = 0;  // for evicted blocks
-  KvGuest guest;
+  // Of each block, for another model's page. Both are then cached, moved and evicted together.
+  int guest_elements = 0;
 };
 
-constexpr int pages_for(int positions) { return (positions - 1) / kernels::kPageTokens + 1; }
+constexpr int pages_for(int positions) { return (positions - 1) / kBlockTokens + 1; }
 
 struct SlotSize {
   int slot = 0;
@@ -37,23 +35,27 @@ struct SlotSize {
 class KvCache {
  public:
   // Collective. Its pool comes from `space`.
-  KvCache(Rank& rank, const SwapSpace& space, DType dtype, const kernels::KvShape& shape,
+  KvCache(Rank& rank, const SwapSpace& space, DType dtype, std::vector<CachedLayer> layers,
           const KvCapacity& capacity);
 
   // Of its own pool, given its capacity.
   static int pool_tokens(const KvCapacity& capacity);
 
-  const kernels::PagedKv& pages() const noexcept { return contexts_.kv; }
+  const kernels::CacheSpec& spec() const noexcept { return contexts_.cache; }
+  const PageLayout& layout() const noexcept { return layout_; }
+  DType dtype() const noexcept { return dtype_; }
   const kernels::SlotContexts& contexts() const noexcept { return contexts_; }
   BlockManager& blocks() noexcept { return blocks_; }
-  // [blocks, the guest's elements], for the same tables.
+  // [blocks, the guest's elements], and the table that names them.
   Matrix guest_pages() const;
+  const Matrix& block_table() const noexcept { return own_table_; }
 
-  // Until borrow(), such a cache has one block, which no table names.
-  bool is_lent() const noexcept { return contexts_.is_stamped; }
-  bool awaits_blocks() const noexcept { return is_lent() && stand_in_table_.empty(); }
-  int block_elements() const noexcept;
-  void borrow(const Matrix& blocks, const Matrix& tables);
+  // Until borrow(), such a cache has one page, which no table names.
+  bool is_lent() const noexcept { return contexts_.is_lent; }
+  bool awaits_pages() const noexcept { return is_lent() && contexts_.attachments == 0; }
+  PageTerms page_terms() const { return {rank_, layout_, dtype_, static_cast<int>(held_.size())}; }
+  // They have passed check_pages(). Every slot must be free. It waits for the rank's stream.
+  void borrow(const LayerPages& pages);
 
   bool has_room(int positions, const Prefix& prefix = {}) const;
   // Unless blocks have been published, these only enqueue. `cached` positions count as inserted.
@@ -69,7 +71,8 @@ class KvCache {
   void release(StreamView stream, int slot);
 
  private:
-  int block_rows() const noexcept;
+  Matrix whole_pool() const;
+  void use_pages(const LayerPages& pages);
   BlockManagerOptions describe_blocks(const SwapSpace& space, const KvCapacity& capacity) const;
   // Returns the positions to make room for.
   int check_addition(int slot, int positions) const;
@@ -80,12 +83,14 @@ class KvCache {
 
   Rank& rank_;
   int max_context_;
-  KvGuest guest_;
+  DType dtype_;
+  PageLayout layout_;
+  int guest_elements_;
   kernels::SlotContexts contexts_;
   BlockManager blocks_;
   std::vector<std::optional<std::vector<Block>>> held_;  // by slot; nothing for a free one
-  // What borrow() has replaced. Freeing it would wait for the device, and so perhaps for a peer.
-  Buffer stand_in_table_;
+  // borrow() keeps it, since freeing it would wait for the device, and so perhaps for a peer.
+  Matrix own_table_;
 };
 
 }  // namespace draftgraph

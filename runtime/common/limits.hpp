@@ -9,11 +9,15 @@ namespace draftgraph {
 
 inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxHiddenSize = 1 << 16;
+inline constexpr int kMaxHeads = 1024;
+inline constexpr int kMaxHeadSize = 1024;
+inline constexpr int kMaxMlpSize = 1 << 18;
 inline constexpr int kMaxContext = 1 << 24;
 inline constexpr int kMaxVocabulary = 1 << 21;
 inline constexpr int kMaxBatch = 64;  // what select() takes
 inline constexpr int kMaxDrafts = 64;
 inline constexpr int kMaxRows = 1 << 16;
+inline constexpr int kMaxPageTokens = 1 << 14;
 
 // NaN is refused too.
 template <typename Number>

@@ -2,19 +2,16 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
 #include "common/dense_output.hpp"
 #include "draft/methods/block_method.hpp"
 #include "draft/methods/eagle_method.hpp"
 #include "draft/methods/lookup_method.hpp"
 #include "exchange/call_check.hpp"
+#include "rows/row_admission.hpp"
 
 namespace draftgraph {
 namespace {
-
-// In a ragged insert a model attends row by row, and a stage's arithmetic is not made for more.
-constexpr int kMostAttendingRows = 2048;
 
 KvCapacity kv_capacity(const DrafterOptions& options) {
   return {options.slots, options.max_context,
@@ -45,11 +42,7 @@ Buffer part_of(const Buffer& all, int first, int count) {
 
 DraftRunner::DraftRunner(const WeightLoader& loader, const DrafterConfig& config,
                          const DrafterOptions& options, TableSources tables)
-    : config_(config),
-      max_insert_rows_(config.method == Method::LanguageModel
-                           ? std::min(options.max_insert_rows, kMostAttendingRows)
-                           : options.max_insert_rows),
-      space_(loader.space()) {
+    : config_(config), max_insert_rows_(options.max_insert_rows), space_(loader.space()) {
   tables.vocabulary = config.spec.vocabulary;
   tables.target = options.target;
   if (tables.tokens.count == 0) {
@@ -105,7 +98,6 @@ bool DraftRunner::has_pages_on_peers() const {
 void DraftRunner::insert(Recorder& recorder, const Matrix& taps, TapRows rows) const {
   if (!spec().reads_tokens) rows.tokens = {};
   const int total = spec().reads_tokens ? rows.tokens.rows * rows.tokens.columns : taps.rows;
-  const int share = total / rows.slots.rows;
   kernels::check_same_call(recorder, workspace(), "insert",
                            {rows.slots.rows, total, rows.offsets.rows});
   const auto admitted =
@@ -113,14 +105,11 @@ void DraftRunner::insert(Recorder& recorder, const Matrix& taps, TapRows rows) c
   for (int first = 0, count = 0; first < total; first += count) {
     count = next_pass(total - first);
     const ScratchScope scope(recorder.rank());
-    InsertedRows pass{spec().taps.empty() ? Matrix{} : taps.slice_rows(first, count),
-                      {part_of<std::int32_t>(admitted.tokens, first, count),
-                       {part_of<Span>(admitted.spans, first, count), count, 1}}};
-    if (rows.offsets.empty()) {
-      pass.run = share == total ? count : std::gcd(share, std::gcd(first, count));
-    }
-    pass.runs_share_slots = !rows.offsets.empty() || pass.run < std::min(share, count);
-    method_->insert(recorder, pass);
+    // A server's prefix cache may give one request the pages that another is filling in this call.
+    method_->insert(recorder, {spec().taps.empty() ? Matrix{} : taps.slice_rows(first, count),
+                               {part_of<std::int32_t>(admitted.rows.tokens, first, count),
+                                admitted.rows.plan.slice(first, count)},
+                               kv().is_lent() && !rows.offsets.empty()});
   }
   if (has_pages_on_peers()) {
     kernels::revoke_stalled_rows(recorder, workspace(), kv().contexts(), admitted);
@@ -130,8 +119,9 @@ void DraftRunner::insert(Recorder& recorder, const Matrix& taps, TapRows rows) c
 void DraftRunner::draft(Recorder& recorder, const Batch& batch, const Matrix& chain) const {
   const int requests = batch.slots.rows;
   kernels::check_same_call(recorder, workspace(), "draft", {requests});
-  const kernels::OpenBlock opened = kernels::open_block(
-      recorder, kv().contexts(), batch, config_.rows, config_.block.mask_token, config_.is_greedy);
+  const kernels::OpenBlock opened =
+      kernels::open_block(recorder, kv().contexts(), batch, 0, requests,
+                          {config_.rows, config_.block.mask_token, config_.is_greedy});
   const bool dense = outputs_.top_ids.empty();
   const Chooser chooser{
       recorder,
@@ -145,7 +135,7 @@ void DraftRunner::draft(Recorder& recorder, const Batch& batch, const Matrix& ch
   kernels::write_draft_outputs(
       recorder,
       {drafted.logits, chooser.outputs.summaries, chooser.chain(), drafted.hidden,
-       kv().pages().lost_rows, workspace().exchange().status().on_device, opened.refusals},
+       kv().contexts().lost_rows, workspace().exchange().status().on_device, opened.refusals},
       drafted.confidence, dense ? outputs_.probabilities : Matrix{}, outputs_.confidences,
       outputs_.faults);
 }

@@ -1,11 +1,10 @@
 #include "draftgraph/drafter.hpp"
 
-#include <numeric>
-
 #include "common/arguments.hpp"
 #include "common/limits.hpp"
 #include "draft/draft_runner.hpp"
 #include "draftgraph/capture_context.hpp"
+#include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "model/checkpoint/fingerprint.hpp"
 #include "model/checkpoint/foreign_target.hpp"
@@ -66,7 +65,7 @@ struct Drafter::State {
   }
 
   KvCache& attached_kv() const {
-    if (!runner.kv().awaits_blocks()) return runner.kv();
+    if (!runner.kv().awaits_pages()) return runner.kv();
     fail(ErrorCode::Misuse, "this drafter was given page_tokens, so call attach_pages first");
   }
 
@@ -83,6 +82,11 @@ struct Drafter::State {
     if (!CaptureContext::active()) return attached_kv();
     fail(ErrorCode::Misuse, "rank ", rank->index(), ": ", call, " takes host values, which every ",
          "replay would repeat; call it outside the capture [frozen-value]");
+  }
+
+  KvCache& kv_to_attach() const {
+    refuse_during_capture("attaching pages");
+    return lent_kv("attach_pages");
   }
 
   KvCache& lent_kv(std::string_view call) const {
@@ -138,7 +142,8 @@ void Drafter::prime(StreamView stream) {
       runner.draft(recorder, {any, any, any});
     }
     // What the longest insert takes besides its passes.
-    recorder.scratch((sizeof(Span) + (spec().reads_tokens ? sizeof(std::int32_t) : 0)) * kMaxRows);
+    recorder.scratch((sizeof(kernels::Row) + (spec().reads_tokens ? sizeof(std::int32_t) : 0)) *
+                     kMaxRows);
     const Matrix any = outputs().faults.slice_rows(0, 1);
     for (const int rows : sizes) {
       const ScratchScope scope(rank());
@@ -151,26 +156,33 @@ void Drafter::prime(StreamView stream) {
   rank().barrier();  // so that no peer waits on the device while that is freed
 }
 
-int Drafter::page_elements() const { return state_->lent_kv("page_elements").block_elements(); }
+int Drafter::page_elements() const {
+  return whole_page_elements(state_->lent_kv("page_elements").layout());
+}
 
 int Drafter::page_alignment() const {
-  return std::lcm(
-      static_cast<int>(state_->lent_kv("page_alignment").pages().shape.token_elements()), 8);
+  state_->lent_kv("page_alignment");
+  return kPageAlignment;
+}
+
+std::vector<PageLayer> Drafter::page_layers() const {
+  const KvCache& kv = state_->lent_kv("page_layers");
+  std::vector<PageLayer> layers;
+  for (const auto& [group, index] : kv.spec().places) {
+    const kernels::CacheGroup& kind = kv.spec().groups[group];
+    layers.push_back({kind.shape.heads, kind.shape.head_size, kind.window, group});
+  }
+  return layers;
 }
 
 void Drafter::attach_pages(const Matrix& pages, const Matrix& block_table) {
-  KvCache& kv = state_->lent_kv("attach_pages");
-  if (!kv.awaits_blocks()) {
-    fail(ErrorCode::Misuse, "pages are attached already, and graphs may hold their addresses");
-  }
-  Argument(rank(), "pages", pages)
-      .of_type({state_->dtype})
-      .of_shape(Argument::kAny, page_elements())
-      .with_aligned_rows();
-  Argument(rank(), "block_table", block_table)
-      .of_type({DType::I32})
-      .of_shape(state_->slots, Argument::kAny);
-  kv.borrow(pages, block_table);
+  KvCache& kv = state_->kv_to_attach();
+  kv.borrow(check_pages(kv.page_terms(), pages, block_table));
+}
+
+void Drafter::attach_pages(const LayerPages& pages) {
+  KvCache& kv = state_->kv_to_attach();
+  kv.borrow(check_pages(kv.page_terms(), pages));
 }
 
 bool Drafter::has_room(int positions) const noexcept {

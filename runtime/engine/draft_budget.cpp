@@ -13,7 +13,7 @@ void DraftBudget::note(std::int64_t round, std::int64_t request,
   std::vector<double>& survivals = rounds_[round][request];
   double survival = 1;
   for (const float confidence : confidences) {
-    survival *= kernels::RowAllotment::as_chance(confidence);
+    survival *= kernels::as_chance(confidence);
     survivals.push_back(survival);
   }
 }

@@ -10,6 +10,7 @@
 #include "draftgraph/internal/fail.hpp"
 #include "engine/ring_push.hpp"
 #include "memory/packing.hpp"
+#include "rows/token_rows.hpp"
 
 namespace draftgraph {
 namespace {

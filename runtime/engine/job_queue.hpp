@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/job.hpp"
-#include "rows/bookkeeping.hpp"
+#include "sampling/commit.hpp"
 
 namespace draftgraph {
 

@@ -20,8 +20,8 @@ std::vector<Sequence> fill_slots(Worker& worker) {
   const int slots = std::min(worker.options().max_batch, pool);
   const int blocks =
       std::min(pool / slots, pages_for(std::min(kContext, worker.options().max_context)));
-  const int anchor = std::max(
-      0, blocks * kernels::kPageTokens - 1 - kReplays * (worker.drafter().spare_positions + 1));
+  const int anchor =
+      std::max(0, blocks * kBlockTokens - 1 - kReplays * (worker.drafter().spare_positions + 1));
   const Transcript nothing(Request{{0}});
   std::vector<Sequence> sequences(worker.options().max_batch);
   for (int slot = 0; slot < slots; ++slot) {

@@ -87,7 +87,7 @@ int Scheduler::blocks_needed(const Entry& entry, int headroom) const {
   const int anchor = std::max(transcript.position() + state.most_unread,
                               static_cast<int>(transcript.context().size()));
   const int last_anchor = transcript.end() - 1;
-  return pages_for(std::min(anchor + headroom * kernels::kPageTokens, last_anchor) + 1 +
+  return pages_for(std::min(anchor + headroom * kBlockTokens, last_anchor) + 1 +
                    drafter_.spare_positions);
 }
 

@@ -3,6 +3,7 @@
 #include "core/words.hpp"
 #include "engine/phase_range.hpp"
 #include "rows/elementwise.hpp"
+#include "rows/ragged.hpp"
 
 namespace draftgraph {
 namespace {
@@ -77,14 +78,17 @@ auto Steps::verify(Recorder& recorder, const Buffer& sequences, int batch, int r
   const Taps taps = scratch_taps(recorder, rows);
   if (rows == batch * rows_each) {
     const kernels::TokenRows block =
-        kernels::lay_out_block(recorder, sequences, batch, rows_each, drafted.tokens, 0);
-    return {block, {}, taps, target_.score(recorder, {.rows = block, .taps = taps}, sequences)};
+        kernels::lay_out_block(recorder, sequences, batch, drafted.tokens);
+    return {block,
+            {},
+            taps,
+            target_.score(recorder, {.rows = block, .taps = taps}, sequences, rows_each)};
   }
-  const auto [block, runs, row_sequences] =
+  const auto [block, first_rows, row_sequences] =
       kernels::allot_rows(recorder, sequences, batch, rows, drafted.tokens, drafted.confidences,
                           queue_.report().first_rows);
-  return {block, runs.first_rows, taps,
-          target_.score(recorder, {.rows = block, .taps = taps, .runs = runs}, row_sequences)};
+  return {block, first_rows, taps,
+          target_.score(recorder, {.rows = block, .taps = taps}, row_sequences, 1)};
 }
 
 Buffer Steps::accept(Recorder& recorder, const Buffer& sequences, int batch,
@@ -94,7 +98,7 @@ Buffer Steps::accept(Recorder& recorder, const Buffer& sequences, int batch,
   const Buffer verdicts = recorder.scratch(batch * sizeof(kernels::Verdict));
   const kernels::RowHistories histories{
       histories_.on_device(), verified.rows.tokens,
-      verified.first_rows.empty() ? Buffer() : verified.rows.layout.spans};
+      verified.first_rows.empty() ? Buffer() : verified.rows.plan.rows};
   const kernels::TargetDistribution distribution =
       kernels::find_distribution(recorder, workspace, verified.logits, histories);
   kernels::judge_drafts(recorder, workspace, distribution, drafted.proposal(), verdicts,
@@ -108,7 +112,8 @@ Buffer Steps::accept(Recorder& recorder, const Buffer& sequences, int batch,
 
 void Steps::record_chunk(Recorder& recorder, int rows) const {
   const Buffer sequence = queue_.open(recorder, states_, 1);
-  const kernels::TokenRows chunk{chunk_tokens_, {chunk_span_, 1, rows}};
+  const kernels::TokenRows chunk{chunk_tokens_,
+                                 kernels::plan_spans(recorder, chunk_span_, 1, rows)};
   const Taps taps = scratch_taps(recorder, rows);
   const kernels::Activations hidden = target_.forward(recorder, {.rows = chunk, .taps = taps});
   if (drafter_ != nullptr)

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "common/limits.hpp"
-#include "draft/dialects/dialect.hpp"
+#include "draft/config/find_dialect.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "model/checkpoint/generation_config.hpp"
 #include "model/checkpoint/key_audit.hpp"
@@ -18,7 +18,7 @@ DecoderConfig read_target_config(const Checkpoint& target) {
   const JsonFile file = JsonFile::read(target, "config.json");
   if (is_drafter_only(file)) {
     fail(ErrorCode::InvalidInput, target.name(), " is a drafter, but a target must be ",
-         kFamilyNames);
+         family_names());
   }
   DecoderConfig config = read_language_model(target);
   config.factoring.ranks.erase(kHeadKey);
@@ -131,7 +131,7 @@ void TargetSpec::check(const Request& request) const {
     expect_within(name, penalty.value_or(0), -Penalties::kMostSubtracted,
                   Penalties::kMostSubtracted);
   }
-  expect_supported(*this, !kernels::is_greedy({sampling.temperature}));
+  expect_supported(*this, !is_greedy({sampling.temperature}));
 }
 
 }  // namespace draftgraph

@@ -21,7 +21,7 @@ std::unique_ptr<Drafter> load_drafter(const std::shared_ptr<Rank>& rank, const C
                      .slots = options.max_batch,
                      .max_insert_rows = max_insert_rows,
                      .distribution = options.distribution,
-                     .page_tokens = kernels::kPageTokens,
+                     .page_tokens = kBlockTokens,
                      .embedding_offload = options.memory.offload.embedding_offload,
                      .pin_host_memory = options.memory.pin_host_memory,
                      .draft_tokens = options.draft_tokens,
@@ -31,7 +31,7 @@ std::unique_ptr<Drafter> load_drafter(const std::shared_ptr<Rank>& rank, const C
 
 KvCapacity kv_capacity(const EngineOptions& options, const Drafter* drafter) {
   KvCapacity capacity{options.max_batch, options.max_context, options.kv_tokens};
-  if (drafter != nullptr) capacity.guest = {drafter->page_elements(), drafter->page_alignment()};
+  if (drafter != nullptr) capacity.guest_elements = drafter->page_elements();
   if (options.memory.offload.kv_offload) {
     capacity.host_tokens =
         options.host_kv_tokens > 0 ? options.host_kv_tokens : KvCache::pool_tokens(capacity);
@@ -69,7 +69,7 @@ Worker::Worker(const std::shared_ptr<Rank>& rank, const WeightLoader& target,
   if (drafter_) std::ranges::copy(drafter_->warnings(), std::back_inserter(warnings_));
   residency_.add(target_.space(), options.memory.offload.target_offload);
   if (drafter_) {
-    drafter_->attach_pages(target_.kv().guest_pages(), target_.kv().pages().block_tables);
+    drafter_->attach_pages(target_.kv().guest_pages(), target_.kv().block_table());
     residency_.add(*drafter_, options.memory.offload.drafter_offload);
   }
   if (options.schedule_drafts && (!drafter_ || drafter_->outputs().confidences.empty())) {
@@ -142,7 +142,7 @@ bool Worker::has_room(const Transcript& transcript, int blocks) {
 
 int Worker::add(const Transcript& transcript, SlotSize size) {
   agree_on_request(*rank_, transcript.request());
-  const int positions = std::min(size.blocks * kernels::kPageTokens, options_.max_context);
+  const int positions = std::min(size.blocks * kBlockTokens, options_.max_context);
   const int cached = target_.kv().add(rank_->stream(), size.slot, positions, reusable(transcript));
   if (drafter_) drafter_->add(rank_->stream(), size.slot, positions, cached);
   steps_.place(transcript, size.slot);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "attention/attention.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "rows/elementwise.hpp"
 #include "rows/norm.hpp"
@@ -16,9 +17,11 @@ void expect_head_size_runs(const WeightLoader& loader, const DecoderConfig& conf
   const DeviceInfo& device = loader.rank().device_info();
   const bool is_cpu_model =
       device.is_virtual && (device.holds_data || loader.dtype() == DType::F32);
-  if (is_cpu_model || kernels::KvShape{.head_size = config.head_size}.suits_gpu()) return;
-  fail(ErrorCode::InvalidInput, loader.checkpoint().name(), ": ",
-       kernels::unsuitable_head_size(config.head_size));
+  for (const LayerSpec& layer : config.layers) {
+    const std::string refusal = kernels::KvShape{1, layer.attention.head_size}.gpu_refusal();
+    if (!is_cpu_model && !refusal.empty())
+      fail(ErrorCode::InvalidInput, loader.checkpoint().name(), ": ", refusal);
+  }
 }
 
 DecoderShard find_shard(const WeightLoader& loader, const DecoderConfig& config, Range tokens) {
@@ -30,9 +33,19 @@ DecoderShard find_shard(const WeightLoader& loader, const DecoderConfig& config,
 }
 
 Matrix load_positions(const WeightLoader& loader, const DecoderConfig& config) {
-  if (!config.is_gpt2()) return {};
-  return loader.stack({loader.rows_of(config.tensor_prefix + "wpe.weight", config.max_positions,
-                                      config.hidden_size, {0, config.max_positions})});
+  if (config.names.positions == nullptr) return {};
+  return loader.stack(
+      {loader.rows_of(concat(config.tensor_prefix, config.names.positions, ".weight"),
+                      config.max_positions, config.hidden_size, {0, config.max_positions})});
+}
+
+std::size_t handover_words(const Rank& rank, const DecoderConfig& config, int max_rows) {
+  std::size_t words = kernels::product_handover_words(rank.sm_budget(), max_rows);
+  for (const LayerSpec& layer : config.layers) {
+    words = std::max(
+        words, kernels::attention_handover_words(rank.sm_budget(), layer.attention.head_size));
+  }
+  return words;
 }
 
 // The product that last updated the stream has applied an RMSNorm, but cannot apply a LayerNorm.
@@ -62,14 +75,25 @@ Decoder::Decoder(const WeightLoader& loader, const DecoderConfig& config,
       positions_(load_positions(loader, config)),
       layers_(load_layers({loader, config_, shard_})),
       final_norm_(LayerLoader(loader, config_, shard_).final_norm()),
-      frequencies_(loader.upload(config.rope.frequencies)),
-      kv_(loader.rank(), memory.kv_space.value_or(space_), loader.dtype(), kv_shape(), capacity),
-      workspace_(loader.rank(), max_rows, config.hidden_size) {}
+      kv_(loader.rank(), memory.kv_space.value_or(space_), loader.dtype(), cached_layers(),
+          capacity),
+      workspace_(loader.rank(), max_rows, config.hidden_size,
+                 handover_words(loader.rank(), config, max_rows)) {
+  for (const LayerSpec& layer : config_.layers) {
+    const auto same = std::ranges::find_if(attention_kinds_, [&](const AttentionKind& kind) {
+      return config_.layers[kind.first_layer].attention == layer.attention;
+    });
+    const auto index = static_cast<int>(kind_of_layer_.size());
+    kind_of_layer_.push_back(static_cast<int>(same - attention_kinds_.begin()));
+    if (same == attention_kinds_.end())
+      attention_kinds_.push_back({index, loader.upload(layer.attention.rope.frequencies)});
+  }
+}
 
 // Streamed layers never come to the device whole, since they may not fit there.
 std::vector<LayerWeights> Decoder::load_layers(const LayerLoader& loader) const {
   std::vector<LayerWeights> layers;
-  for (int layer = 0; layer < config_.layers; ++layer) {
+  for (int layer = 0; layer < config_.layer_count(); ++layer) {
     layers.push_back(loader.layer(layer, offload_ ? MemoryKind::Pageable : MemoryKind::Device));
     if (!offload_) continue;
     Tensors weights;
@@ -80,7 +104,7 @@ std::vector<LayerWeights> Decoder::load_layers(const LayerLoader& loader) const 
     }
     offload_->attach(weights);
   }
-  for (int layer = 0; offload_ && layer < config_.layers; ++layer) {
+  for (int layer = 0; offload_ && layer < config_.layer_count(); ++layer) {
     const Tensors slot = offload_->on_device(layer);
     for (const auto& [name, matrix] : layers[layer].streamed())
       matrix->buffer = slot.at(name).buffer;
@@ -89,15 +113,22 @@ std::vector<LayerWeights> Decoder::load_layers(const LayerLoader& loader) const 
   return layers;
 }
 
-kernels::KvShape Decoder::kv_shape() const {
-  kernels::KvShape shape{config_.layers, shard_.kv_heads.count, config_.head_size};
-  if (config_.reads_states)
-    shape.layers += kernels::PageStates::layers_for(config_.hidden_size, shape);
-  return shape;
+std::vector<CachedLayer> Decoder::cached_layers() const {
+  std::vector<CachedLayer> layers;
+  for (int layer = 0; layer < config_.layer_count(); ++layer) {
+    const AttentionSpec& attention = config_.layers[layer].attention;
+    layers.push_back(
+        {{shard_.layers[layer].kv_heads.count, attention.head_size}, attention.mask.window});
+  }
+  if (config_.keeps_states) {
+    const CachedLayer last = layers.back();
+    layers.insert(layers.end(), kernels::layers_for_states(config_.hidden_size, last.shape), last);
+  }
+  return layers;
 }
 
 const kernels::NormWeights& Decoder::norm_after(int layer) const {
-  return layer + 1 < config_.layers ? layers_[layer + 1].attention_norm : final_norm_;
+  return layer + 1 < config_.layer_count() ? layers_[layer + 1].attention_norm : final_norm_;
 }
 
 Matrix Decoder::tap_after(int layer, const Taps& taps) const {
@@ -107,13 +138,26 @@ Matrix Decoder::tap_after(int layer, const Taps& taps) const {
   return taps.values.slice_columns(place * config_.hidden_size, config_.hidden_size);
 }
 
-kernels::QkvOutputs Decoder::into_pages(int layer, const RowLayout& layout) const {
-  return {.kv = kv_.pages(),
-          .first_layer = layer,
-          .layout = layout,
-          .frequencies = frequencies_,
-          .epsilon = config_.epsilon,
-          .magnitude = config_.rope.magnitude};
+kernels::QkvOutputs Decoder::into_pages(int layer, int layers, const kernels::RowPlan& rows) const {
+  const LayerSpec& spec = config_.layers[layer];
+  return {.kv = kv_.spec().layers(layer, layers),
+          .rows = rows,
+          .frequencies = attention_kinds_[kind_of_layer_[layer]].frequencies,
+          .epsilon = spec.norm.epsilon,
+          .magnitude = spec.attention.rope.magnitude};
+}
+
+std::vector<kernels::AttentionPlan> Decoder::plan_attention(Recorder& recorder,
+                                                            const kernels::RowPlan& rows) const {
+  std::vector<kernels::AttentionPlan> plans;
+  for (const AttentionKind& kind : attention_kinds_) {
+    const AttentionSpec& attention = config_.layers[kind.first_layer].attention;
+    const int columns = shard_.layers[kind.first_layer].heads.count * attention.head_size;
+    plans.push_back(
+        kernels::plan_attention(recorder, rows, attention.mask, kv_.spec().layers(kind.first_layer),
+                                Matrix::scratch(recorder, kv_.dtype(), rows.count, columns)));
+  }
+  return plans;
 }
 
 kernels::Activations Decoder::embed(kernels::Pipeline& pipeline, const DecoderPass& pass,
@@ -122,7 +166,7 @@ kernels::Activations Decoder::embed(kernels::Pipeline& pipeline, const DecoderPa
   kernels::embed(pipeline, pass.rows.tokens, tables_.embedding(), shard_.vocabulary.first,
                  {false, norm_after(-1), tap}, stream);
   if (!positions_.empty()) {
-    kernels::add_positions(pipeline.recorder(), positions_, pass.rows.layout, stream.sums);
+    kernels::add_positions(pipeline.recorder(), positions_, pass.rows.plan, stream.sums);
     if (!tap.empty()) kernels::copy_values(pipeline.recorder(), stream.sums, tap);
   }
   return normed(pipeline, stream, norm_after(-1));
@@ -132,35 +176,33 @@ kernels::Activations Decoder::run_layers(kernels::Pipeline& pipeline, const Deco
                                          kernels::Activations input,
                                          kernels::ResidualStream& stream) const {
   Recorder& recorder = pipeline.recorder();
-  const RowLayout& layout = pass.rows.layout;
-  const kernels::RaggedRuns runs = pass.runs.value_or(kernels::RaggedRuns{layout});
+  const kernels::RowPlan& rows = pass.rows.plan;
   const ScratchScope scope(recorder.rank());
-  const auto scratch = [&](int columns) {
-    return Matrix::scratch(recorder, input.values.dtype, layout.rows(), columns);
-  };
-  const Matrix queries = scratch(shard_.heads.count * config_.head_size);
-  const Matrix attended = scratch(queries.columns);
-  const Matrix activated = scratch(shard_.mlp.count);
-
+  pipeline.flush();
+  const std::vector<kernels::AttentionPlan> plans = plan_attention(recorder, rows);
   const auto run_layer = [&](int index) {
     const ScratchScope layer_scope(recorder.rank());
     const LayerWeights& layer = layers_[index];
-    kernels::QkvOutputs heads = into_pages(index, layout);
-    heads.queries = queries;
+    const kernels::AttentionPlan& plan = plans[kind_of_layer_[index]];
+    kernels::QkvOutputs heads = into_pages(index, 1, rows);
+    heads.queries = Matrix::scratch(recorder, kv_.dtype(), rows.count, plan.out.columns);
     heads.query_gain = layer.query_gain;
     heads.key_gains = layer.key_gain;
     kernels::project_qkv(pipeline, layer.qkv.on(pipeline, "qkv", input), heads);
-    if (pass.spans_share_slots) pipeline.flush();
-    kernels::attend(pipeline, queries, kv_.pages(), index, runs.layout, pass.visibility, attended,
-                    runs.first_rows);
+    if (pass.runs_share_pages) pipeline.flush();
+    kernels::attend(pipeline, heads.queries, heads.kv, plan);
     kernels::project_residual(pipeline,
-                              layer.attention_out.on(pipeline, "attention_out", {attended}, layout),
+                              layer.attention_out.on(pipeline, "attention_out", {plan.out}, rows),
                               {.next_norm = layer.mlp_norm}, stream);
-    const auto activate = config_.is_gpt2() ? kernels::project_gelu : kernels::project_swiglu;
+
+    const bool is_gated = config_.layers[index].mlp.activation == MlpSpec::Activation::SwiGlu;
+    const auto activate = is_gated ? kernels::project_swiglu : kernels::project_gelu;
+    const Matrix activated =
+        Matrix::scratch(recorder, kv_.dtype(), rows.count, shard_.layers[index].mlp.count);
     activate(pipeline,
-             layer.mlp_in.on(pipeline, "gate_up", normed(pipeline, stream, layer.mlp_norm), layout),
+             layer.mlp_in.on(pipeline, "gate_up", normed(pipeline, stream, layer.mlp_norm), rows),
              activated);
-    kernels::project_residual(pipeline, layer.mlp_out.on(pipeline, "down", {activated}, layout),
+    kernels::project_residual(pipeline, layer.mlp_out.on(pipeline, "down", {activated}, rows),
                               {true, norm_after(index), tap_after(index, pass.taps)}, stream);
     input = normed(pipeline, stream, norm_after(index));
     if (!fuses_layers_) pipeline.flush();
@@ -168,7 +210,7 @@ kernels::Activations Decoder::run_layers(kernels::Pipeline& pipeline, const Deco
   if (offload_) {
     offload_->run(recorder, run_layer);
   } else {
-    for (int index = 0; index < config_.layers; ++index) run_layer(index);
+    for (int index = 0; index < config_.layer_count(); ++index) run_layer(index);
   }
   return input;
 }
@@ -176,7 +218,7 @@ kernels::Activations Decoder::run_layers(kernels::Pipeline& pipeline, const Deco
 kernels::Activations Decoder::forward(kernels::Pipeline& pipeline, const DecoderPass& pass) const {
   const int hidden = config_.hidden_size;
   auto stream = kernels::ResidualStream::scratch(pipeline.recorder(), tables_.embedding().dtype,
-                                                 pass.rows.layout.rows(), hidden);
+                                                 pass.rows.plan.count, hidden);
   kernels::Activations out = run_layers(pipeline, pass, embed(pipeline, pass, stream), stream);
   // On a shallow target, EAGLE's default taps name one layer twice.
   const std::vector<int>& tapped = pass.taps.layers;
@@ -213,12 +255,11 @@ kernels::ShardedLogits Decoder::logits(Recorder& recorder, const kernels::Activa
 }
 
 kernels::ShardedLogits Decoder::score(Recorder& recorder, const DecoderPass& pass,
-                                      const Buffer& sequences) const {
+                                      const Buffer& sequences, int rows_each) const {
   kernels::ShardedLogits out;
   kernels::run_pipeline(recorder, workspace_, [&](kernels::Pipeline& pipeline) {
     const kernels::Activations hidden = forward(pipeline, pass);
-    out =
-        scratch_logits(recorder, sequences, pass.rows.layout.sequences, pass.rows.layout.rows_each);
+    out = scratch_logits(recorder, sequences, pass.rows.plan.count / rows_each, rows_each);
     tables_.score(pipeline, hidden, out.values);
   });
   return out;
@@ -229,8 +270,9 @@ StackedKv Decoder::load_stacked_kv(const WeightLoader& loader) const {
 }
 
 void Decoder::write_stacked_kv(kernels::Pipeline& pipeline, const StackedKv& stacked,
-                               const kernels::Activations& states, const RowLayout& layout) const {
-  kernels::QkvOutputs heads = into_pages(0, layout);
+                               const kernels::Activations& states,
+                               const kernels::RowPlan& rows) const {
+  kernels::QkvOutputs heads = into_pages(0, config_.layer_count(), rows);
   heads.key_gains = stacked.key_gains;
   kernels::project_qkv(pipeline, stacked.projection.on(pipeline, "stacked_kv", states), heads);
 }

@@ -2,11 +2,13 @@
 
 #include <vector>
 
+#include "attention/attention_plan.hpp"
 #include "cache/kv_cache.hpp"
 #include "draftgraph/layer_offload.hpp"
 #include "model/layers/layer_weights.hpp"
 #include "model/layers/token_tables.hpp"
-#include "rows/ragged.hpp"
+#include "rows/token_rows.hpp"
+#include "sampling/logits.hpp"
 
 namespace draftgraph {
 
@@ -18,10 +20,8 @@ struct Taps {
 
 struct DecoderPass {
   kernels::TokenRows rows;
-  kernels::Visibility visibility = kernels::Visibility::Causal;
   Taps taps;
-  bool spans_share_slots = false;           // so that one may see what another writes
-  std::optional<kernels::RaggedRuns> runs;  // which rows attend together, if not those of a span
+  bool runs_share_pages = false;  // so that one may read what another writes
 };
 
 struct DecoderMemory {
@@ -53,8 +53,8 @@ class Decoder {
   kernels::ShardedLogits logits(Recorder& recorder, const kernels::Activations& hidden,
                                 const Buffer& sequences, int rows_each) const;
   // Both of those in one pipeline.
-  kernels::ShardedLogits score(Recorder& recorder, const DecoderPass& pass,
-                               const Buffer& sequences) const;
+  kernels::ShardedLogits score(Recorder& recorder, const DecoderPass& pass, const Buffer& sequences,
+                               int rows_each) const;
 
   // The same in parts, for a caller that has its own pipeline.
   kernels::Activations forward(kernels::Pipeline& pipeline, const DecoderPass& pass) const;
@@ -72,12 +72,21 @@ class Decoder {
 
   StackedKv load_stacked_kv(const WeightLoader& loader) const;
   void write_stacked_kv(kernels::Pipeline& pipeline, const StackedKv& stacked,
-                        const kernels::Activations& states, const RowLayout& layout) const;
+                        const kernels::Activations& states, const kernels::RowPlan& rows) const;
 
  private:
+  // Layers with one AttentionSpec share their frequencies, and in each pass a plan.
+  struct AttentionKind {
+    int first_layer = 0;
+    Buffer frequencies;
+  };
+
   std::vector<LayerWeights> load_layers(const LayerLoader& loader) const;
-  kernels::KvShape kv_shape() const;
-  kernels::QkvOutputs into_pages(int layer, const RowLayout& layout) const;
+  std::vector<CachedLayer> cached_layers() const;
+  // One for each of attention_kinds_, in scratch.
+  std::vector<kernels::AttentionPlan> plan_attention(Recorder& recorder,
+                                                     const kernels::RowPlan& rows) const;
+  kernels::QkvOutputs into_pages(int layer, int layers, const kernels::RowPlan& rows) const;
   // The first place that `layer` has among the taps; may be empty.
   Matrix tap_after(int layer, const Taps& taps) const;
 
@@ -91,7 +100,8 @@ class Decoder {
   Matrix positions_;  // learned ones; may be empty
   std::vector<LayerWeights> layers_;
   kernels::NormWeights final_norm_;
-  Buffer frequencies_;
+  std::vector<AttentionKind> attention_kinds_;
+  std::vector<int> kind_of_layer_;
   KvCache kv_;
   kernels::Workspace workspace_;
 };

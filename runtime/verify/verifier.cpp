@@ -6,7 +6,7 @@
 #include "draftgraph/internal/fail.hpp"
 #include "exchange/call_check.hpp"
 #include "model/layers/vocabulary.hpp"
-#include "rows/bookkeeping.hpp"
+#include "rows/token_rows.hpp"
 #include "sampling/verification.hpp"
 
 namespace draftgraph {
@@ -84,10 +84,10 @@ struct Verifier::State {
                                       vocabulary.tokens().first, options.vocabulary};
     kernels::RowHistories histories;
     if (penalises) {
-      histories = {kernels::count_histories(recorder, batch, mine, opened.refusals),
-                   kernels::lay_out_block(recorder, opened.sequences, requests, rows_each,
-                                          opened.proposal.tokens, 0)
-                       .tokens};
+      histories = {
+          kernels::count_histories(recorder, batch, mine, opened.refusals),
+          kernels::lay_out_block(recorder, opened.sequences, requests, opened.proposal.tokens)
+              .tokens};
     }
     const Buffer verdicts = recorder.scratch(requests * sizeof(kernels::Verdict));
     const kernels::TargetDistribution target =

@@ -1,8 +1,8 @@
 #include "kernels/decoder_pass.hpp"
 
+#include "bench/row_plans.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "kernels/reference/attention.hpp"
-#include "kernels/reference/paged_kv.hpp"
 #include "kernels/reference/product.hpp"
 
 namespace draftgraph::test {
@@ -43,14 +43,14 @@ Case decoder_pass(Rig& rig, const Pass& pass) {
     spans[slot] = {slot, pass.context - slot, pass.rows_each};
   const auto head_gains = [&] { return pass.normed_heads ? rig.gains(shape.head_size) : Buffer{}; };
   const kernels::QkvOutputs heads{
-      .kv = rig.paged_kv(pass.layers, pass.sequences,
-                         std::max(pass.context, pass.longest_context) + pass.rows_each),
-      .layout = {rig.rank.allocate_copy(spans), pass.sequences, pass.rows_each},
+      .kv = rig.paged_kv(pass.layers, pass.sequences, pass.context + pass.rows_each,
+                         pass.page_tokens),
+      .rows = bench::upload_plan(rig.rank, spans, pass.rows_each),
       .query_gain = head_gains(),
       .key_gains = head_gains(),
       .frequencies = rig.gains(shape.head_size / 2),
       .epsilon = 1e-6F};
-  rig.watch("kv", reference::pool_of(heads.kv, shape.dtype), Agreement::OneRank);
+  rig.watch(heads.kv, Agreement::OneRank);
   const kernels::ResidualStream start{
       rig.watch("residual", rig.random(DType::F32, rows, shape.hidden, 1)), rig.normed_input(rows)};
   const kernels::ResidualUpdate update{.next_norm = {rig.gains(shape.hidden)}};
@@ -65,11 +65,18 @@ Case decoder_pass(Rig& rig, const Pass& pass) {
     return in_pipeline(rig, [=](auto& pipeline) {
       kernels::ResidualStream stream = start;
       kernels::QkvOutputs layer = heads;
-      for (const LayerBuffers& buffers : layers) {
+      // The plans come first, so that all the layers are one launch.
+      std::vector<decltype(plan_attention(pipeline, {}, {}, {}, {}))> plans;
+      plans.reserve(layers.size());
+      for (const LayerBuffers& buffers : layers)
+        plans.push_back(
+            plan_attention(pipeline, heads.rows, pass.mask, heads.kv, buffers.attended));
+      for (int index = 0; index < pass.layers; ++index) {
+        const LayerBuffers& buffers = layers[index];
+        layer.kv = heads.kv.slice_layers(index, 1);
         layer.queries = buffers.queries;
         project_qkv(pipeline, {"qkv", stream.normed, qkv}, layer);
-        attend(pipeline, layer.queries, layer.kv, layer.first_layer++, layer.layout,
-               pass.visibility, buffers.attended);
+        attend(pipeline, layer.queries, layer.kv, plans[index]);
         stream.normed = buffers.mlp_input;
         project_residual(pipeline, {"out", {buffers.attended}, out}, update, stream);
         project_swiglu(pipeline, {"gate_up", stream.normed, gate_up}, buffers.gated);

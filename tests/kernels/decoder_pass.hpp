@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/scenario.hpp"
+#include "rows/mask.hpp"
 
 namespace draftgraph::test {
 
@@ -8,11 +9,11 @@ struct Pass {
   int layers = 1;
   int sequences = 1;
   int rows_each = 1;
-  kernels::Visibility visibility = kernels::Visibility::Causal;
+  kernels::Mask mask;
   int tokens = 20'001;  // in the LM head
   bool normed_heads = true;
-  int context = 512;        // of the first sequence; each later one has one less
-  int longest_context = 0;  // that the block table has room for, which sets attention's splits
+  int context = 512;  // of the first sequence; each later one has one less
+  int page_tokens = 16;
 };
 
 // Every layer has the same weights, and K and V of its own.

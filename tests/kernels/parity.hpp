@@ -21,6 +21,12 @@ class Parity : public BackendTest {
     return all;
   }
 
+  // Wider than a product's tile.
+  static std::vector<Shape> wide_heads() {
+    return {{"head 256", DType::BF16, 192, 256, 8, 2, 256, 2048, 32},
+            {"head 136", DType::F16, 192, 256, 3, 1, 136, 2048, 32}};
+  }
+
   void expect_matches_reference(const Shape& shape, int world_size, const Scenario& scenario) {
     const Report report = run_scenario(*make_group(world_size, {}, transport_), shape, scenario);
     EXPECT_FALSE(report.worst_ratios.empty()) << "the scenario has no output";

@@ -5,9 +5,18 @@
 #include <numeric>
 #include <random>
 
+#include "attention/attention.hpp"
+#include "kernels/reference/paged_kv.hpp"
 #include "model/layers/sharding.hpp"
 
 namespace draftgraph::test {
+
+Rig::Rig(Rank& owner, const Shape& sizes, int rows)
+    : rank(owner),
+      shape(sizes),
+      workspace(owner, rows, sizes.hidden,
+                std::max(kernels::product_handover_words(owner.sm_budget(), rows),
+                         kernels::attention_handover_words(owner.sm_budget(), sizes.head_size))) {}
 
 Matrix Rig::random(DType dtype, int rows, int columns, float deviation, bool per_rank) {
   return random_matrix(rank, dtype, rows, columns, deviation,
@@ -30,14 +39,27 @@ kernels::Activations Rig::normed_input(int rows) {
       1e-6F};
 }
 
-kernels::PagedKv Rig::paged_kv(int layers, int slots, int positions) {
-  const kernels::KvShape kv{layers, shape.kv_heads, shape.head_size};
-  const int pages = kernels::ceil_div(positions, kernels::kPageTokens);
+kernels::CacheGroup Rig::paged_kv(int layers, int slots, int positions, int page_tokens) {
+  const int pages = kernels::ceil_div(positions, page_tokens);
   std::vector<float> blocks(static_cast<std::size_t>(slots) * pages);
   std::iota(blocks.begin(), blocks.end(), 0.0F);
   std::ranges::shuffle(blocks, std::mt19937(++next_seed_));
-  return {random(shape.dtype, slots * pages, static_cast<int>(kv.block_elements()), 1).buffer, kv,
-          upload_matrix(rank, DType::I32, pages, blocks)};
+  kernels::CacheGroup kv{.shape = {shape.kv_heads, shape.head_size},
+                         .page_tokens = page_tokens,
+                         .block_table = upload_matrix(rank, DType::I32, pages, blocks)};
+  const int width = kv.shape.token_elements();
+  // A spare token lies between pages, so that their stride is not their size.
+  for (int plane = 0; plane < 2 * layers; ++plane) {
+    kv.planes.push_back(random(shape.dtype, slots * pages, (page_tokens + 1) * width, 1)
+                            .slice_columns(0, page_tokens * width));
+  }
+  kv.plane_addresses = rank.allocate_copy(kv.list_addresses());
+  return kv;
+}
+
+void Rig::watch(const kernels::CacheGroup& kv, Agreement agreement) {
+  for (int plane = 0; plane < 2 * kv.layers(); ++plane)
+    watch(plane % 2 == 0 ? "keys" : "values", reference::tokens_of(kv, plane), agreement);
 }
 
 kernels::ShardedLogits Rig::logits(const std::vector<Sequence>& sequences, int rows_each) {

@@ -38,21 +38,21 @@ struct Output {
 // Where a scenario makes its inputs and names its outputs, for one rank.
 class Rig {
  public:
-  Rig(Rank& owner, const Shape& sizes, int rows)
-      : rank(owner), shape(sizes), workspace(owner, rows, sizes.hidden) {}
+  Rig(Rank& owner, const Shape& sizes, int rows);
 
   // The same on every rank, unless `per_rank`.
   Matrix random(DType dtype, int rows, int columns, float deviation, bool per_rank = false);
   Matrix weight(int rows, int columns);
   Buffer gains(int count);
   kernels::Activations normed_input(int rows);
-  // Scattered blocks of random K and V, enough for `positions` in each slot.
-  kernels::PagedKv paged_kv(int layers, int slots, int positions);
+  // Scattered pages of random K and V, enough for `positions` in each slot.
+  kernels::CacheGroup paged_kv(int layers, int slots, int positions, int page_tokens = 16);
   kernels::ShardedLogits logits(const std::vector<Sequence>& sequences, int rows_each);
 
   // Names a matrix that the step changes.
   Matrix watch(const std::string& name, const Matrix& matrix,
                Agreement agreement = Agreement::AllRanks);
+  void watch(const kernels::CacheGroup& kv, Agreement agreement = Agreement::AllRanks);
   // A new one, filled with junk so that an element that is never written shows.
   Matrix output(const std::string& name, DType dtype, int rows, int columns,
                 Agreement agreement = Agreement::AllRanks);

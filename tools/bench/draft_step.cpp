@@ -32,7 +32,7 @@ class DraftStep::Shard {
         drafter_(loader, config, options),
         taps_(random_matrix(rank_, DType::BF16, options.max_insert_rows,
                             static_cast<int>(config.spec.taps.size()) * config.spec.hidden_size)) {
-    fill_random(rank_, drafter_.kv().pages().pool, DType::BF16);
+    fill_random(rank_, drafter_.kv().blocks().pool(Tier::Device), DType::BF16);
   }
 
   Times time(const Load& load, int replays) {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "cache/kv_cache.hpp"
 #include "common/limits.hpp"
 #include "draftgraph/internal/fail.hpp"
-#include "rows/cache_spec.hpp"
 
 namespace draftgraph::bench {
 
@@ -16,7 +16,7 @@ Room Room::for_loads(const std::vector<Load>& loads, int growth) {
     expect_within("the context", context, 0, kMaxContext - growth);
     room.slots = std::max(room.slots, batch);
     room.max_context = std::max(room.max_context, context + growth);
-    room.kv_tokens = std::max(room.kv_tokens, batch * (context + growth + kernels::kPageTokens));
+    room.kv_tokens = std::max(room.kv_tokens, batch * (context + growth + kBlockTokens));
   }
   return room;
 }

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "bench/random_checkpoint.hpp"
+#include "bench/row_plans.hpp"
 #include "common/limits.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "engine/target.hpp"
 #include "model/decoder.hpp"
+#include "sampling/distribution.hpp"
 
 namespace draftgraph::bench {
 namespace {
@@ -32,7 +34,7 @@ TargetPass::TargetPass(std::shared_ptr<Rank> rank, ModelShape shape, const std::
   decoder_ = std::make_unique<Decoder>(
       WeightLoader(*rank_, *checkpoint, DType::BF16), read_target_config(*checkpoint),
       KvCapacity{room_.slots, room_.max_context, room_.kv_tokens}, room_.slots * tokens);
-  fill_random(*rank_, decoder_->kv().pages().pool, DType::BF16);
+  fill_random(*rank_, decoder_->kv().blocks().pool(Tier::Device), DType::BF16);
 }
 
 TargetPass::~TargetPass() = default;
@@ -51,8 +53,7 @@ Times TargetPass::time(const Load& load, int replays) {
     spans.push_back({slot, load.context, tokens_});
     sequences.push_back({slot, load.context, ids[first_row]});
   }
-  const kernels::TokenRows rows{rank.allocate_copy(ids),
-                                {rank.allocate_copy(spans), load.batch, tokens_}};
+  const kernels::TokenRows rows{rank.allocate_copy(ids), upload_plan(rank, spans, tokens_)};
   const Buffer batch = rank.allocate_copy(sequences);
   const Taps taps{shape_.taps,
                   Matrix::allocate(rank, DType::BF16, row_count,
@@ -61,7 +62,7 @@ Times TargetPass::time(const Load& load, int replays) {
   Buffer distributions;
   const Step pass = [&](Recorder& recorder) {
     const kernels::ShardedLogits logits =
-        decoder_->score(recorder, {.rows = rows, .taps = taps}, batch);
+        decoder_->score(recorder, {.rows = rows, .taps = taps}, batch, tokens_);
     distributions = kernels::find_distribution(recorder, decoder_->workspace(), logits).rows;
   };
   Times times = time_graph(rank, pass, replays);

@@ -75,17 +75,7 @@ BlockConfig read_block_config(const Checkpoint& checkpoint, const Settings& sett
                                       decoder.vocabulary - 1);
   const JsonKey causal = settings.find(kCausalKeys);
   block.is_causal = causal.place.flag(causal.name, false);
-  if (dialect.is_speculators) {
-    if (block.is_causal)
-      causal.doubt("is true, but speculators trains full layers to see both ways");
-    // It copies this from the target, and then rotates whole heads.
-    for (const JsonFile& place : settings.places()) {
-      for (const JsonFile& holder :
-           {place, place.object("rope_parameters"), place.object("rope_scaling")}) {
-        holder.ignore({"partial_rotary_factor"});
-      }
-    }
-  }
+  if (dialect.check_block != nullptr) dialect.check_block(settings, causal);
   if (dialect.algorithm == Algorithm::DSpark) {
     read_heads(block, settings, dialect,
                checkpoint.has_tensor(decoder.tensor_prefix + "confidence_head.proj.weight"));

@@ -1,7 +1,7 @@
 // The settings that DFlash and DSpark add to those of their layers.
 #pragma once
 
-#include "draft/dialects/dialect.hpp"
+#include "draft/config/find_dialect.hpp"
 #include "model/checkpoint/settings.hpp"
 #include "model/config.hpp"
 

@@ -18,7 +18,7 @@ std::vector<Flip> list_flips(const Settings& settings, const DrafterConfig& conf
   } else {
     add({"norm_before_residual"}, config.norms_before_residual);
   }
-  add(kNeoxKeys, !config.decoder.rotates_neighbours);
+  add(kNeoxKeys, !config.decoder.layers.front().attention.rotates_neighbours);
   if (!config.decoder.borrows_embedding) add({"has_embed_tokens"}, true);
   return flips;
 }

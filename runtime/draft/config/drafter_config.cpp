@@ -53,7 +53,7 @@ class Reader {
     expect_within("draft_tokens", options_.draft_tokens, 0, kMaxDrafts);
     if (const std::optional<Dialect> dialect = dialect_of(file_)) {
       read_tapping_model(*dialect);
-    } else if (family_of(file_)) {
+    } else if (family_of(file_) != nullptr) {
       read_plain_model();
     } else if (architecture_of(file_) == kLookupArchitecture) {
       if (options_.target == nullptr) ask_for_target(checkpoint_, "its vocabulary");
@@ -121,7 +121,7 @@ class Reader {
     spec.vocabulary = config_.decoder.vocabulary;
     spec.target_layers = settings_.integer({"num_target_layers"}, 1, kMaxLayers, target_.layers);
     const TapLayers taps = read_tap_layers(
-        settings_, {dialect, spec.target_layers, config_.decoder.layers, options_.taps});
+        settings_, {dialect, spec.target_layers, config_.decoder.layer_count(), options_.taps});
     spec.taps = taps.outputs;
     spec.taps_source = taps.source;
     if (spec.taps.empty())
@@ -138,41 +138,43 @@ class Reader {
   }
 
   void read_decoder(const Dialect& dialect) {
-    if (dialect.is_speculators && !file_.has(kLayersKey)) file_.refuse(kLayersKey, "is missing");
-    const JsonFile layers = dialect.is_speculators ? file_.object(kLayersKey) : file_;
+    const char* nested = dialect.layers_key;
+    if (nested != nullptr && !file_.has(nested)) file_.refuse(nested, "is missing");
+    const JsonFile layers = nested != nullptr ? file_.object(nested) : file_;
     const std::string type =
         layers.text("model_type", dialect.algorithm == Algorithm::Eagle ? "llama" : "qwen3");
     if (type != "llama" && type != "qwen3")
       layers.refuse("model_type", concat("is ", quote_text(type), ", but must be llama or qwen3"));
     DecoderConfig& decoder = config_.decoder;
-    decoder = read_decoder_config(layers, type == "llama" ? Family::Llama : Family::Qwen3);
+    decoder = family_named(type)->read(layers);
     // Converters copy the layers' sizes to the top level.
     for (const char* key : {"hidden_size", "intermediate_size", "vocab_size", "num_hidden_layers",
                             "num_attention_heads", "num_key_value_heads", "head_dim", "hidden_act",
                             "max_position_embeddings", "rms_norm_eps"}) {
       if (file_.has(key) && layers.has(key)) file_.expect_same(key, {layers, key});
     }
-    if (settings_.positive_number({"rope_theta"}, decoder.rope.theta) != decoder.rope.theta) {
+    const double theta = decoder.layers.front().attention.rope.theta;
+    if (settings_.positive_number({"rope_theta"}, theta) != theta) {
       settings_.find({"rope_theta"})
-          .doubt(concat("differs from that of the layers, ", decoder.rope.theta,
+          .doubt(concat("differs from that of the layers, ", theta,
                         "; correct or remove one of them"));
     }
     // The layers' own is a copy of the target's, which speculators does not go by.
     decoder.tied_embeddings = file_.flag("tie_word_embeddings", decoder.tied_embeddings);
-    decoder.rotates_neighbours = !settings_.flag(kNeoxKeys, true);
-    decoder.factoring = Factoring::read(file_, decoder.layers);
+    for (LayerSpec& layer : decoder.layers)
+      layer.attention.rotates_neighbours = !settings_.flag(kNeoxKeys, true);
+    decoder.factoring = Factoring::read(file_, decoder.layer_count());
     if (!checkpoint_.has_tensor("fc.weight") && checkpoint_.has_tensor("model.fc.weight"))
       decoder.tensor_prefix = "model.";
     expect_repeats("target_hidden_size", decoder.hidden_size, "hidden_size");
-    expect_repeats("draft_num_hidden_layers", decoder.layers, "num_hidden_layers");
+    expect_repeats("draft_num_hidden_layers", decoder.layer_count(), "num_hidden_layers");
   }
 
   void read_tables(const Dialect& dialect) {
-    constexpr int kSpeculatorsVocabulary = 32'000;
     DecoderConfig& decoder = config_.decoder;
     const bool maps_ids = checkpoint_.has_tensor("d2t");
-    const int usual = maps_ids && dialect.is_speculators
-                          ? std::min(kSpeculatorsVocabulary, decoder.vocabulary)
+    const int usual = maps_ids && dialect.draft_vocabulary > 0
+                          ? std::min(dialect.draft_vocabulary, decoder.vocabulary)
                           : decoder.vocabulary;
     const int rows = settings_.integer({"draft_vocab_size"}, 1, decoder.vocabulary, usual);
     if (rows < decoder.vocabulary || maps_ids) decoder.draft_vocabulary = rows;
@@ -196,10 +198,15 @@ class Reader {
   void read_eagle() {
     start_chain(Method::Eagle, "eagle3");
     DecoderConfig& decoder = config_.decoder;
-    if (decoder.layers != 1) file_.refuse("num_hidden_layers", "must be 1 in an EAGLE-3 drafter");
-    decoder.reads_states = true;
-    decoder.has_midlayer = !checkpoint_.has_tensor(decoder.layer_prefix(0) + "hidden_norm.weight");
-    decoder.normed_heads =
+    if (decoder.layer_count() != 1)
+      file_.refuse("num_hidden_layers", "must be 1 in an EAGLE-3 drafter");
+    decoder.keeps_states = true;
+    if (!checkpoint_.has_tensor(decoder.layer_prefix(0) + "hidden_norm.weight"))
+      decoder.names.first_layer = "midlayer.";
+    AttentionSpec& attention = decoder.layers.front().attention;
+    attention.inputs = 2 * decoder.hidden_size;
+    attention.mask.first_key = 1;  // no state comes before position 0
+    attention.norms_heads =
         checkpoint_.has_tensor(decoder.layer_prefix(0) + "self_attn.q_norm.weight");
     config_.norms_before_residual = settings_.flag({"norm_before_residual"}, false);
   }
@@ -214,7 +221,10 @@ class Reader {
     config_.method = Method::Block;
     config_.spec.method = is_dflash ? "dflash" : "dspark";
     config_.is_greedy = is_dflash;  // as its authors' code is
-    config_.decoder.normed_heads = true;
+    for (LayerSpec& layer : config_.decoder.layers) {
+      layer.attention.norms_heads = true;
+      layer.attention.mask.is_causal = config_.block.is_causal;
+    }
   }
 
   const Checkpoint& checkpoint_;

@@ -44,7 +44,7 @@ bool is_eagle_default(const std::vector<int>& outputs, int layers) {
 
 const char* own_key(const Dialect& dialect) {
   if (dialect.algorithm == Algorithm::Eagle) return kEagleKey;
-  return dialect.is_speculators ? kInputsKey : kOutputsKey;
+  return dialect.counts_tap_inputs ? kInputsKey : kOutputsKey;
 }
 
 int last_output(const TapQuestion& question) {
@@ -60,9 +60,9 @@ TapLayers read_list(const JsonKey& key, const TapQuestion& question) {
   if (ids.size() > kMaxTaps) key.refuse(concat("must list 1 to ", kMaxTaps, " layers"));
   const std::vector<int> usual = shifted({ids.begin(), ids.end()}, -shift);
 
-  // Only speculators keeps to one way of counting. For the rest, the default layers give it away.
+  // Where a trainer does not keep to one way of counting, the default layers give it away.
   const std::vector<int> other = shifted(usual, counts_outputs ? -1 : 1);
-  if (key.name != kEagleKey || question.dialect.is_speculators ||
+  if (key.name != kEagleKey || question.dialect.counts_tap_inputs ||
       !is_eagle_default(other, question.target_layers) || other.back() < -1) {
     return {usual, key.path()};
   }

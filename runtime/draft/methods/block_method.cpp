@@ -9,8 +9,6 @@ namespace draftgraph {
 BlockMethod::BlockMethod(const MethodSetup& setup)
     : DecoderMethod(setup),
       first_row_(setup.config.block.first_row),
-      visibility_(setup.config.block.is_causal ? kernels::Visibility::Causal
-                                               : kernels::Visibility::WholeSpan),
       taps_(setup, setup.config.decoder.tensor_prefix + "hidden_norm.weight"),
       context_kv_(decoder_.load_stacked_kv(setup.loader)) {
   const WeightLoader& loader = setup.loader;
@@ -55,27 +53,25 @@ void BlockMethod::load_markov_head(const WeightLoader& loader, const BlockConfig
                                    inputs,
                                    {0, inputs},
                                    loader.checkpoint().has_tensor(module + ".bias")});
-  cell_ = {cell.weight, cell.bias, is_recurrent};
+  cell_ = {cell.weight.values(), cell.bias, is_recurrent};
 }
 
 void BlockMethod::insert(Recorder& recorder, const InsertedRows& inserted) {
   kernels::run_pipeline(recorder, workspace(), [&](kernels::Pipeline& pipeline) {
     decoder_.write_stacked_kv(pipeline, context_kv_, taps_.project(pipeline, inserted.taps).normed,
-                              inserted.rows.layout);
+                              inserted.rows.plan);
   });
 }
 
 // The whole block runs, as it did in training, however few of its rows are used.
 Drafted BlockMethod::draft(Recorder& recorder, const kernels::OpenBlock& opened,
                            const Chooser& chooser) {
-  const RowLayout& layout = opened.rows.layout;
   Drafted drafted{{{}, markov_w1_, markov_w2_}, {}, confidence_};
   kernels::run_pipeline(recorder, workspace(), [&](kernels::Pipeline& pipeline) {
-    drafted.hidden =
-        kernels::pick_rows(pipeline, decoder_.forward(pipeline, {opened.rows, visibility_}),
-                           layout.rows_each, first_row_, drafts_);
+    drafted.hidden = kernels::pick_rows(pipeline, decoder_.forward(pipeline, {opened.rows}),
+                                        opened.rows.plan.longest_run, first_row_, drafts_);
     drafted.logits.base =
-        decoder_.scratch_logits(recorder, opened.sequences, layout.sequences, drafts_);
+        decoder_.scratch_logits(recorder, opened.sequences, opened.batch(), drafts_);
     decoder_.tables().score(pipeline, drafted.hidden, drafted.logits.base.values);
   });
   if (cell_.weight.empty()) {

@@ -21,7 +21,6 @@ class BlockMethod final : public DecoderMethod {
   void choose_through_cell(const Drafted& drafted, const Chooser& chooser) const;
 
   int first_row_;
-  kernels::Visibility visibility_;
   TapProjection taps_;
   StackedKv context_kv_;
   Matrix markov_w1_;

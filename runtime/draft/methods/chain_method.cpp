@@ -5,7 +5,7 @@ namespace draftgraph {
 Drafted ChainMethod::run_chain(const kernels::OpenBlock& opened, const Chooser& chooser,
                                const Pass& pass) const {
   Recorder& recorder = chooser.recorder;
-  const int batch = opened.rows.layout.sequences;
+  const int batch = opened.batch();
   const kernels::DraftLogits logits{
       decoder_.scratch_logits(recorder, opened.sequences, batch, drafts_)};
   for (int position = 0; position < drafts_; ++position) {
@@ -25,9 +25,8 @@ Drafted ChainMethod::run_chain(const kernels::OpenBlock& opened, const Chooser& 
 
 // Drafting has written most of these K and V already, but only an insert knows which were kept.
 void ModelMethod::insert(Recorder& recorder, const InsertedRows& inserted) {
-  const RowLayout runs = kernels::join_rows(recorder, inserted.rows.layout, inserted.run);
-  decoder_.forward(recorder, {.rows = {inserted.rows.tokens, runs},
-                              .spans_share_slots = inserted.runs_share_slots});
+  decoder_.forward(recorder,
+                   {.rows = inserted.rows, .runs_share_pages = inserted.runs_share_pages});
 }
 
 Drafted ModelMethod::draft(Recorder& /*recorder*/, const kernels::OpenBlock& opened,

@@ -3,6 +3,7 @@
 #include "draft/config/drafter_config.hpp"
 #include "draft/methods/chooser.hpp"
 #include "model/decoder.hpp"
+#include "rows/block_opening.hpp"
 #include "sampling/draft_outputs.hpp"
 
 namespace draftgraph {
@@ -17,12 +18,11 @@ struct MethodSetup {
   bool embeds_from_host = false;
 };
 
-// One pass of an insert. Its layout has a Span for each row.
+// One pass of an insert.
 struct InsertedRows {
-  Matrix taps;  // either of these two is empty if the method does not read it
+  Matrix taps;  // this, or the rows' tokens, is empty if the method does not read it
   kernels::TokenRows rows;
-  int run = 1;  // every so many rows are of one request
-  bool runs_share_slots = false;
+  bool runs_share_pages = false;  // as in DecoderPass
 };
 
 // What the drafts were drawn from. Only a confidence head needs more than the base logits.

@@ -13,7 +13,7 @@ EagleMethod::EagleMethod(const MethodSetup& setup)
 kernels::Activations EagleMethod::pair_up(kernels::Pipeline& pipeline,
                                           const kernels::TokenRows& rows, const Matrix& states) {
   Recorder& recorder = pipeline.recorder();
-  const DType dtype = kv().contexts().dtype;
+  const DType dtype = kv().dtype();
   const int hidden = states.columns;
   const Matrix pairs = Matrix::scratch(recorder, dtype, states.rows, 2 * hidden);
   const ScratchScope scope(recorder.rank());
@@ -27,31 +27,31 @@ kernels::Activations EagleMethod::pair_up(kernels::Pipeline& pipeline,
 
 // With one layer, K and V depend on the pairs alone, so nothing else of it runs.
 void EagleMethod::insert(Recorder& recorder, const InsertedRows& inserted) {
-  const RowLayout& layout = inserted.rows.layout;
+  const kernels::RowPlan& plan = inserted.rows.plan;
   kernels::run_pipeline(recorder, workspace(), [&](kernels::Pipeline& pipeline) {
     const Matrix states = taps_.project(pipeline, inserted.taps).sums;
     pipeline.flush();
-    kernels::store_states(recorder, pages(), layout, states);
-    kernels::recall_previous_states(recorder, pages(), layout, states);
+    kernels::store_states(recorder, state_pages(), plan, states);
+    kernels::recall_previous_states(recorder, state_pages(), plan, states);
     decoder_.write_stacked_kv(pipeline, context_kv_, pair_up(pipeline, inserted.rows, states),
-                              layout);
+                              plan);
   });
 }
 
 // Each pass leaves the next one's state in the stream.
 Drafted EagleMethod::draft(Recorder& recorder, const kernels::OpenBlock& opened,
                            const Chooser& chooser) {
-  auto stream = kernels::ResidualStream::scratch(
-      recorder, kv().contexts().dtype, opened.rows.layout.sequences, decoder_.config().hidden_size);
+  auto stream = kernels::ResidualStream::scratch(recorder, kv().dtype(), opened.batch(),
+                                                 decoder_.config().hidden_size);
   return run_chain(opened, chooser,
                    [&](kernels::Pipeline& pipeline, const kernels::TokenRows& rows, int position) {
                      if (position == 0)
-                       kernels::recall_previous_states(recorder, pages(), rows.layout, stream.sums);
+                       kernels::recall_previous_states(recorder, state_pages(), rows.plan,
+                                                       stream.sums);
                      const kernels::Activations pairs = pair_up(pipeline, rows, stream.sums);
                      if (norms_before_residual_)
                        kernels::normalise(recorder, stream.sums, taps_.norm(), stream.sums);
-                     return decoder_.run_layers(
-                         pipeline, {rows, kernels::Visibility::CausalFromSecond}, pairs, stream);
+                     return decoder_.run_layers(pipeline, {rows}, pairs, stream);
                    });
 }
 

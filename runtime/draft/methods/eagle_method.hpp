@@ -21,8 +21,10 @@ class EagleMethod final : public ChainMethod {
                 const Chooser& chooser) override;
 
  private:
-  kernels::PageStates pages() {
-    return {kv().pages(), kv().contexts().dtype, decoder_.config().layers};
+  // The layers that follow those with K and V.
+  kernels::CacheGroup state_pages() {
+    const int first = decoder_.config().layer_count();
+    return kv().spec().layers(first, static_cast<int>(kv().spec().places.size()) - first);
   }
   // Attention's input, in scratch: each row's normed embedding beside its normed state.
   kernels::Activations pair_up(kernels::Pipeline& pipeline, const kernels::TokenRows& rows,

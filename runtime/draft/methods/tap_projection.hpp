@@ -26,15 +26,15 @@ class TapProjection {
            ")");
     }
     weight_ = loader.stack({stored});
-    norm_ = loader.norm(norm_name, decoder.hidden_size, decoder.epsilon);
+    norm_ = loader.norm(norm_name, decoder.hidden_size, decoder.final_norm.epsilon);
   }
 
   const kernels::NormWeights& norm() const noexcept { return norm_; }
 
   // In scratch.
   kernels::ResidualStream project(kernels::Pipeline& pipeline, const Matrix& taps) const {
-    auto states = kernels::ResidualStream::scratch(pipeline.recorder(), weight_.dtype, taps.rows,
-                                                   weight_.rows);
+    auto states = kernels::ResidualStream::scratch(pipeline.recorder(), weight_.dtype(), taps.rows,
+                                                   weight_.outputs());
     kernels::project_residual(pipeline,
                               {"fc", {taps.slice_columns(columns_.first, columns_.count)}, weight_},
                               {.accumulate = false, .next_norm = norm_}, states);
@@ -43,7 +43,7 @@ class TapProjection {
 
  private:
   Range columns_;
-  Matrix weight_;
+  kernels::Weight weight_;
   kernels::NormWeights norm_;
 };
 

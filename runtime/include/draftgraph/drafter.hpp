@@ -37,8 +37,8 @@ struct DrafterOptions {
   int kv_tokens = 0;          // positions of all requests; 0 is slots x max_context
   int max_insert_rows = 512;  // of one pass; a longer insert takes several
   DraftDistribution distribution = DraftDistribution::Dense;
-  // If set, K and V live in the caller's pages of this many positions, a power of two from 16 to
-  // 1024, in place of `max_context` and `kv_tokens`. See attach_pages().
+  // If set, K and V live in the caller's pages of this many positions, from 1 to 16,384, in place
+  // of `max_context` and `kv_tokens`. See attach_pages().
   int page_tokens = 0;
   // The target's own matrices, for a drafter that has copies of them or none. Each is [tokens,
   // hidden size], with the whole vocabulary or this rank's shard. Rows past the vocabulary are
@@ -73,6 +73,26 @@ struct DraftOutputs {
   Proposal proposal() const { return {tokens, probabilities, top_ids}; }
 };
 
+// A layer of the caller's pages, on one rank. For each position it holds `kv_heads` x `head_size`
+// values of K, and as many of V.
+struct PageLayer {
+  int kv_heads = 0;
+  int head_size = 0;
+  int window = 0;  // how many of a request's last positions it reads; 0 is all
+  int group = 0;   // the layers that agree on the rest, numbered from 0
+};
+
+// The caller's pages, where each layer has a pool of its own.
+struct LayerPages {
+  // For each PageLayer, [pages, 2 x page_tokens x kv_heads x head_size]. Or two that are half as
+  // wide, for its K and then its V. Those of one group have the same page count and stride.
+  std::vector<Matrix> layers;
+  std::vector<Matrix> block_tables;  // one for all layers, or one for each group
+  // [pages, 1], int32, with one table. The drafter notes here how far each page is filled, so move
+  // a page's stamp with it. If this is empty, it trusts any page that a table names.
+  Matrix stamps;
+};
+
 // open_checkpoint(), except that the name "ngram" stands for prompt lookup, which has no files.
 DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_drafter(const std::filesystem::path& folder);
 
@@ -104,10 +124,16 @@ class DRAFTGRAPH_API Drafter {
   int page_elements() const;
   // What the stride from one such page to the next must be a multiple of.
   int page_alignment() const;
-  // Once, with `page_tokens`. `pages` is [any, page_elements()]. `block_table` is [slots, any] in
-  // int32, and names each slot's pages in order, and then has -1. A page may be shared, copied or
-  // moved whole.
+  // What those values hold. An EAGLE-3 drafter keeps its hidden states as further layers.
+  std::vector<PageLayer> page_layers() const;
+  // With `page_tokens`. `pages` is [any, page_elements()]. `block_table` is [slots, any] in int32,
+  // and names each slot's pages in order, and then has -1. A page may be shared, copied or moved
+  // whole.
+  //
+  // To attach other pages later, release every slot and let the work finish. A graph from before
+  // then touches no page, and gives its requests the fault NoRoom.
   void attach_pages(const Matrix& pages, const Matrix& block_table);
+  void attach_pages(const LayerPages& pages);
 
   // The calls from here to draft() only enqueue. The first three cannot be captured.
 

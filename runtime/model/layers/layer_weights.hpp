@@ -1,4 +1,4 @@
-// Finds a decoder layer's tensors, under each family's names.
+// Loads the tensors that a LayerSpec calls for.
 #pragma once
 
 #include <map>
@@ -14,14 +14,15 @@ struct LayerWeights {
   Buffer key_gain;
   Linear attention_out;
   kernels::NormWeights mlp_norm;
-  Linear mlp_in;  // gate and up, in alternate rows, except in GPT-2
+  Linear mlp_in;  // with SwiGLU, gate and up in alternate rows
   Linear mlp_out;
 
   // The rest is small, and a layer reads the next one's norm.
   std::map<std::string, Matrix*> streamed();
 };
 
-// All layers' K and V projections as one product, for states that skip the layers themselves.
+// All layers' K and V projections as one product, for states that skip the layers themselves. The
+// layers must have one AttentionSpec.
 struct StackedKv {
   Linear projection;
   Buffer key_gains;
@@ -39,14 +40,15 @@ class LayerLoader {
   void expect_no_more() const;
 
  private:
-  // Llama's name for a layer's module, or else GPT-2's.
-  std::string name(int layer, const char* usual, const char* in_gpt2) const;
-  kernels::NormWeights norm(const std::string& module) const;
-  int paired_head_size() const { return config_.rotates_neighbours ? config_.head_size : 0; }
+  std::string name(int layer, const char* module) const {
+    return config_.layer_prefix(layer) + module;
+  }
+  kernels::NormWeights norm(const std::string& module, const NormSpec& spec) const;
   std::vector<float> head_gain(int layer, const char* module) const;
   // Query, key and value.
   std::vector<Modules::One> projections(int layer) const;
-  Linear project_heads(std::vector<Modules::One> modules, MemoryKind kind) const;
+  Linear project_heads(const AttentionSpec& attention, std::vector<Modules::One> modules,
+                       MemoryKind kind) const;
 
   const WeightLoader& loader_;
   const DecoderConfig& config_;

@@ -25,18 +25,12 @@ std::vector<float> read_bias(const WeightLoader& loader, const Modules& modules)
 }  // namespace
 
 kernels::Product Linear::on(kernels::Pipeline& pipeline, const std::string& name,
-                            const kernels::Activations& input, const RowLayout& layout) const {
+                            const kernels::Activations& input, const kernels::RowPlan& rows) const {
   if (!covariance.empty()) {
     pipeline.flush();
-    kernels::add_to_covariance(pipeline.recorder(), input, layout, covariance);
+    kernels::add_to_covariance(pipeline.recorder(), input, rows, covariance);
   }
-  if (right.empty()) return {name, input, weight, bias};
-  // Where ranks split the inputs this is a partial sum, which the last product's exchange
-  // completes.
-  const Matrix reduced =
-      Matrix::scratch(pipeline.recorder(), right.dtype, input.values.rows, right.rows);
-  kernels::project_plain(pipeline, {name + ".right", input, right}, reduced);
-  return {name, {reduced}, weight, bias};
+  return {name, input, weight, bias};
 }
 
 Linear load_linear(const WeightLoader& loader, const DecoderConfig& config, const Modules& modules,
@@ -45,18 +39,19 @@ Linear load_linear(const WeightLoader& loader, const DecoderConfig& config, cons
   if (const int rank = modules.key.empty() ? 0 : config.factoring.rank_of(modules.key)) {
     const Modules::One& first = modules.each.front();
     const int count = static_cast<int>(modules.each.size());
-    linear.weight = loader.stack({loader.rows_of(modules.key + ".left", first.outputs * count, rank,
-                                                 first.rows.times(count))},
-                                 kind);
-    linear.right = loader.stack(
-        {loader.columns_of(modules.key + ".right", rank, modules.inputs, modules.columns)}, kind);
+    Matrix left = loader.stack({loader.rows_of(modules.key + ".left", first.outputs * count, rank,
+                                               first.rows.times(count))},
+                               kind);
+    linear.weight = kernels::Weight::factors(
+        std::move(left), loader.stack({loader.columns_of(modules.key + ".right", rank,
+                                                         modules.inputs, modules.columns)},
+                                      kind));
   } else {
     std::vector<WeightPart> parts;
     std::vector<std::string> names;
     for (const auto& [name, outputs, rows, paired_head_size] : modules.each) {
       names.push_back(name + ".weight");
-      // GPT-2 stores its matrices as [in, out].
-      parts.push_back(config.is_gpt2()
+      parts.push_back(config.names.is_transposed
                           ? WeightPart{loader.read(names.back(), {modules.inputs, outputs}),
                                        outputs, rows, modules.columns, true}
                           : WeightPart{loader.read(names.back(), {outputs, modules.inputs}),
@@ -66,8 +61,8 @@ Linear load_linear(const WeightLoader& loader, const DecoderConfig& config, cons
     linear.weight = modules.interleaves ? loader.interleave(parts[0], parts[1], kind)
                                         : loader.stack(parts, kind);
     if (!modules.key.empty())
-      linear.covariance =
-          show_to_watcher(loader, {modules.key, linear.weight, linear.weight.rows, names});
+      linear.covariance = show_to_watcher(
+          loader, {modules.key, linear.weight.values(), linear.weight.outputs(), names});
   }
   linear.bias = loader.upload(read_bias(loader, modules));
   return linear;

@@ -1,24 +1,22 @@
-// A linear layer's shard, dense or as two factors.
+// A rank's shard of a linear layer.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "model/config.hpp"
+#include "model/layers/decoder_config.hpp"
 #include "model/layers/weight_loader.hpp"
-#include "pipeline/pipeline.hpp"
 
 namespace draftgraph {
 
 struct Linear {
-  Matrix weight;  // or the left factor
-  Matrix right;   // empty unless it is factored
+  kernels::Weight weight;
   Buffer bias;
   Matrix covariance;  // of its inputs so far; empty unless a LinearWatcher wants it
 
-  // Enqueues all that comes before the last product, in scratch, and returns that product.
+  // Returns its product with `input`, after adding that to the covariance, if it has one.
   kernels::Product on(kernels::Pipeline& pipeline, const std::string& name,
-                      const kernels::Activations& input, const RowLayout& layout = {}) const;
+                      const kernels::Activations& input, const kernels::RowPlan& rows = {}) const;
 };
 
 struct LoadedMatrix {

@@ -12,6 +12,8 @@ struct Rope {
   float magnitude = 1;
   int stretched_positions = 0;  // the context that YaRN gives, which configs often leave unsaid
   double theta = 0;
+
+  bool operator==(const Rope&) const = default;
 };
 
 Rope read_rope(const JsonFile& config, int head_size, int max_positions);

@@ -8,9 +8,27 @@
 namespace draftgraph {
 namespace {
 
-bool heads_split(const DecoderConfig& config, int world_size) {
-  return config.heads % world_size == 0 &&
-         (config.kv_heads % world_size == 0 || world_size % config.kv_heads == 0);
+bool heads_split(const AttentionSpec& attention, int world_size) {
+  return attention.heads % world_size == 0 &&
+         (attention.kv_heads % world_size == 0 || world_size % attention.kv_heads == 0);
+}
+
+LayerShard shard_layer(const LayerSpec& layer, int rank, int world_size,
+                       const std::string& model_name) {
+  const AttentionSpec& attention = layer.attention;
+  if (!heads_split(attention, world_size)) {
+    std::string counts = "1";
+    for (int count = 2; count <= attention.heads; ++count) {
+      if (heads_split(attention, count)) counts += concat(", ", count);
+    }
+    fail(ErrorCode::InvalidInput, model_name, ": ", world_size, " ranks cannot split its ",
+         attention.heads, " attention heads and ", attention.kv_heads,
+         " KV heads; rank counts that can: ", counts);
+  }
+  const int heads = attention.heads / world_size;
+  return {{rank * heads, heads},
+          {rank * attention.kv_heads / world_size, std::max(1, attention.kv_heads / world_size)},
+          split_evenly(layer.mlp.size, 1, rank, world_size, model_name + ": an MLP")};
 }
 
 }  // namespace
@@ -29,21 +47,12 @@ Range split_evenly(int total, int unit, int rank, int world_size, const std::str
 
 DecoderShard shard_decoder(const DecoderConfig& config, int rank, int world_size,
                            const std::string& model_name) {
-  if (!heads_split(config, world_size)) {
-    std::string counts = "1";
-    for (int count = 2; count <= config.heads; ++count) {
-      if (heads_split(config, count)) counts += concat(", ", count);
-    }
-    fail(ErrorCode::InvalidInput, model_name, ": ", world_size, " ranks cannot split its ",
-         config.heads, " attention heads and ", config.kv_heads,
-         " KV heads; rank counts that can: ", counts);
-  }
-  const int heads = config.heads / world_size;
-  return {{rank * heads, heads},
-          {rank * config.kv_heads / world_size, std::max(1, config.kv_heads / world_size)},
-          split_evenly(config.mlp_size, 1, rank, world_size, model_name + ": an MLP"),
-          split_evenly(config.vocabulary, kernels::kTokensPerDraw, rank, world_size,
-                       model_name + ": a vocabulary")};
+  DecoderShard shard;
+  for (const LayerSpec& layer : config.layers)
+    shard.layers.push_back(shard_layer(layer, rank, world_size, model_name));
+  shard.vocabulary = split_evenly(config.vocabulary, kernels::kTokensPerDraw, rank, world_size,
+                                  model_name + ": a vocabulary");
+  return shard;
 }
 
 }  // namespace draftgraph

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "model/config.hpp"
+#include "model/layers/decoder_config.hpp"
 
 namespace draftgraph {
 
@@ -18,11 +18,15 @@ struct Range {
 // `what` names the total in the error for one that is too small to go round.
 Range split_evenly(int total, int unit, int rank, int world_size, const std::string& what);
 
-// A rank's part of a decoder. With fewer KV heads than ranks, neighbours hold the same one.
-struct DecoderShard {
+// A rank's part of a layer. With fewer KV heads than ranks, neighbours hold the same one.
+struct LayerShard {
   Range heads;
   Range kv_heads;
   Range mlp;
+};
+
+struct DecoderShard {
+  std::vector<LayerShard> layers;
   Range vocabulary;
 };
 

@@ -156,10 +156,11 @@ TokenTables::TokenTables(const WeightLoader& loader, const DecoderConfig& config
                  .covariance = show_to_watcher(loader, {kHeadKey, head_, rows.stored})};
     return;
   }
-  estimate_ = {
-      loader.pick(loader.rows_of(concat(kHeadKey, ".left"), rows.stored, rank, {0, rows.stored}),
-                  rows.rows),
-      loader.stack({loader.rows_of(concat(kHeadKey, ".right"), rank, hidden, {0, rank})})};
+  Matrix left = loader.pick(
+      loader.rows_of(concat(kHeadKey, ".left"), rows.stored, rank, {0, rows.stored}), rows.rows);
+  estimate_ = {kernels::Weight::factors(
+      std::move(left),
+      loader.stack({loader.rows_of(concat(kHeadKey, ".right"), rank, hidden, {0, rank})}))};
 }
 
 void TokenTables::score(kernels::Pipeline& pipeline, const kernels::Activations& hidden,

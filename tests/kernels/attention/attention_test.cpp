@@ -2,7 +2,9 @@
 
 #include <cstring>
 
+#include "bench/row_plans.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "kernels/attention/random_tree.hpp"
 #include "kernels/parity.hpp"
 #include "kernels/reference/attention.hpp"
 #include "kernels/reference/paged_kv.hpp"
@@ -23,49 +25,68 @@ Matrix random_queries(Rig& rig, int rows) {
   return upload_matrix(rig.rank, shape.dtype, shape.heads * shape.head_size, values);
 }
 
-// The arguments of attend(), on a pool's last layer.
+// The arguments of attend().
 struct AttentionCall {
-  AttentionCall(Rig& rig, const std::vector<Span>& spans, int rows_each, int layers = 2,
-                const std::vector<std::int32_t>& firsts = {})
-      : layout{rig.rank.allocate_copy(spans), static_cast<int>(spans.size()), rows_each},
-        queries(random_queries(rig, firsts.empty() ? layout.rows() : firsts.back())),
-        out(rig.output("out", queries.dtype, queries.rows, queries.columns)),
-        first_rows(firsts.empty() ? Buffer() : rig.rank.allocate_copy(firsts)) {
+  AttentionCall(Rig& rig, kernels::RowPlan plan, const std::vector<Span>& runs, int page_tokens)
+      : rows(std::move(plan)),
+        queries(random_queries(rig, rows.count)),
+        out(rig.output("out", queries.dtype, queries.rows, queries.columns)) {
     int positions = 0;
     int slots = 0;
-    for (const Span& span : spans) {
-      positions = std::max(positions, span.start + span.count);
-      slots = std::max(slots, span.slot + 1);
+    for (const Span& run : runs) {
+      positions = std::max(positions, run.start + run.count);
+      slots = std::max(slots, run.slot + 1);
     }
-    kv = rig.paged_kv(layers, slots, positions);
+    kv = rig.paged_kv(1, slots, positions, page_tokens);
   }
+  AttentionCall(Rig& rig, const std::vector<Span>& runs, int rows_each, int page_tokens = 16)
+      : AttentionCall(rig, bench::upload_plan(rig.rank, runs, rows_each), runs, page_tokens) {}
 
-  Case with(Rig& rig, kernels::Visibility visibility = kernels::Visibility::Causal) const {
-    return in_pipeline(rig, [*this, visibility](auto& pipeline) {
-      attend(pipeline, queries, kv, kv.shape.layers - 1, layout, visibility, out, first_rows);
+  Case with(Rig& rig, kernels::Mask mask = {}) const {
+    return in_pipeline(rig, [*this, mask](auto& pipeline) {
+      attend(pipeline, queries, kv, plan_attention(pipeline, rows, mask, kv, out));
     });
   }
 
-  RowLayout layout;
+  // Makes the K and V of a slot's keys from `first` up to `end` NaN.
+  void spoil(Rig& rig, int slot, int first, int end) const {
+    const reference::BlockTables blocks{{rig.rank, kv.block_table}, kv};
+    const std::vector nans(size_of(kv.dtype()) * kv.shape.token_elements(), std::byte{0xff});
+    for (int key = first; key < end; ++key) {
+      for (const int plane : {0, 1})
+        rig.rank.upload(reference::tokens_of(kv, plane).slice_rows(blocks.row(slot, key), 1).buffer,
+                        nans);
+    }
+  }
+
+  kernels::RowPlan rows;
   Matrix queries;
   Matrix out;
-  Buffer first_rows;
-  kernels::PagedKv kv;
+  kernels::CacheGroup kv;
 };
 
 class Attention : public Parity {
  protected:
   void expect_spans_match(const std::vector<Span>& spans, int rows_each,
                           const std::vector<Shape>& sizes = shapes(),
-                          const std::vector<kernels::Visibility>& visibilities = {
-                              kernels::Visibility::Causal, kernels::Visibility::WholeSpan}) {
+                          const std::vector<kernels::Mask>& masks = {{}, {.is_causal = false}},
+                          int page_tokens = 16) {
     for (const Shape& shape : sizes) {
-      for (const auto visibility : visibilities) {
+      for (const kernels::Mask& mask : masks) {
+        SCOPED_TRACE(concat("causal ", mask.is_causal, ", window ", mask.window));
         expect_matches_reference(shape, 1, [&](Rig& rig) {
-          return AttentionCall(rig, spans, rows_each).with(rig, visibility);
+          return AttentionCall(rig, spans, rows_each, page_tokens).with(rig, mask);
         });
       }
     }
+  }
+
+  // One for each size that the kernels are compiled for, and one that they pad.
+  static std::vector<Shape> every_head_size() {
+    std::vector<Shape> all = wide_heads();
+    std::ranges::copy(one_kv_head(), std::back_inserter(all));
+    all.push_back(shapes()[2]);
+    return all;
   }
 
   // A published KV head and its queries, which is as much as the twin can take at length.
@@ -94,43 +115,98 @@ TEST_P(Attention, UnevenLengthsAndPadding) {
 }
 
 TEST_P(Attention, RaggedRuns) {
-  const std::vector<Span> spans{
-      {3, 0, 8},   {kPaddingSlot, 0, 0}, {0, 600, 1},         {kPaddingSlot, 5, 0},
-      {1, 300, 3}, {2, 31, 5},           {kPaddingSlot, 0, 0}};
-  const std::vector<std::int32_t> firsts{0, 8, 8, 9, 11, 14, 19, 19};
+  const std::vector<Span> runs{
+      {3, 0, 8}, {0, 600, 1}, {kPaddingSlot, 5, 2}, {1, 300, 3}, {2, 31, 5}};
+  std::vector<kernels::Row> rows;
+  for (const Span& run : runs) {
+    for (int offset = 0; offset < run.count; ++offset)
+      rows.push_back(kernels::Row::of(run, offset));
+  }
   for (const Shape& shape : shapes()) {
-    expect_matches_reference(
-        shape, 1, [&](Rig& rig) { return AttentionCall(rig, spans, 8, 2, firsts).with(rig); });
+    expect_matches_reference(shape, 1, [&](Rig& rig) {
+      return AttentionCall(rig, {rig.rank.allocate_copy(rows), 19, 7, 8}, runs, 16).with(rig);
+    });
+  }
+}
+
+TEST_P(Attention, SliceThatCutsItsFirstAndLastRuns) {
+  const std::vector<Span> runs{{0, 40, 150}, {1, 7, 150}};
+  for (const auto& [first, count] : {std::pair(141, 20), {5, 280}}) {
+    expect_matches_reference(shapes()[2], 1, [&](Rig& rig) {
+      const kernels::RowPlan whole = bench::upload_plan(rig.rank, runs, 150);
+      return AttentionCall(rig, whole.slice(first, count), runs, 16).with(rig);
+    });
   }
 }
 
 TEST_P(Attention, FirstPositionUnseen) {
   expect_spans_match({{0, 0, 1}, {1, 1, 1}, {2, 3, 1}, {3, 300, 1}}, 1, shapes(),
-                     {kernels::Visibility::CausalFromSecond});
+                     {{.first_key = 1}});
+}
+
+TEST_P(Attention, WideHeads) {
+  expect_spans_match({{0, 3000, 8}, {1, 5, 3}, {kPaddingSlot}}, 8, wide_heads());
+  expect_spans_match({{0, 70, 100}}, 128, wide_heads());
+}
+
+TEST_P(Attention, MoreQueryHeadsThanAnItemHolds) {
+  const std::vector<Shape> sizes{{"group of 72", DType::BF16, 128, 0, 72, 1, 32}};
+  expect_spans_match({{0, 400, 3}, {1, 5, 2}}, 3, sizes);
+  expect_spans_match({{0, 9, 66}}, 70, sizes);
+}
+
+TEST_P(Attention, Windows) {
+  const std::vector<kernels::Mask> masks{
+      {.window = 1}, {.window = 5}, {.window = 333}, {false, 3}, {false, 100}};
+  expect_spans_match({{0, 900, 8}, {1, 2, 8}, {2, 330, 5}}, 8, every_head_size(), masks);
+  expect_spans_match({{0, 290, 90}}, 96, every_head_size(), masks);
+}
+
+TEST_P(Attention, Trees) {
+  for (const int rows_each : {9, 64}) {
+    const std::vector<Span> runs{{0, 200, rows_each}, {1, 0, rows_each - 2}, {2, 61, 3}};
+    std::mt19937 random(rows_each);
+    std::vector<kernels::Ancestors> ancestors;
+    for (std::size_t run = 0; run < runs.size(); ++run)
+      std::ranges::copy(random_tree(rows_each, random), std::back_inserter(ancestors));
+    for (const Shape& shape : every_head_size()) {
+      for (const int window : {0, 2, 50}) {
+        expect_matches_reference(shape, 1, [&](Rig& rig) {
+          AttentionCall call(rig, runs, rows_each);
+          call.rows.ancestors = rig.rank.allocate_copy(ancestors);
+          return call.with(rig, {.window = window});
+        });
+      }
+    }
+  }
+}
+
+TEST_P(Attention, PagesOfAnySize) {
+  for (const int page_tokens : {1, 7, 24, 48, 528}) {
+    SCOPED_TRACE(concat("pages of ", page_tokens));
+    expect_spans_match({{0, 1100, 4}, {1, 45, 4}}, 4, every_head_size(), {{}}, page_tokens);
+    expect_spans_match({{0, 500, 66}}, 66, every_head_size(), {{}}, page_tokens);
+  }
+}
+
+TEST_P(Attention, OneLongContextAmongShortOnes) {
+  std::vector<Span> runs(8);
+  for (int slot = 0; slot < 8; ++slot) runs[slot] = {slot, slot == 3 ? 9000 : 256, 8};
+  expect_spans_match(runs, 8, one_kv_head(), {{}});
 }
 
 TEST_P(Attention, PrefillChunk) { expect_spans_match({{0, 70, 100}}, 128); }
 
 TEST_P(Attention, ShortChunkFillsSeveralQueryTiles) { expect_spans_match({{0, 33, 50}}, 64); }
 
-TEST_P(Attention, WhatAPageHoldsPastItsLastKeyIsIgnored) {
+TEST_P(Attention, WhatAPageHoldsOutsideTheKeysThatAreSeenIsIgnored) {
   for (const Shape& shape : shapes()) {
     for (const int rows : {5, 70}) {
       expect_matches_reference(shape, 1, [&](Rig& rig) {
-        const Span span{0, 21, rows};
-        const int length = span.start + span.count;
-        const AttentionCall call(rig, {span}, rows, 1);
-        const kernels::PagedKv& kv = call.kv;
-        const auto block =
-            static_cast<std::size_t>(download_matrix(rig.rank, kv.block_tables).back());
-        const std::size_t token_bytes = size_of(shape.dtype) * kv.shape.token_elements();
-        const std::size_t used = length % kernels::kPageTokens;
-        const std::vector nans((kernels::kPageTokens - used) * token_bytes, std::byte{0xff});
-        for (const std::size_t page : {2 * block, 2 * block + 1}) {
-          rig.rank.upload(
-              kv.pool.slice((page * kernels::kPageTokens + used) * token_bytes, nans.size()), nans);
-        }
-        return call.with(rig);
+        const AttentionCall call(rig, {{0, 21, rows}}, rows);
+        call.spoil(rig, 0, 0, 13);
+        call.spoil(rig, 0, 21 + rows, call.kv.block_table.columns * call.kv.page_tokens);
+        return call.with(rig, {.window = 9});
       });
     }
   }
@@ -163,17 +239,18 @@ DRAFTGRAPH_TEST_ON(AttentionFaults, Backend::CpuModel);
 
 // The kernel gets a context that is one key shorter, with the last key in the dropped one's place.
 Case drop_key(Rig& rig, int length, int dropped) {
-  const AttentionCall right(rig, {{0, length - 1, 1}}, 1, 1);
+  const AttentionCall right(rig, {{0, length - 1, 1}}, 1);
   AttentionCall wrong = right;
-  wrong.layout.spans = rig.rank.allocate_copy(std::vector<Span>{{0, length - 2, 1}});
-  const reference::BlockTables blocks{{rig.rank, right.kv.block_tables}, 1};
-  const std::ptrdiff_t row_bytes = right.kv.shape.token_elements() * 2;
-  std::vector<std::byte> pool = download_all<std::byte>(rig.rank, right.kv.pool);
-  for (const int page : {0, kernels::kPageTokens}) {
-    const auto row = [&](int key) { return &pool[(blocks.key_row(0, key, 0) + page) * row_bytes]; };
+  wrong.rows = bench::upload_plan(rig.rank, {{0, length - 2, 1}}, 1);
+  const reference::BlockTables blocks{{rig.rank, right.kv.block_table}, right.kv};
+  const std::ptrdiff_t row_bytes = std::ptrdiff_t{2} * right.kv.shape.token_elements();
+  for (Matrix& plane : wrong.kv.planes) {
+    std::vector<std::byte> bytes = download_all<std::byte>(rig.rank, plane.buffer);
+    const auto row = [&](int key) { return &bytes[blocks.row(0, key) * row_bytes]; };
     std::memmove(row(dropped), row(length - 1), row_bytes);
+    plane.buffer = rig.rank.allocate_copy(bytes);
   }
-  wrong.kv.pool = rig.rank.allocate_copy(pool);
+  wrong.kv.plane_addresses = rig.rank.allocate_copy(wrong.kv.list_addresses());
   return {wrong.with(rig).step, right.with(rig).expect};
 }
 

@@ -81,6 +81,7 @@ TEST_P(Exchange, AbsentPeerIsNamedAndNothingHangs) {
   make_group(2, {.device = 1s})->run([&](Rank& rank) {
     const kernels::Workspace workspace(rank, 1, 1);
     const Matrix values = Matrix::allocate(rank, DType::F32, 1, 8);
+    rank.prime([&](Recorder& recorder) { kernels::all_reduce(recorder, workspace, values); });
     rank.barrier();
     if (rank.index() == 0) {
       Recorder recorder(rank);
@@ -100,6 +101,7 @@ TEST_P(Exchange, RankThatHasGivenUpSendsNothingMore) {
   make_group(2, {.device = 1s})->run([&](Rank& rank) {
     const kernels::Workspace workspace(rank, 1, 1);
     const Matrix values = Matrix::allocate(rank, DType::F32, 1, 8);
+    rank.prime([&](Recorder& recorder) { kernels::all_reduce(recorder, workspace, values); });
     for (const int whose_turn : {0, 1}) {
       rank.barrier();
       if (rank.index() != whose_turn) continue;

@@ -1,7 +1,7 @@
 #include "kernels/reference/product.hpp"
+#include "bench/row_plans.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "kernels/parity.hpp"
-#include "kernels/reference/paged_kv.hpp"
 #include "rows/elementwise.hpp"
 
 namespace draftgraph::test {
@@ -102,22 +102,48 @@ TEST_P(Products, QkvWithNormAndRope) {
     const int sequences = rows % 2 == 0 ? 2 : 1;
     const int each = rows / sequences;
     const std::vector<Span> spans{{1, 21, each - sequences + 1}, {kPaddingSlot, 0, each}};
+    const kernels::CacheGroup kv = rig.paged_kv(1 + kLayers, 2, 21 + each);
     const kernels::QkvOutputs outputs{
         rig.watch("queries",
                   Matrix::allocate(rig.rank, shape.dtype, rows, shape.heads * shape.head_size)),
-        rig.paged_kv(1 + kLayers, 2, 21 + each),
-        1,
-        {rig.rank.allocate_copy(spans), sequences, each},
+        kv.slice_layers(1, kLayers),
+        bench::upload_plan(rig.rank, {spans.begin(), spans.begin() + sequences}, each),
         rig.gains(shape.head_size),
         rig.gains(kLayers * shape.head_size),
         rig.gains(shape.head_size / 2),
         1e-6F};
-    rig.watch("kv", reference::pool_of(outputs.kv, shape.dtype));
+    rig.watch(kv);
     const int columns = (shape.heads + kLayers * 2 * shape.kv_heads) * shape.head_size;
     const kernels::Product product{"qkv", rig.normed_input(rows),
                                    rig.weight(columns, shape.hidden)};
     return in_pipeline(rig, [=](auto& pipeline) { project_qkv(pipeline, product, outputs); });
   });
+}
+
+// A row of a tree is stored by its place in the run, and rotated by its depth.
+TEST_P(Products, QkvOfATreeInSmallPagesWithABias) {
+  std::vector<Shape> all = wide_heads();
+  all.push_back(shapes().front());
+  for (const Shape& shape : all) {
+    expect_matches_reference(shape, 1, [&](Rig& rig) {
+      kernels::QkvOutputs outputs{
+          rig.output("queries", shape.dtype, 5, shape.heads * shape.head_size),
+          rig.paged_kv(1, 1, 40, 3),
+          bench::upload_plan(rig.rank, {{0, 30, 5}}, 5),
+          rig.gains(shape.head_size),
+          rig.gains(shape.head_size),
+          rig.gains(shape.head_size / 2),
+          1e-6F,
+          1.25F};
+      outputs.rows.ancestors = rig.rank.allocate_copy(
+          std::vector<kernels::Ancestors>{0b1, 0b11, 0b101, 0b1011, 0b10001});
+      rig.watch(outputs.kv);
+      const int columns = (shape.heads + 2 * shape.kv_heads) * shape.head_size;
+      const kernels::Product product{"qkv", rig.normed_input(5), rig.weight(columns, shape.hidden),
+                                     rig.gains(columns)};
+      return in_pipeline(rig, [=](auto& pipeline) { project_qkv(pipeline, product, outputs); });
+    });
+  }
 }
 
 TEST_P(Products, EmbeddingOnTwoRanks) {

@@ -1,10 +1,10 @@
 // The launches of the benchmark rows, at the very sizes that are timed: a kernel divides its work
 // and its shared memory by them, so a nearby size takes other paths.
+#include "bench/row_plans.hpp"
 #include "bench/shapes.hpp"
 #include "kernels/decoder_pass.hpp"
 #include "kernels/parity.hpp"
 #include "kernels/proposer.hpp"
-#include "kernels/reference/paged_kv.hpp"
 #include "kernels/reference/product.hpp"
 
 namespace draftgraph::test {
@@ -43,12 +43,12 @@ class BenchShapes : public Parity {
     std::vector<Span> spans(batch);
     for (int slot = 0; slot < batch; ++slot) spans[slot] = {slot, kStart, rows_each};
     const kernels::QkvOutputs outputs{.kv = rig.paged_kv(layers, batch, kStart + rows_each),
-                                      .layout = {rig.rank.allocate_copy(spans), batch, rows_each},
+                                      .rows = bench::upload_plan(rig.rank, spans, rows_each),
                                       .key_gains = rig.gains(layers * shape.head_size),
                                       .frequencies = rig.gains(shape.head_size / 2),
                                       .epsilon = 1e-6F};
-    rig.watch("kv", reference::pool_of(outputs.kv, shape.dtype));
-    const int rows = outputs.layout.rows();
+    rig.watch(outputs.kv);
+    const int rows = outputs.rows.count;
     const kernels::Activations taps{rig.random(shape.dtype, rows, tap_width, 1)};
     const kernels::Product fc{"fc", taps, rig.weight(shape.hidden, tap_width)};
     const kernels::ResidualUpdate update{false, {rig.gains(shape.hidden)}};
@@ -70,9 +70,8 @@ class BenchShapes : public Parity {
 
   void expect_draft_step_matches(const bench::ModelShape& model, int batch) {
     expect_matches(model, [&](Rig& rig) { return insert(rig, model, batch); });
-    expect_pass_matches(model, {.sequences = batch,
-                                .rows_each = model.drafts,
-                                .visibility = kernels::Visibility::WholeSpan});
+    expect_pass_matches(
+        model, {.sequences = batch, .rows_each = model.drafts, .mask = {.is_causal = false}});
     expect_matches(model, [&](Rig& rig) { return select(rig, model, batch); });
   }
 };
@@ -106,11 +105,9 @@ TEST_P(BenchShapes, LargerDraftStepOfEight) { expect_draft_step_matches(qwen("qw
 TEST_P(BenchShapes, ShortestAndLongestContext) {
   const int longest = on_gpu() ? 32'768 : 2048;
   for (const int context : {128, longest}) {
-    expect_pass_matches(qwen(), {.rows_each = 8, .context = context, .longest_context = longest});
-    expect_pass_matches(qwen(), {.rows_each = qwen().drafts,
-                                 .visibility = kernels::Visibility::WholeSpan,
-                                 .context = context,
-                                 .longest_context = longest});
+    expect_pass_matches(qwen(), {.rows_each = 8, .context = context});
+    expect_pass_matches(
+        qwen(), {.rows_each = qwen().drafts, .mask = {.is_causal = false}, .context = context});
   }
 }
 

@@ -36,6 +36,21 @@ TEST_P(Pipelines, ABatchOfEight) {
 
 TEST_P(Pipelines, MoreRowsThanAStageTakes) { expect_pass_matches(shapes().front(), 1, 2, 24, 7); }
 
+TEST_P(Pipelines, WideHeads) {
+  for (const Shape& shape : wide_heads()) {
+    expect_pass_matches(shape, 1, 2, 3, 7);
+    expect_pass_matches(shape, 1, 1, 1, 150);
+  }
+}
+
+TEST_P(Pipelines, WindowsOverPagesOfOneToken) {
+  for (const Shape& shape : shapes()) {
+    const Pass pass{
+        .layers = 2, .sequences = 3, .rows_each = 8, .mask = {.window = 300}, .page_tokens = 1};
+    expect_matches_reference(shape, 1, [&](Rig& rig) { return decoder_pass(rig, pass); });
+  }
+}
+
 TEST_P(Pipelines, MoreStagesThanALaunchTakesOnTwoRanks) {
   expect_pass_matches(shapes()[1], 2, kernels::kMaxStages / 5 + 1, 2, 3);
 }

@@ -3,15 +3,16 @@
 #include <numeric>
 
 #include "kernels/reference/dense.hpp"
+#include "kernels/reference/mask.hpp"
 #include "kernels/reference/paged_kv.hpp"
 
 namespace draftgraph::test::reference {
 namespace {
 
-// The queries of some of a span's rows that share a KV head.
+// The queries of some of a run's rows that share a KV head.
 struct QueryBlock {
-  Span span;
-  int first_row = 0;  // of the span
+  Span run;
+  int first_row = 0;  // of the run
   int begin = 0;
   int end = 0;
   int kv_head = 0;
@@ -44,20 +45,28 @@ Softmax weigh(std::span<double> scores, double score_error, double scale, DType 
 
 struct Attention {
   HostMatrix queries;
-  HostMatrix pool;
+  HostMatrix keys;
+  HostMatrix values;
   BlockTables blocks;
-  int layer;
   int size;
-  kernels::Visibility visibility;
+  kernels::Mask mask;
+  std::vector<kernels::Ancestors> ancestors;
 
-  int first_key() const { return visibility == kernels::Visibility::CausalFromSecond ? 1 : 0; }
-  int key_count(const Span& span, int offset) const {
-    const bool sees_all = visibility == kernels::Visibility::WholeSpan;
-    return span.start + (sees_all ? span.count : offset + 1) - first_key();
+  // The keys that each of a block's rows sees.
+  std::vector<std::vector<int>> list_keys(const QueryBlock& block) const {
+    std::span<const kernels::Ancestors> tree = ancestors;
+    if (!tree.empty()) tree = tree.subspan(block.first_row);
+    std::vector<std::vector<int>> seen(block.end - block.begin);
+    for (int offset = block.begin; offset < block.end; ++offset) {
+      for (int key = 0; key < block.run.start + block.run.count; ++key) {
+        if (sees(mask, {block.run, offset}, tree, key)) seen[offset - block.begin].push_back(key);
+      }
+    }
+    return seen;
   }
 
   void attend(const QueryBlock& block, Rows& out) const {
-    const int group = queries.columns / pool.columns;
+    const int group = queries.columns / keys.columns;
     const auto offset_of = [&](int query) { return block.begin + query / group; };
     const auto column_of = [&](int query) {
       return (block.kv_head * group + query % group) * size;
@@ -66,14 +75,23 @@ struct Attention {
     for (int i = 0; i < q.rows; ++i)
       queries.read(block.first_row + offset_of(i), column_of(i), q[i]);
 
-    Dense<double> k(key_count(block.span, block.end - 1), size);
+    const std::vector<std::vector<int>> seen_by_row = list_keys(block);
+    int first_key = block.run.start + block.run.count;
+    int end_key = 0;
+    for (const std::vector<int>& seen : seen_by_row) {
+      if (seen.empty()) continue;
+      first_key = std::min(first_key, seen.front());
+      end_key = std::max(end_key, seen.back() + 1);
+    }
+    if (end_key == 0) return;
+    Dense<double> k(end_key - first_key, size);
     Dense<double> v(size, k.rows);  // transposed
     std::vector<double> value(size);
     double longest_key = 0;
     for (int key = 0; key < k.rows; ++key) {
-      const int position = first_key() + key;
-      pool.read(blocks.key_row(block.span.slot, position, layer), block.kv_head * size, k[key]);
-      pool.read(blocks.value_row(block.span.slot, position, layer), block.kv_head * size, value);
+      const int row = blocks.row(block.run.slot, first_key + key);
+      keys.read(row, block.kv_head * size, k[key]);
+      values.read(row, block.kv_head * size, value);
       for (int i = 0; i < size; ++i) v[i][key] = value[i];
       longest_key = std::max(longest_key, length(k[key]));
     }
@@ -81,26 +99,29 @@ struct Attention {
     Dense<double> weights = times_transposed(q, k);
     Dense<float> weight_sizes(q.rows, k.rows);
     // A subnormal weight is rounded as coarsely as the smallest normal one.
-    const double smallest = pool.dtype == DType::F16 ? 0x1p-14 : FLT_MIN;
+    const double smallest = keys.dtype == DType::F16 ? 0x1p-14 : FLT_MIN;
     std::vector<Softmax> softmaxes(q.rows);
     for (int i = 0; i < q.rows; ++i) {
-      const int seen = key_count(block.span, offset_of(i));
-      std::ranges::fill(weights[i].subspan(seen), 0);
-      if (seen == 0) continue;
-      softmaxes[i] =
-          weigh(weights[i].first(seen), summation_error(size, length(q[i]) * longest_key),
-                1 / std::sqrt(size), pool.dtype);
-      for (int key = 0; key < seen; ++key)
-        weight_sizes[i][key] = static_cast<float>(std::max(weights[i][key], smallest));
+      const std::vector<int>& seen = seen_by_row[i / group];
+      std::vector<double> scores(seen.size());
+      std::ranges::transform(seen, scores.begin(),
+                             [&](int key) { return weights[i][key - first_key]; });
+      std::ranges::fill(weights[i], 0);
+      if (seen.empty()) continue;
+      softmaxes[i] = weigh(scores, summation_error(size, length(q[i]) * longest_key),
+                           1 / std::sqrt(size), keys.dtype);
+      for (std::size_t j = 0; j < seen.size(); ++j) {
+        weights[i][seen[j] - first_key] = scores[j];
+        weight_sizes[i][seen[j] - first_key] = static_cast<float>(std::max(scores[j], smallest));
+      }
     }
-
     Dense<float> value_sizes = magnitudes(v);
     Dense<double> sums = times_transposed(weights, v);
     Dense<float> sizes = times_transposed(weight_sizes, value_sizes);
     Dense<float> energies =
         times_transposed(squares(std::move(weight_sizes)), squares(std::move(value_sizes)));
     for (int i = 0; i < q.rows; ++i) {
-      const int seen = key_count(block.span, offset_of(i));
+      const auto seen = static_cast<int>(seen_by_row[i / group].size());
       const Softmax& softmax = softmaxes[i];
       for (int j = 0; j < size && seen > 0; ++j) {
         // Weights round independently, so four root-sum-squares are seven standard deviations.
@@ -116,29 +137,29 @@ struct Attention {
 
 }  // namespace
 
-void attend(Reference& reference, const Matrix& queries, const kernels::PagedKv& kv, int layer,
-            const RowLayout& layout, kernels::Visibility visibility, const Matrix& out,
-            const Buffer& first_rows) {
+void attend(Reference& reference, const Matrix& queries, const kernels::CacheGroup& kv,
+            const AttentionPlan& plan) {
   constexpr int kBlockRows = 64;
+  const Matrix& out = plan.out;
   const Attention attention{reference.read(queries),
-                            reference.read(pool_of(kv, queries.dtype)),
-                            {reference.read(kv.block_tables), kv.shape.layers},
-                            layer,
+                            reference.read(tokens_of(kv, 0)),
+                            reference.read(tokens_of(kv, 1)),
+                            {reference.read(kv.block_table), kv},
                             kv.shape.head_size,
-                            visibility};
-  const auto spans = reference.read<Span>(layout.spans);
-  const auto firsts = reference.read<std::int32_t>(first_rows);
+                            plan.mask,
+                            reference.read<kernels::Ancestors>(plan.rows.ancestors)};
+  const auto planned = reference.read<kernels::Row>(plan.rows.rows);
   std::vector<QueryBlock> blocks;
   double multiplications = 0;
-  for (int sequence = 0; sequence < layout.sequences; ++sequence) {
-    const Span span = spans[sequence];
-    if (span.slot < 0) continue;
-    const int first_row = firsts.empty() ? sequence * layout.rows_each : firsts[sequence];
-    for (int begin = 0; begin < span.count; begin += kBlockRows) {
-      for (int head = 0; head < kv.shape.heads; ++head)
-        blocks.push_back({span, first_row, begin, std::min(begin + kBlockRows, span.count), head});
-    }
-    multiplications += 2.0 * span.count * (span.start + span.count) * queries.columns;
+  for (int row = 0; row < plan.rows.count; ++row) {
+    const auto [run, offset] = planned[row];
+    if (run.slot < 0) continue;
+    multiplications += 2.0 * (run.start + run.count) * queries.columns;
+    if (row > 0 && offset % kBlockRows != 0) continue;
+    const int end = std::min(
+        {offset - offset % kBlockRows + kBlockRows, run.count, offset + plan.rows.count - row});
+    for (int head = 0; head < kv.shape.heads; ++head)
+      blocks.push_back({run, row - offset, offset, end, head});
   }
   Rows& rows = reference.expected(out) = Rows(out.rows, Row(out.columns));
   in_parallel(static_cast<int>(blocks.size()), multiplications,

@@ -63,8 +63,9 @@ Rows normed_values(const Reference& reference, const kernels::Activations& input
 
 Rows sums_of(const Reference& reference, const kernels::Product& product) {
   const HostMatrix input = reference.read(product.input.values);
-  return complete_norm(reference, product.input,
-                       multiply(dense_rows(input, 0, input.rows), reference.read(product.weight)));
+  return complete_norm(
+      reference, product.input,
+      multiply(dense_rows(input, 0, input.rows), reference.read(product.weight.values())));
 }
 
 }  // namespace draftgraph::test::reference

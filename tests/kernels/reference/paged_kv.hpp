@@ -5,24 +5,31 @@
 
 namespace draftgraph::test::reference {
 
-// A row for each token's K heads, and one for its V heads.
-inline Matrix pool_of(const kernels::PagedKv& kv, DType dtype) {
+// One of the planes that Rig::paged_kv() made, with a row for each token's heads.
+inline Matrix tokens_of(const kernels::CacheGroup& kv, int plane) {
+  const Matrix& pages = kv.planes[plane];
   const int width = kv.shape.heads * kv.shape.head_size;
-  return {kv.pool, dtype, static_cast<int>(kv.pool.size() / size_of(dtype) / width), width, width};
+  return {pages.buffer, pages.dtype, (pages.rows - 1) * (pages.stride / width) + kv.page_tokens,
+          width, width};
 }
 
-// Finds rows of pool_of().
-struct BlockTables {
-  int key_row(int slot, int position, int layer) const {
-    const auto block = static_cast<int>(tables.at(slot, position / kernels::kPageTokens));
-    return (block * layers + layer) * 2 * kernels::kPageTokens + position % kernels::kPageTokens;
-  }
-  int value_row(int slot, int position, int layer) const {
-    return key_row(slot, position, layer) + kernels::kPageTokens;
+// Finds rows of tokens_of().
+class BlockTables {
+ public:
+  BlockTables(HostMatrix tables, const kernels::CacheGroup& kv)
+      : tables_(std::move(tables)),
+        page_tokens_(kv.page_tokens),
+        page_rows_(kv.planes.front().stride / (kv.shape.heads * kv.shape.head_size)) {}
+
+  int row(int slot, int index) const {
+    return static_cast<int>(tables_.at(slot, index / page_tokens_)) * page_rows_ +
+           index % page_tokens_;
   }
 
-  HostMatrix tables;
-  int layers = 0;
+ private:
+  HostMatrix tables_;
+  int page_tokens_;
+  int page_rows_;
 };
 
 }  // namespace draftgraph::test::reference

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "kernels/reference/linear.hpp"
+#include "kernels/reference/mask.hpp"
 #include "kernels/reference/paged_kv.hpp"
 
 namespace draftgraph::test::reference {
@@ -123,19 +124,20 @@ void project_gelu(Reference& reference, const kernels::Product& product, const M
 void project_qkv(Reference& reference, const kernels::Product& product,
                  const kernels::QkvOutputs& outputs) {
   const Rows sums = linear(reference, product);
-  const auto spans = reference.read<Span>(outputs.layout.spans);
+  const auto planned = reference.read<kernels::Row>(outputs.rows.rows);
+  const auto ancestors = reference.read<kernels::Ancestors>(outputs.rows.ancestors);
   const auto frequencies = reference.read<float>(outputs.frequencies);
   const auto query_gain = reference.read<float>(outputs.query_gain);
   const auto key_gains = reference.read<float>(outputs.key_gains);
   const std::size_t gains_each = key_gains.empty() ? 0 : outputs.kv.shape.head_size;
-  const BlockTables blocks{reference.read(outputs.kv.block_tables), outputs.kv.shape.layers};
-  const Matrix pool = pool_of(outputs.kv, product.weight.dtype);
-  Rows& stored = reference.expected(pool);
-  for (int row = 0; row < outputs.layout.rows(); ++row) {
-    const Span span = spans[row / outputs.layout.rows_each];
-    const int position = span.start + row % outputs.layout.rows_each;
-    if (span.slot < 0 || position >= span.start + span.count) continue;
-    const HeadRotation rotation(outputs, frequencies, position);
+  const BlockTables blocks{reference.read(outputs.kv.block_table), outputs.kv};
+  const int width = outputs.kv.shape.token_elements();
+  for (int row = 0; row < outputs.rows.count; ++row) {
+    const auto [run, offset] = planned[row];
+    if (run.slot < 0) continue;
+    const int index = run.start + offset;
+    const std::span tree = std::span(ancestors).subspan(ancestors.empty() ? 0 : row - offset);
+    const HeadRotation rotation(outputs, frequencies, position_of(run, tree, index));
     auto next = sums[row].begin();
     const auto take = [&](int count) {
       next += count;
@@ -146,10 +148,12 @@ void project_qkv(Reference& reference, const kernels::Product& product,
           rotation.apply(take(outputs.queries.columns), query_gain);
     }
     for (int i = 0; next != sums[row].end(); ++i) {
-      const int layer = outputs.first_layer + i;
-      stored[blocks.key_row(span.slot, position, layer)] = rotation.apply(
-          take(pool.columns), std::span(key_gains).subspan(i * gains_each, gains_each));
-      stored[blocks.value_row(span.slot, position, layer)] = take(pool.columns);
+      const auto stored = [&](int plane) -> Row& {
+        return reference.expected(tokens_of(outputs.kv, plane))[blocks.row(run.slot, index)];
+      };
+      stored(2 * i) =
+          rotation.apply(take(width), std::span(key_gains).subspan(i * gains_each, gains_each));
+      stored(2 * i + 1) = take(width);
     }
   }
 }

@@ -1,5 +1,6 @@
 // The small ops around a drafter's head.
 #include "kernels/reference/head.hpp"
+#include "bench/row_plans.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "kernels/parity.hpp"
 #include "rows/elementwise.hpp"
@@ -90,10 +91,10 @@ TEST_P(HeadOps, CovarianceLeavesOutPaddingAndHoldsWhatFp16Cannot) {
   const auto group = make_group(1);
   Rank& rank = *group->rank(0);
   const Matrix inputs = upload_matrix(rank, DType::F16, 2, {60'000, 2, -4, 8, 100, 100});
-  const RowLayout layout{rank.allocate_copy(std::vector{Span{0, 0, 2}}), 1, 3};
+  const kernels::RowPlan plan = bench::upload_plan(rank, {{0, 0, 2}}, 3);
   const Matrix covariance = Matrix::allocate(rank, DType::F32, 2, 2);
   run_step(rank, [&](Recorder& recorder) {
-    kernels::add_to_covariance(recorder, {inputs}, layout, covariance);
+    kernels::add_to_covariance(recorder, {inputs}, plan, covariance);
   });
   EXPECT_THAT(download_matrix(rank, covariance),
               testing::Pointwise(testing::FloatEq(), {3.6e9F, 119'968.0F, 119'968.0F, 68.0F}));

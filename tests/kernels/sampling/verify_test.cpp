@@ -2,8 +2,9 @@
 #include "draftgraph/internal/fail.hpp"
 #include "kernels/parity.hpp"
 #include "kernels/proposer.hpp"
-#include "rows/bookkeeping.hpp"
 #include "rows/elementwise.hpp"
+#include "rows/token_rows.hpp"
+#include "sampling/commit.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -90,13 +91,15 @@ TEST_P(Verify, BookkeepingAdvancesRealSequencesAndNotPadding) {
   Buffer committed;
   run_step(rank, [&](Recorder& recorder) {
     const Buffer sequences = kernels::gather_sequences(recorder, states, slots, 2);
-    rows = kernels::lay_out_block(recorder, sequences, 2, 3, done.drafts, 0);
+    rows = kernels::lay_out_block(recorder, sequences, 2, done.drafts);
     committed = kernels::commit_round(recorder, sequences, 2, done, states, report);
   });
   const auto padding = FieldsAre(kPaddingSlot, 0, 0);
   EXPECT_THAT(download_all<std::int32_t>(rank, rows.tokens), ElementsAre(200, 7, 8, 0, 9, 9));
-  EXPECT_THAT(download_all<Span>(rank, rows.layout.spans),
-              ElementsAre(FieldsAre(1, 20, 3), padding));
+  const auto real = [](int offset) { return FieldsAre(FieldsAre(1, 20, 3), offset); };
+  const auto none = FieldsAre(padding, 0);
+  EXPECT_THAT(download_all<kernels::Row>(rank, rows.plan.rows),
+              ElementsAre(real(0), real(1), real(2), none, none, none));
   EXPECT_THAT(download_all<Span>(rank, committed), ElementsAre(FieldsAre(1, 20, 2), padding));
   EXPECT_THAT(
       download_all<Sequence>(rank, states),

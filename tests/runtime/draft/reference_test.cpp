@@ -1,10 +1,12 @@
 // The tiny drafters against the outputs of their reference code.
 #include <algorithm>
 
+#include "bench/row_plans.hpp"
 #include "draft/draft_runner.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/testing.hpp"
 #include "engine/target.hpp"
+#include "sampling/distribution.hpp"
 #include "support/matrices.hpp"
 #include "support/models.hpp"
 
@@ -103,7 +105,8 @@ class TeacherForcing {
     std::vector<std::int32_t> tokens(rows);
     std::copy_n(text.begin() + span.start, span.count, tokens.begin());
     const kernels::TokenRows input{rank_.allocate_copy(tokens),
-                                   {rank_.allocate_copy(std::vector{span}), 1, rows}};
+                                   bench::upload_plan(rank_, {span}, rows)};
+    const Buffer spans = rank_.allocate_copy(std::vector{span});
     const Buffer greedy = rank_.allocate_copy(std::vector<Sequence>(1));
     const Taps taps{taps_.layers, taps_.values.slice_rows(0, rows)};
     std::vector<Buffer>
@@ -114,8 +117,7 @@ class TeacherForcing {
           kernels::find_distribution(recorder, target_.workspace(),
                                      target_.logits(recorder, hidden, greedy, rows))
               .rows);
-      drafter_.insert(recorder, taps.values,
-                      as_tap_rows(input.layout.spans, 1, input.tokens, rows));
+      drafter_.insert(recorder, taps.values, as_tap_rows(spans, 1, input.tokens, rows));
     });
     std::vector<int> best;
     for (const auto& row : download_all<kernels::RowDistribution>(rank_, distributions.back())) {

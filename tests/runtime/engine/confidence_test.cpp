@@ -82,7 +82,7 @@ TEST_P(Confidence, SchedulerKeepsTheTargetsDistributionOnTwoRanks) {
 // It judges each draft by the confidence of the next, which the draft's own token has shaped.
 TEST_P(ExactConfidence, SchedulerThatLooksAheadDoesNot) {
   const auto driver = nice_mock(driver_);
-  ON_CALL(*driver, launch(testing::_, testing::Field(&Launch::name, "allot_rows")))
+  ON_CALL(*driver, launch(testing::_, testing::Field(&Launch::name, "claim_rows")))
       .WillByDefault([&](StreamView stream, Launch launch) {
         const Buffer& confidences = launch.accesses.front().buffer;
         const std::span values(confidences.data<float>(), confidences.size() / sizeof(float));

@@ -74,7 +74,7 @@ class Rig {
       Outcome& outcome = outcomes.emplace_back();
       if (position >= end) continue;
       if (!job->chunk) {
-        EXPECT_LT(position + kDrafts, pool.held.at(slot) * kernels::kPageTokens);
+        EXPECT_LT(position + kDrafts, pool.held.at(slot) * kBlockTokens);
         outcome.round = Round{{position + 1, position + 2, position + 3}, {}, accepted, kDrafts};
         position += accepted;
       }

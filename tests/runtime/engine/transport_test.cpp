@@ -173,7 +173,7 @@ TEST_P(NcclCapture, WithRegistrationOnAnEngineCapturesItsRanksTogether) {
 
 TEST_P(TransportTest, AdvertisedPeerAccessThatLosesWritesIsNotUsed) {
   const auto driver = mock();
-  const auto trial = testing::Field(&Launch::name, "all_reduce");
+  const auto trial = testing::Field(&Launch::name, "trial_exchange");
   ON_CALL(*driver, launch(testing::Field(&StreamView::device, devices_for(2)[1]), trial))
       .WillByDefault(testing::Return());
   EXPECT_THAT(run_toy(driver), HasSubstr("peer access does not work"));

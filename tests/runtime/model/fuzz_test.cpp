@@ -175,7 +175,9 @@ TEST_F(Fuzz, Configs) {
     const DrafterConfig config =
         read_drafter_config(*model, {.target = below(2) == 0 ? target.get() : nullptr});
     ASSERT_THAT(config.spec.drafts, testing::AllOf(testing::Ge(1), testing::Le(config.rows)));
-    ASSERT_EQ(2 * std::ssize(config.decoder.rope.frequencies), config.decoder.head_size);
+    for (const LayerSpec& layer : config.decoder.layers) {
+      ASSERT_EQ(2 * std::ssize(layer.attention.rope.frequencies), layer.attention.head_size);
+    }
   });
 }
 

@@ -5,7 +5,8 @@
 namespace draftgraph::test {
 namespace {
 
-const DecoderConfig kConfig{.mlp_size = 101, .heads = 12, .kv_heads = 2, .vocabulary = 50'257};
+const DecoderConfig kConfig{.vocabulary = 50'257,
+                            .layers = {{.attention = {.heads = 12, .kv_heads = 2}, .mlp = {101}}}};
 
 TEST(Sharding, PartsCoverAnyVocabularyOnce) {
   for (const int world_size : {1, 2, 4, 6, 12}) {
@@ -23,7 +24,7 @@ TEST(Sharding, PartsCoverAnyVocabularyOnce) {
 
 TEST(Sharding, ReplicatedKvHeadFollowsItsQueries) {
   for (int rank = 0; rank < 6; ++rank) {
-    const DecoderShard shard = shard_decoder(kConfig, rank, 6, "model");
+    const LayerShard shard = shard_decoder(kConfig, rank, 6, "model").layers.front();
     EXPECT_EQ(shard.heads, (Range{2 * rank, 2}));
     EXPECT_EQ(shard.kv_heads, (Range{rank / 3, 1}));
   }

@@ -31,15 +31,17 @@ struct Outline {
   std::vector<Flip> flips;
 
   std::map<std::string, int> sizes() const {
-    return {{"layers", decoder.layers},         {"hidden_size", decoder.hidden_size},
-            {"mlp_size", decoder.mlp_size},     {"heads", decoder.heads},
-            {"kv_heads", decoder.kv_heads},     {"head_size", decoder.head_size},
-            {"vocabulary", decoder.vocabulary}, {"max_positions", decoder.max_positions}};
+    const LayerSpec layer = decoder.layers.empty() ? LayerSpec{} : decoder.layers.front();
+    return {{"layers", decoder.layer_count()},      {"hidden_size", decoder.hidden_size},
+            {"mlp_size", layer.mlp.size},           {"heads", layer.attention.heads},
+            {"kv_heads", layer.attention.kv_heads}, {"head_size", layer.attention.head_size},
+            {"vocabulary", decoder.vocabulary},     {"max_positions", decoder.max_positions}};
   }
 
   // Each as its first index and its count.
   std::map<std::string, std::pair<int, int>> shard(int rank, int world_size) const {
-    const auto [heads, kv_heads, mlp, vocabulary] = shard_decoder(decoder, rank, world_size, name);
+    const auto [layers, vocabulary] = shard_decoder(decoder, rank, world_size, name);
+    const auto [heads, kv_heads, mlp] = layers.at(0);
     const auto pair = [](Range range) { return std::pair(range.first, range.count); };
     return {{"heads", pair(heads)},
             {"kv_heads", pair(kv_heads)},

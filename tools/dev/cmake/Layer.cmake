@@ -50,3 +50,24 @@ function(draftgraph_sees_inside name)
     target_link_libraries(draftgraph_${name}_internal INTERFACE ${library})
   endforeach()
 endfunction()
+
+# Compiles every NAME.cpp in a layer's `folder`, each of which defines `type` NAME() in a namespace
+# named after the folder. Generates that namespace's all(), which `header` there declares.
+function(draftgraph_find_all layer folder header type)
+  cmake_path(GET folder FILENAME space)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(TRANSFORM sources REPLACE ".*/(.*)\\.cpp$" "\\1()" OUTPUT_VARIABLE calls)
+  list(JOIN calls ", " calls)
+  set(listing ${CMAKE_CURRENT_BINARY_DIR}/all_${space}.cpp)
+  file(CONFIGURE OUTPUT ${listing} CONTENT [[
+#include "@folder@/@header@"
+namespace draftgraph::@space@ {
+@type@ @calls@;
+const std::vector<@type@>& all() {
+  static const std::vector<@type@> kAll{@calls@};
+  return kAll;
+}
+}
+]] @ONLY)
+  target_sources(draftgraph_${layer} PRIVATE ${sources} ${listing})
+endfunction()

@@ -1,0 +1,73 @@
+#include "attention/attention_plan.hpp"
+
+#include "core/phases.hpp"
+
+namespace draftgraph::kernels {
+namespace {
+
+// A stage reads K and V once for every few rows, so longer runs go to the prompt kernel.
+constexpr int kMostStageRows = 64;
+
+}  // namespace
+
+WorkShape shape_work(const RowPlan& rows, const KvShape& kv, int group, int sms) {
+  const int size = padded_head_size(kv.head_size);
+  if (rows.count > rows.runs * kMostStageRows) {
+    WorkShape shape{kv.heads, group, kPromptQueries, prompt_tile_keys(size)};
+    shape.blocks = shape.most_items(rows) * kv.heads;
+    return shape;
+  }
+  // It is worth a few idle SMs if every KV head gets as many. The heads of one token, which are
+  // neighbours in memory, are then read at about the same time.
+  const int spare = sms % kv.heads;
+  return {kv.heads,
+          group,
+          kStageQueries,
+          stage_tile_keys(size),
+          2 * stage_tile_keys(size),  // one for each of a block's two teams of warps
+          spare <= sms / 16 ? sms - spare : sms};
+}
+
+AttentionPlan plan_attention(Recorder& recorder, const RowPlan& rows, const Mask& mask,
+                             const CacheGroup& kv, const Matrix& out) {
+  const WorkShape shape = shape_work(rows, kv.shape, out.columns / kv.shape.token_elements(),
+                                     recorder.rank().sm_budget());
+  return plan_attention(recorder, rows, mask, shape, kv.block_table.columns * kv.page_tokens, out);
+}
+
+AttentionPlan plan_attention(Recorder& recorder, const RowPlan& rows, const Mask& mask,
+                             const WorkShape& shape, int capacity, const Matrix& out) {
+  // Scratch is sized for the most runs that the rows could make, so that priming one plan of this
+  // many rows covers any other. That also covers either kernel.
+  const std::size_t starts =
+      static_cast<std::size_t>(rows.count) * ceil_div(shape.group, kStageQueries);
+  const std::size_t pieces =
+      std::max(recorder.rank().sm_budget(), shape.splits_items() ? shape.blocks : 0) +
+      starts * shape.kv_heads;
+  AttentionPlan plan{rows,
+                     shape,
+                     recorder.scratch(sizeof(VisibleKeys) * rows.count),
+                     recorder.scratch(sizeof(Piece) * pieces),
+                     recorder.scratch(sizeof(QueryTile) * pieces),
+                     out};
+  const ScratchScope scope(recorder.rank());
+  Launch launch{.name = "plan_attention"};
+  const int per_word = static_cast<int>(sizeof(std::uint32_t) / size_of(out.dtype));
+  const WorkPlanner planner{
+      RowPlaces::declare(launch, rows),
+      rows.count,
+      mask,
+      capacity,
+      shape,
+      launch.writes<WorkPlanner::Tally>(recorder.scratch(sizeof(WorkPlanner::Tally) * starts)),
+      launch.writes<VisibleKeys>(plan.visible),
+      launch.writes<Piece>(plan.pieces),
+      launch.writes<QueryTile>(plan.merges),
+      launch.writes<std::int32_t>(recorder.scratch(sizeof(std::int32_t))),
+      {launch.writes<std::uint32_t>(out.buffer), out.stride / per_word},
+      out.columns / per_word};
+  launch_in_phases(recorder, launch, planner, 1 + ceil_div(rows.count, WorkPlanner::kRowsPerGroup));
+  return plan;
+}
+
+}  // namespace draftgraph::kernels

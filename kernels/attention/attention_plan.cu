@@ -1,0 +1,8 @@
+#include "attention/attention_plan.hpp"
+#include "core/phases.cuh"
+
+namespace draftgraph::kernels {
+
+template GpuCode in_phases_on_gpu(const Rank&, const WorkPlanner&, int);
+
+}  // namespace draftgraph::kernels

@@ -1,0 +1,60 @@
+#include "rows/token_rows.hpp"
+
+#include "core/for_each.hpp"
+
+namespace draftgraph::kernels {
+
+RowPlan scratch_plan(Recorder& recorder, int runs, int rows_each) {
+  return {recorder.scratch(sizeof(Row) * runs * rows_each), runs * rows_each, runs, rows_each};
+}
+
+RowPlan plan_spans(Recorder& recorder, const Buffer& spans, int runs, int rows_each) {
+  RowPlan plan = scratch_plan(recorder, runs, rows_each);
+  Launch launch{.name = "plan_spans"};
+  const SpanLayout layout{launch.reads<Span>(first_of<Span>(spans, runs)), rows_each,
+                          launch.writes<Row>(plan.rows)};
+  launch_for_each(recorder, launch, layout, plan.count);
+  return plan;
+}
+
+TokenRows lay_out_block(Recorder& recorder, const Buffer& sequences, int batch,
+                        const Matrix& drafts) {
+  const int rows_each = drafts.columns + 1;
+  TokenRows rows{recorder.scratch(sizeof(std::int32_t) * batch * rows_each),
+                 scratch_plan(recorder, batch, rows_each)};
+  Launch launch{.name = "lay_out_block"};
+  const BlockLayout layout{launch.reads<Sequence>(first_of<Sequence>(sequences, batch)),
+                           rows_each,
+                           reads<std::int32_t>(launch, drafts.slice_rows(0, batch)),
+                           0,
+                           launch.writes<std::int32_t>(rows.tokens),
+                           launch.writes<Row>(rows.plan.rows)};
+  launch_for_each(recorder, launch, layout, rows.plan.count);
+  return rows;
+}
+
+TokenRows lay_out_step(Recorder& recorder, const Buffer& sequences, const Matrix& tokens,
+                       int offset) {
+  const int batch = tokens.rows;
+  TokenRows rows{recorder.scratch(sizeof(std::int32_t) * batch), scratch_plan(recorder, batch, 1)};
+  Launch launch{.name = "lay_out_step"};
+  const StepLayout layout{launch.reads<Sequence>(first_of<Sequence>(sequences, batch)),
+                          reads<std::int32_t>(launch, tokens), offset,
+                          launch.writes<std::int32_t>(rows.tokens),
+                          launch.writes<Row>(rows.plan.rows)};
+  launch_for_each(recorder, launch, layout, batch);
+  return rows;
+}
+
+Buffer gather_sequences(Recorder& recorder, const Buffer& states, const Buffer& slots, int batch,
+                        const Buffer& ends) {
+  Buffer sequences = recorder.scratch(sizeof(Sequence) * batch);
+  Launch launch{.name = "gather_sequences"};
+  const SequenceGather gather{launch.reads<Sequence>(states),
+                              launch.reads<std::int32_t>(first_of<std::int32_t>(slots, batch)),
+                              launch.reads<std::int32_t>(ends), launch.writes<Sequence>(sequences)};
+  launch_for_each(recorder, launch, gather, batch);
+  return sequences;
+}
+
+}  // namespace draftgraph::kernels

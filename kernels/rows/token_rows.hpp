@@ -1,0 +1,91 @@
+// Writes the RowPlan and the tokens of a pass on the device, so that its graph needs no host.
+#pragma once
+
+#include "draftgraph/rank.hpp"
+#include "rows/row_plan.hpp"
+
+namespace draftgraph::kernels {
+
+struct TokenRows {
+  Buffer tokens;  // an int32 for each row
+  RowPlan plan;
+};
+
+// In scratch, and not yet written: `rows_each` rows for each of `runs`.
+RowPlan scratch_plan(Recorder& recorder, int runs, int rows_each);
+
+// All that follow return scratch.
+
+// Gives each of `runs` Spans `rows_each` rows, of which those past its count are padding.
+RowPlan plan_spans(Recorder& recorder, const Buffer& spans, int runs, int rows_each);
+
+// Each sequence's anchor, and then its row of `drafts`.
+TokenRows lay_out_block(Recorder& recorder, const Buffer& sequences, int batch,
+                        const Matrix& drafts);
+
+// One row for each sequence, `offset` positions past its anchor. `tokens` is [batch, 1].
+TokenRows lay_out_step(Recorder& recorder, const Buffer& sequences, const Matrix& tokens,
+                       int offset);
+
+// A batch of the Sequences in `states` that `slots` (int32, or kPaddingSlot) name. One that has
+// reached its position in `ends` (int32, if given) becomes padding.
+Buffer gather_sequences(Recorder& recorder, const Buffer& states, const Buffer& slots, int batch,
+                        const Buffer& ends = {});
+
+// ---- Between token_rows.cpp and token_rows.cu. Each is called once for each row that it writes.
+
+struct SpanLayout {
+  const Span* spans;
+  int rows_each;
+  Row* rows;
+
+  DRAFTGRAPH_PORTABLE void operator()(int row) const {
+    rows[row] = Row::of(spans[row / rows_each], row % rows_each);
+  }
+};
+
+struct BlockLayout {
+  const Sequence* sequences;
+  int rows_each;
+  Strided<const std::int32_t> drafts;  // if null, `filler` follows the anchor
+  std::int32_t filler;
+  std::int32_t* tokens;
+  Row* rows;
+
+  DRAFTGRAPH_PORTABLE void operator()(int row) const {
+    const int index = row / rows_each;
+    const int offset = row % rows_each;
+    const Sequence& sequence = sequences[index];
+    rows[row] = Row::of({sequence.slot, sequence.position, rows_each}, offset);
+    const bool is_draft = offset > 0 && drafts.data != nullptr;
+    tokens[row] = is_draft ? drafts.row(index)[offset - 1] : offset > 0 ? filler : sequence.anchor;
+  }
+};
+
+struct StepLayout {
+  const Sequence* sequences;
+  Strided<const std::int32_t> chosen;
+  int offset;
+  std::int32_t* tokens;
+  Row* rows;
+
+  DRAFTGRAPH_PORTABLE void operator()(int row) const {
+    rows[row] = Row::of({sequences[row].slot, sequences[row].position + offset, 1}, 0);
+    tokens[row] = *chosen.row(row);
+  }
+};
+
+struct SequenceGather {
+  const Sequence* states;
+  const std::int32_t* slots;
+  const std::int32_t* ends;
+  Sequence* batch;
+
+  DRAFTGRAPH_PORTABLE void operator()(int index) const {
+    const std::int32_t slot = slots[index];
+    const Sequence sequence = slot < 0 ? Sequence{} : states[slot];
+    batch[index] = ends != nullptr && sequence.position >= ends[index] ? Sequence{} : sequence;
+  }
+};
+
+}  // namespace draftgraph::kernels
