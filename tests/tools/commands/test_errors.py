@@ -66,7 +66,7 @@ def test_git_lfs_pointer(cli, target):
         ({"num_hidden_layers": 4}, "more layers than the 4"),
         ({"tie_word_embeddings": False}, "'lm_head.weight' is missing"),
         ({"hidden_size": "192"}, "'hidden_size' takes whole numbers"),
-        ({"architectures": ["MistralForCausalLM"]}, "is MistralForCausalLM"),
+        ({"architectures": ["GemmaForCausalLM"]}, "is GemmaForCausalLM"),
         ({"architectures": ["LlamaForCausalLM"]}, "'qwen3', which does not go with"),
         (LLAMA, "k_norm.weight', which the architecture"),
         (LLAMA | {"sliding_window": 8}, "'sliding_window' is not supported"),
