@@ -1,6 +1,7 @@
 #include "attention/attention.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -75,24 +76,35 @@ FusedKernel layers_kernel(const char* name) {
   return kernel;
 }
 
-Stage as_stage(const Attention& attention, const CacheGroup& kv) {
-  const int size = padded_head_size(kv.shape.head_size);
-  const auto view = [&](const Matrix& plane) {
-    return TensorView{plane.buffer.data(),
-                      kv.page_tokens,
-                      kv.shape.token_elements(),
-                      kv.shape.head_size,
-                      std::min(kBoxTokens, kv.page_tokens),
-                      plane.rows,
-                      plane.stride,
-                      kv.shape.heads};
+// Nothing unless one TMA copy can bring a whole head's K and V for a box of tokens. Copies of K and
+// of V alone, 64 columns wide, took 1.4 times as long on an H100.
+TensorView view_for_tma(const CacheGroup& kv) {
+  constexpr std::int64_t kLongestStride = std::int64_t{1} << 39;  // in 16-bit values
+  const Matrix& keys = kv.planes[0];
+  const auto address = [](const Matrix& plane) {
+    return std::bit_cast<std::int64_t>(plane.buffer.data());
   };
+  const std::int64_t distance = (address(kv.planes[1]) - address(keys)) / 2;
+  const int size = kv.shape.head_size;
+  if (kv.page_tokens % kBoxTokens != 0 || size != padded_head_size(size) || distance <= 0 ||
+      distance >= kLongestStride) {
+    return {};
+  }
+  const int width = kv.shape.token_elements();
+  return {keys.buffer.data(), kv.page_tokens, width, width,   kBoxTokens,
+          keys.rows,          keys.stride,    size,  distance};
+}
+
+Stage as_stage(Attention attention, const CacheGroup& kv) {
+  const int size = padded_head_size(kv.shape.head_size);
+  const TensorView pages = view_for_tma(kv);
+  attention.suits_tma = pages.data != nullptr;
   return {.arguments = StageArguments::of(attention_kind(size), attention),
           .kernel = size == 64    ? layers_kernel<64>("products and heads of 64")
                     : size == 128 ? layers_kernel<128>("products and heads of 128")
                                   : layers_kernel<256>("products and heads of 256"),
           .dtype = attention.dtype,
-          .tensors = {view(kv.planes[0]), view(kv.planes[1])},
+          .tensors = {pages},
           .refusal = kv.shape.gpu_refusal()};
 }
 

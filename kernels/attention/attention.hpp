@@ -16,7 +16,7 @@ std::size_t attention_handover_words(int sms, int head_size);
 
 // ---- Between attention.cpp and the kernels.
 
-// TMA loads K and V in boxes of this many tokens, so only from pages that hold whole boxes.
+// TMA loads K and V in boxes of this many tokens.
 inline constexpr int kBoxTokens = 16;
 // A warp merges this many columns of a split item's query. A wider head is several such slabs.
 inline constexpr int kSlabColumns = 128;
@@ -32,6 +32,7 @@ struct Attention {
 
   // The rest is for a stage.
   const QueryTile* merges = nullptr;
+  bool suits_tma = false;  // or else a warp gathers K and V with cp.async
   int blocks = 0;
   int most_queries = 0;  // of an item
   // The pieces of split items hand over their partial results here.

@@ -27,8 +27,8 @@ class AttentionKind {
     if (block_index() < attention.blocks) {
       for_each_piece(attention.pieces, block_index(), [&](const Piece& piece) {
         if constexpr (kHasTma) {
-          if (attention.kv.table.page_tokens % kBoxTokens == 0)
-            return load_by_tma(attention, maps, piece, loader, begin_once);
+          if (attention.suits_tma)
+            return load_by_tma(attention, maps[0], piece, loader, begin_once);
         }
         gather(attention, piece, loader, begin_once);
       });
@@ -68,8 +68,9 @@ class AttentionKind {
 
   template <typename Begin>
   __device__ __forceinline__ static void load_by_tma(const Attention& attention,
-                                                     const StageMaps& maps, const Piece& piece,
+                                                     const TensorMap& map, const Piece& piece,
                                                      Loader& loader, const Begin& begin_once) {
+    constexpr int kBoxes = Tile::kKeys / kBoxTokens;
     const std::uint64_t policy = evict_first_policy();
     TokenPlace mine;  // a lane looks up each of the next 32 boxes
 #pragma unroll 1
@@ -80,17 +81,13 @@ class AttentionKind {
       begin_once();
       const bool loads = is_loaded_by(loader, piece, key);
       if (loader.ring.begin_fill(loader.role) && loads) {
-#pragma unroll 1
-        for (int down = 0; down < Tile::kKeys / kBoxTokens; ++down) {
-          // A page that does not exist lies outside the tensor, and so reads as zeros.
-          const int page = __shfl_sync(kAllLanes, mine.page, first_lane + down);
-          const int token = __shfl_sync(kAllLanes, mine.token, first_lane + down);
 #pragma unroll
-          for (int box = 0; box < 2 * Tile::kBoxesAcross; ++box) {
-            loader.ring.fetch(
-                loader.role, (down * 2 * Tile::kBoxesAcross + box) * Tile::kBoxBytes, maps[box % 2],
-                PageCorner{page, token, piece.queries.kv_head, box / 2 * kBoxWidth}, policy);
-          }
+        for (int box = 0; box < kBoxes; ++box) {
+          // A page that does not exist lies outside the tensor, and so reads as zeros.
+          const PageCorner corner{__shfl_sync(kAllLanes, mine.page, first_lane + box),
+                                  __shfl_sync(kAllLanes, mine.token, first_lane + box),
+                                  piece.queries.kv_head * Tile::kBoxesAcross};
+          loader.ring.fetch(loader.role, box * Tile::kBytes / kBoxes, map, corner, policy);
         }
       }
       loader.ring.end_fill(loader.role, loads ? Tile::kBytes : 0);
@@ -127,7 +124,7 @@ class AttentionKind {
                                                    Ring& ring) {
     const int team = uniform_warp_index() / kTeamWarps;
     const int member = uniform_warp_index() % kTeamWarps;
-    const bool is_gathered = attention.kv.table.page_tokens % kBoxTokens != 0;
+    const bool is_gathered = !attention.suits_tma;
     WarpAttention<T, Tile, kColumns> warp(attention, piece.queries, member / kColumnParts * 16,
                                           member % kColumnParts * kColumns);
 #pragma unroll 1

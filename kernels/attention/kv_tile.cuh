@@ -6,7 +6,7 @@
 
 namespace draftgraph::kernels {
 
-// It is made of TMA's boxes. Each box of K is followed by the same box of V.
+// It is laid out as TMA leaves it: for each 16 tokens and 64 columns, a box of K and then one of V.
 template <int kHeadSize, int kKeyCount>
 struct KvTile {
   static constexpr int kSize = kHeadSize;

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <span>
 
+#include "core/search.hpp"
 #include "rows/mask.hpp"
 
 namespace draftgraph::kernels {
@@ -39,13 +40,13 @@ struct WorkShape {
   int kv_heads = 0;
   int group = 0;         // query heads for each of those
   int tile_queries = 0;  // of an item
-  int tile_keys = 0;
+  int tile_keys = 0;     // a power of two
   int step_keys = 0;  // items are cut at multiples of this; 0 gives every item a block of its own
   int blocks = 0;
 
   DRAFTGRAPH_PORTABLE bool splits_items() const { return step_keys > 0; }
   // How many items of one KV head can start in one row.
-  DRAFTGRAPH_PORTABLE int tiles_per_row() const { return ceil_div(group, tile_queries); }
+  DRAFTGRAPH_PORTABLE int tiles_per_row() const { return quotient_up(group, tile_queries); }
   // Of one KV head.
   int most_items(const RowPlan& plan) const {
     return std::min(plan.count * tiles_per_row(), plan.runs + plan.count * group / tile_queries);
@@ -65,6 +66,8 @@ struct WorkPlanner {
   struct Tally {
     std::int64_t steps;
     std::int64_t items;
+
+    DRAFTGRAPH_PORTABLE bool operator<(const Tally& other) const { return steps < other.steps; }
   };
 
   RowPlaces places;
@@ -118,28 +121,28 @@ struct WorkPlanner {
 
   // The whole item that starts here, if one does. A slice of a plan may have cut its run short.
   DRAFTGRAPH_PORTABLE Piece item_at(int start) const {
-    const int row = start / shape.tiles_per_row();
+    const int row = quotient(start, shape.tiles_per_row());
     const Row place = places.rows[row];
     const int before = std::min(place.offset, row);
     const int length = before + std::min(place.run.count - place.offset, rows - row);
-    const int first =
-        (ceil_div(before * shape.group, shape.tile_queries) + start % shape.tiles_per_row()) *
-        shape.tile_queries;
+    const int first = (ceil_div(before * shape.group, shape.tile_queries) +
+                       (start - row * shape.tiles_per_row())) *
+                      shape.tile_queries;
     if (place.is_padding() || first >= (before + 1) * shape.group) return {};
     const int count = std::min(shape.tile_queries, length * shape.group - first);
-    const int last_offset = place.offset - before + (first + count - 1) / shape.group;
+    const int last_offset = place.offset - before + quotient(first + count - 1, shape.group);
     // Any row of a tree may be as shallow as the root, and so see as far back.
     const int begin = mask.of({place.run, places.ancestors != nullptr ? 0 : place.offset}).begin;
     return {{(row - before) * shape.group + first, static_cast<std::int16_t>(count)},
             place.run.slot,
             place.index() - before,
-            begin - begin % shape.tile_keys,
+            begin & -shape.tile_keys,
             std::min(mask.of({place.run, last_offset}).end, capacity)};
   }
 
   DRAFTGRAPH_PORTABLE int steps_of(const Piece& item) const {
     if (!shape.splits_items()) return 0;
-    return kOverheadSteps + ceil_div(std::max(item.end - item.begin, 1), shape.step_keys);
+    return kOverheadSteps + quotient_up(std::max(item.end - item.begin, 1), shape.step_keys);
   }
 
   DRAFTGRAPH_PORTABLE void measure(int index) const {
@@ -171,15 +174,12 @@ struct WorkPlanner {
     const int searchers = shape.splits_items() ? shape.blocks : 0;
     const bool is_for_block = index < searchers;
     if (is_for_block && index >= shares.blocks) return;
-    int head = (index - searchers) % shape.kv_heads;
-    int start = (index - searchers) / shape.kv_heads;
+    int start = std::max(index - searchers, 0) / shape.kv_heads;
+    int head = index - searchers - start * shape.kv_heads;
     if (is_for_block) {
       const std::int64_t step = shares.begin(index);
       head = static_cast<int>(step / all.steps);
-      const auto ends_after = [](std::int64_t at, const Tally& tally) { return at < tally.steps; };
-      start = static_cast<int>(
-          std::upper_bound(tallies, tallies + starts(), step - head * all.steps, ends_after) -
-          tallies);
+      start = upper_bound(tallies, starts(), Tally{step - head * all.steps});
     }
     Piece piece = item_at(start);
     if (piece.queries.count == 0) return;

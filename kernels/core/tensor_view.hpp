@@ -4,16 +4,19 @@
 
 namespace draftgraph::kernels {
 
-// 16-bit values that a kernel loads in boxes: a matrix, or [pages][rows][heads][width] of K or V.
+// 16-bit values that a kernel loads in boxes: a matrix, or pages of K with their pages of V.
 struct TensorView {
-  const void* data;
-  int rows;
+  const void* data;  // null for none
+  int rows;          // of the matrix, or of a page
   int row_stride;
   int width;
   int box_rows;
-  int pages;  // zero for a matrix, which needs none of the rest
+
+  // A box of pages has `box_rows` rows of K, then those of V, and so on for each 64 columns.
+  int pages;  // zero for a matrix
   int page_stride;
-  int heads;  // side by side in a row
+  int box_columns;
+  std::int64_t keys_to_values;
 };
 
 }  // namespace draftgraph::kernels

@@ -33,8 +33,7 @@ struct BoxCorner {
 struct PageCorner {
   int page = 0;
   int row = 0;
-  int head = 0;
-  int column = 0;
+  int boxes_before = 0;  // in that row, of kBoxWidth columns each
 };
 
 #if __CUDA_ARCH__ >= 900
@@ -85,10 +84,10 @@ __device__ inline void copy_box(std::uint32_t box, const TensorMap& map, const B
 __device__ inline void copy_box(std::uint32_t box, const TensorMap& map, const PageCorner& corner,
                                 Mbarrier landed, std::uint64_t policy) {
   if (!is_elected()) return;
-  asm volatile("cp.async.bulk.tensor.4d." DRAFTGRAPH_COPY_SPACE
+  asm volatile("cp.async.bulk.tensor.5d." DRAFTGRAPH_COPY_SPACE
                ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
-               "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(box),
-               "l"(&map), "r"(corner.column), "r"(corner.head), "r"(corner.row), "r"(corner.page),
+               "[%0], [%1, {0, %2, 0, %3, %4}], [%5], %6;" ::"r"(box),
+               "l"(&map), "r"(corner.row), "r"(corner.boxes_before), "r"(corner.page),
                "r"(landed.address), "l"(policy)
                : "memory");
 }
@@ -105,9 +104,9 @@ __device__ inline void prefetch_box(const TensorMap& map, const PageCorner& corn
                                     std::uint64_t policy) {
   if (!is_elected()) return;
   asm volatile(
-      "cp.async.bulk.prefetch.tensor.4d.L2.global.L2::cache_hint [%0, {%1, %2, %3, %4}], %5;" ::"l"(
-          &map),
-      "r"(corner.column), "r"(corner.head), "r"(corner.row), "r"(corner.page), "l"(policy));
+      "cp.async.bulk.prefetch.tensor.5d.L2.global.L2::cache_hint [%0, {0, %1, 0, %2, %3}], %4;" ::
+          "l"(&map),
+      "r"(corner.row), "r"(corner.boxes_before), "r"(corner.page), "l"(policy));
 }
 
 __device__ inline void arrive_after_copies(Mbarrier landed, int bytes) {

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "core/search.hpp"
 #include "exchange/workspace.hpp"
 #include "rows/slot_contexts.hpp"
 #include "rows/token_rows.hpp"
@@ -102,9 +103,8 @@ struct RowAdmission {
   }
 
   DRAFTGRAPH_PORTABLE Row place(int row) const {
-    const std::ptrdiff_t index = offsets.exists()
-                                     ? std::upper_bound(ends, ends + requests - 1, row) - ends
-                                     : row / (rows / requests);
+    const int index =
+        offsets.exists() ? upper_bound(ends, requests - 1, row) : row / (rows / requests);
     const auto [run, first] = admitted[index];
     const Row placed = row < first ? Row{} : Row::of(run, row - first);
     if (placed.is_padding() || !contexts.is_stamped()) return placed;

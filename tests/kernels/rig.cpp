@@ -48,10 +48,14 @@ kernels::CacheGroup Rig::paged_kv(int layers, int slots, int positions, int page
                          .page_tokens = page_tokens,
                          .block_table = upload_matrix(rank, DType::I32, pages, blocks)};
   const int width = kv.shape.token_elements();
-  // A spare token lies between pages, so that their stride is not their size.
-  for (int plane = 0; plane < 2 * layers; ++plane) {
-    kv.planes.push_back(random(shape.dtype, slots * pages, (page_tokens + 1) * width, 1)
-                            .slice_columns(0, page_tokens * width));
+  // A spare token lies between pages, so that their stride is not their size. V follows K, as TMA
+  // needs, except in every second layer.
+  for (int layer = 0; layer < layers; ++layer) {
+    const Matrix both = random(shape.dtype, 2 * slots * pages, (page_tokens + 1) * width, 1);
+    for (const int half : {layer % 2, 1 - layer % 2}) {
+      kv.planes.push_back(both.slice_rows(half * slots * pages, slots * pages)
+                              .slice_columns(0, page_tokens * width));
+    }
   }
   kv.plane_addresses = rank.allocate_copy(kv.list_addresses());
   return kv;

@@ -12,7 +12,7 @@ PROBE = """
 #include "core/tma.cuh"
 using namespace draftgraph::kernels;
 __global__ void probe(const __grid_constant__ TensorMap map, unsigned box, Mbarrier landed) {
-  copy_box(box, map, {}, landed, 0);
+  copy_box(box, map, BoxCorner{}, landed, 0);
 }
 """
 
