@@ -58,9 +58,10 @@ struct Acceptance {
     const float* probabilities = nullptr;
     const std::int32_t* top_ids = nullptr;
     int top_count = 0;
+    int only_choice = -1;  // with no probabilities
 
     DRAFTGRAPH_PORTABLE float at(int column, int token) const {
-      if (probabilities == nullptr) return 0;
+      if (probabilities == nullptr) return token == only_choice ? 1 : 0;
       if (top_ids == nullptr) return probabilities[column];
       for (int i = 0; i < top_count; ++i) {
         if (top_ids[i] == token) return probabilities[i];
@@ -112,6 +113,7 @@ struct Acceptance {
 
   DRAFTGRAPH_PORTABLE DraftRow draft_row(int index, int offset) const {
     if (offset == drafts(index)) return {};
+    if (probabilities.data == nullptr) return {.only_choice = tokens.row(index)[offset]};
     const int row = index * drafts_each + offset;
     return {probabilities.row(row), top_count > 0 ? top_ids.row(row) : nullptr, top_count};
   }

@@ -84,10 +84,8 @@ Selection declare_selection(Launch& launch, const DraftLogits& logits, const Mat
                             const SelectOutputs& outputs, int position) {
   const ShardedLogits& base = logits.base;
   const int batch = base.batch();
-  if (batch < 1 || batch > kMaxSelectBatch || position < 0 || position >= base.rows_each) {
-    fail(ErrorCode::Misuse, "select takes 1 to ", kMaxSelectBatch,
-         " sequences and a position below ", base.rows_each, ", not ", batch, " and ", position);
-  }
+  if (position < 0 || position >= base.rows_each)
+    fail(ErrorCode::Misuse, "select takes a position below ", base.rows_each, ", not ", position);
   const Matrix& w2 = logits.markov_w2;
   const DType dtype = w2.empty() ? DType::BF16 : w2.dtype;  // without a bias any variant does
   return {
@@ -125,6 +123,9 @@ void merge_over_nccl(Recorder& recorder, const Communicator& nccl, const DraftLo
 Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
                    const Matrix& previous, const SelectOutputs& outputs, int position,
                    int positions) {
+  if (const int batch = logits.base.batch(); batch < 1 || batch > kMaxSelectBatch)
+    fail(ErrorCode::Misuse, "a launch of select takes 1 to ", kMaxSelectBatch, " sequences, not ",
+         batch);
   Launch launch{.name = "select"};
   const Selection selection = declare_selection(launch, logits, previous, outputs, position);
   launch.variant = concat("select ", name_of(selection.markov.dtype));
@@ -141,6 +142,27 @@ Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLo
     }
   }
   return launch;
+}
+
+// Calls launch(logits, previous, outputs) for each part of the batch that one launch takes.
+template <typename LaunchPart>
+void for_each_part(const DraftLogits& logits, const Matrix& previous, const SelectOutputs& outputs,
+                   const LaunchPart& launch) {
+  const int each = logits.base.rows_each;
+  for (int first = 0; first < logits.base.batch(); first += kMaxSelectBatch) {
+    const int count = std::min(kMaxSelectBatch, logits.base.batch() - first);
+    const auto rows = [&](const Matrix& all) { return all.slice_rows(first * each, count * each); };
+    DraftLogits part = logits;
+    part.base.values = rows(logits.base.values);
+    part.base.sequences =
+        logits.base.sequences.slice(sizeof(Sequence) * first, sizeof(Sequence) * count);
+    if (previous.empty()) part.markov_w1 = logits.markov_w1.slice_rows(first, count);
+    launch(part, previous.slice_rows(first, count),
+           SelectOutputs{outputs.tokens.slice_rows(first, count),
+                         outputs.summaries.slice(sizeof(Summary) * first * each,
+                                                 sizeof(Summary) * count * each),
+                         rows(outputs.top_ids), rows(outputs.top_probabilities)});
+  }
 }
 
 }  // namespace
@@ -161,18 +183,20 @@ void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLog
     }
     return;
   }
-  const ScratchScope scope(recorder.rank());
-  recorder.launch(
-      make_select(recorder, workspace, logits, anchors, outputs, 0, logits.base.rows_each));
+  for_each_part(logits, anchors, outputs, [&](const auto&... part) {
+    const ScratchScope scope(recorder.rank());
+    recorder.launch(make_select(recorder, workspace, part..., 0, logits.base.rows_each));
+  });
 }
 
 void select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
             const Matrix& previous, const SelectOutputs& outputs, int position) {
-  const ScratchScope scope(recorder.rank());
-  recorder.launch(make_select(recorder, workspace, logits, previous, outputs, position, 1));
-  if (const Communicator* nccl = workspace.nccl_for_summaries()) {
-    merge_over_nccl(recorder, *nccl, logits, previous, outputs, position);
-  }
+  for_each_part(logits, previous, outputs, [&](const auto&... part) {
+    const ScratchScope scope(recorder.rank());
+    recorder.launch(make_select(recorder, workspace, part..., position, 1));
+    if (const Communicator* nccl = workspace.nccl_for_summaries())
+      merge_over_nccl(recorder, *nccl, part..., position);
+  });
 }
 
 void select(std::span<const Workspace* const> ranks, std::span<const DraftLogits> logits,

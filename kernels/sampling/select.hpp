@@ -12,6 +12,7 @@ namespace draftgraph::kernels {
 // The size of a sparse q.
 inline constexpr int kTopTokens = 32;
 
+// A launch keeps this many sequences' settings in shared memory. A larger batch takes several.
 inline constexpr int kMaxSelectBatch = 64;
 inline constexpr int kMaxMarkovRank = 1024;
 
@@ -31,7 +32,7 @@ struct SelectOutputs {
   Matrix top_probabilities;
 };
 
-// All positions in turn. `anchors` is [batch, 1], int32. The batch is at most kMaxSelectBatch.
+// All positions in turn. `anchors` is [batch, 1], int32.
 void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
                   const Matrix& anchors, const SelectOutputs& outputs);
 
@@ -39,8 +40,9 @@ void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLog
 void select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
             const Matrix& previous, const SelectOutputs& outputs, int position);
 
-// The same on each rank's own stream, from one thread. Nothing launches unless all of it can.
-// It needs pushes, since one thread cannot start the ranks' collectives one by one.
+// The same for one launch's batch, on each rank's own stream, from one thread. Nothing launches
+// unless all of it can. It needs pushes, since one thread cannot start the ranks' collectives one
+// by one.
 void select(std::span<const Workspace* const> ranks, std::span<const DraftLogits> logits,
             std::span<const Matrix> previous, std::span<const SelectOutputs> outputs, int position);
 

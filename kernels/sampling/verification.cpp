@@ -35,20 +35,13 @@ OpenVerification open_verification(Recorder& recorder, const Batch& batch,
                           recorder.scratch(sizeof(DraftFault) * requests), proposal};
   const Buffer tokens = recorder.scratch(words);
   opened.proposal.tokens = {tokens, DType::I32, requests, drafts, drafts};
-  Buffer certainties;
-  if (proposal.probabilities.empty() && drafts > 0) {  // a sparse q, of the draft alone
-    certainties = recorder.scratch(words);
-    opened.proposal.probabilities = {certainties, DType::F32, requests * drafts, 1, 1};
-    opened.proposal.top_ids = {tokens, DType::I32, requests * drafts, 1, 1};
-  }
   Launch launch{.name = "open_verification"};
   const VerificationOpening opening{BatchColumns::declare(launch, batch),
                                     Integers::declare(launch, proposal.tokens),
                                     drafts,
                                     launch.writes<Sequence>(opened.sequences),
                                     launch.writes<DraftFault>(opened.refusals),
-                                    launch.writes<std::int32_t>(tokens),
-                                    launch.writes<float>(certainties)};
+                                    launch.writes<std::int32_t>(tokens)};
   launch_for_each(recorder, launch, opening, requests);
   return opened;
 }

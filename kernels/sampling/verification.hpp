@@ -51,7 +51,6 @@ struct VerificationOpening {
   Sequence* sequences = nullptr;
   DraftFault* refusals = nullptr;
   std::int32_t* tokens = nullptr;
-  float* certainties = nullptr;  // null if there is a q
 
   DRAFTGRAPH_PORTABLE void operator()(int index) const {
     Sequence sequence = batch.at(index);
@@ -60,7 +59,6 @@ struct VerificationOpening {
     refusals[index] = is_valid(sequence.sampling) ? DraftFault::None : DraftFault::Sampling;
     for (int i = 0; i < drafts_each; ++i) {
       tokens[index * drafts_each + i] = drafts.at(index, i);
-      if (certainties != nullptr) certainties[index * drafts_each + i] = 1;
     }
   }
 };

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "common/dense_output.hpp"
+#include "common/limits.hpp"
 #include "draft/methods/block_method.hpp"
 #include "draft/methods/eagle_method.hpp"
 #include "draft/methods/lookup_method.hpp"
@@ -40,9 +41,23 @@ Buffer part_of(const Buffer& all, int first, int count) {
 
 }  // namespace
 
+int max_batch_of(const DrafterOptions& options) {
+  return options.max_batch != 0 ? options.max_batch : std::min(options.slots, kMaxBatch);
+}
+
+const char* name_of(DraftDistribution distribution) {
+  if (distribution == DraftDistribution::None) return "no";
+  return distribution == DraftDistribution::Dense ? "dense" : "top-32";
+}
+
 DraftRunner::DraftRunner(const WeightLoader& loader, const DrafterConfig& config,
                          const DrafterOptions& options, TableSources tables)
-    : config_(config), max_insert_rows_(options.max_insert_rows), space_(loader.space()) {
+    : config_(config),
+      max_insert_rows_(options.max_insert_rows),
+      largest_slice_(std::min(max_batch_of(options), most_in_primed_slice(config.rows))),
+      space_(loader.space()) {
+  // With no q a draft counts as the only choice, and the likeliest one is then kept most often.
+  config_.is_greedy |= options.distribution == DraftDistribution::None;
   tables.vocabulary = config.spec.vocabulary;
   tables.target = options.target;
   if (tables.tokens.count == 0) {
@@ -50,7 +65,7 @@ DraftRunner::DraftRunner(const WeightLoader& loader, const DrafterConfig& config
                                  loader.shard().count, "a vocabulary");
   }
   method_ = make_method({loader, config, tables, kv_capacity(options),
-                         std::max(max_insert_rows_, options.slots * config.rows),
+                         std::max(max_insert_rows_, largest_slice_ * config.rows),
                          options.embedding_offload});
   // Trainers keep these for their loss.
   for (const char* name : {"t2d", "verifier_norm.weight", "verifier_lm_head.weight"})
@@ -61,16 +76,16 @@ DraftRunner::DraftRunner(const WeightLoader& loader, const DrafterConfig& config
 
 void DraftRunner::allocate_outputs(Rank& rank, const DrafterOptions& options, Range tokens) {
   const int drafts = config_.spec.drafts;
-  const int rows = options.slots * drafts;
-  const bool dense = options.distribution == DraftDistribution::Dense;
-  outputs_ = {.tokens = dense_output(rank, DType::I32, options.slots, drafts),
-              .confidences = dense_output(rank, DType::F32, options.slots,
-                                          config_.block.has_confidence ? drafts : 0),
-              .probabilities = Matrix::allocate(rank, DType::F32, rows,
-                                                dense ? tokens.count : kernels::kTopTokens),
-              .top_ids = Matrix::allocate(rank, DType::I32, rows, dense ? 0 : kernels::kTopTokens),
+  const int batch = max_batch_of(options);
+  const int top_count = options.distribution == DraftDistribution::Top32 ? kernels::kTopTokens : 0;
+  const int q_columns = options.distribution == DraftDistribution::Dense ? tokens.count : top_count;
+  outputs_ = {.tokens = dense_output(rank, DType::I32, batch, drafts),
+              .confidences =
+                  dense_output(rank, DType::F32, batch, config_.block.has_confidence ? drafts : 0),
+              .probabilities = Matrix::allocate(rank, DType::F32, batch * drafts, q_columns),
+              .top_ids = Matrix::allocate(rank, DType::I32, batch * drafts, top_count),
               .first_token = tokens.first,
-              .faults = dense_output(rank, DType::I32, options.slots, 1),
+              .faults = dense_output(rank, DType::I32, batch, 1),
               .status = workspace().exchange().status().pinned};
 }
 
@@ -79,7 +94,7 @@ void DraftRunner::allocate_outputs(Rank& rank, const DrafterOptions& options, Ra
 int DraftRunner::next_pass(int rows) const {
   rows = std::min(rows, max_insert_rows_);
   const int round = config_.spec.drafts + 1;
-  const bool is_round = rows % round == 0 && rows / round <= outputs_.tokens.rows;
+  const bool is_round = rows % round == 0 && rows / round <= max_batch();
   return is_round || rows < kernels::kMaxSkinnyRows ? rows : rows - rows % kernels::kMaxSkinnyRows;
 }
 
@@ -119,25 +134,38 @@ void DraftRunner::insert(Recorder& recorder, const Matrix& taps, TapRows rows) c
 void DraftRunner::draft(Recorder& recorder, const Batch& batch, const Matrix& chain) const {
   const int requests = batch.slots.rows;
   kernels::check_same_call(recorder, workspace(), "draft", {requests});
+  for (const Slice slice : cut_into_slices(requests, largest_slice_)) {
+    const ScratchScope scope(recorder.rank());
+    draft_slice(recorder, batch, slice, chain);
+  }
+}
+
+void DraftRunner::draft_slice(Recorder& recorder, const Batch& batch, Slice slice,
+                              const Matrix& chain) const {
+  const auto part = [&](const Matrix& all, int rows_each = 1) {
+    return all.slice_rows(slice.first * rows_each, slice.count * rows_each);
+  };
+  const int drafts = spec().drafts;
   const kernels::OpenBlock opened =
-      kernels::open_block(recorder, kv().contexts(), batch, 0, requests,
+      kernels::open_block(recorder, kv().contexts(), batch, slice.first, slice.count,
                           {config_.rows, config_.block.mask_token, config_.is_greedy});
-  const bool dense = outputs_.top_ids.empty();
+  const Matrix q = part(outputs_.probabilities, drafts);
+  const bool is_sparse = !outputs_.top_ids.empty();
   const Chooser chooser{
       recorder,
       workspace(),
-      {outputs_.tokens, recorder.scratch(sizeof(kernels::Summary) * requests * spec().drafts),
-       outputs_.top_ids, dense ? Matrix{} : outputs_.probabilities},
-      {opened.rows.tokens, DType::I32, requests, 1, config_.rows},
-      chain};
+      {part(outputs_.tokens), recorder.scratch(sizeof(kernels::Summary) * slice.count * drafts),
+       part(outputs_.top_ids, drafts), is_sparse ? q : Matrix{}},
+      {opened.rows.tokens, DType::I32, slice.count, 1, config_.rows},
+      part(chain)};
   const Drafted drafted = method_->draft(recorder, opened, chooser);
   if (has_pages_on_peers()) kernels::share_refusals(recorder, workspace(), kv().contexts(), opened);
   kernels::write_draft_outputs(
       recorder,
       {drafted.logits, chooser.outputs.summaries, chooser.chain(), drafted.hidden,
        kv().contexts().lost_rows, workspace().exchange().status().on_device, opened.refusals},
-      drafted.confidence, dense ? outputs_.probabilities : Matrix{}, outputs_.confidences,
-      outputs_.faults);
+      drafted.confidence, is_sparse ? Matrix{} : q, part(outputs_.confidences),
+      part(outputs_.faults));
 }
 
 }  // namespace draftgraph

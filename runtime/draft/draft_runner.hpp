@@ -3,9 +3,14 @@
 #include <memory>
 #include <vector>
 
+#include "common/slices.hpp"
 #include "draft/methods/draft_method.hpp"
 
 namespace draftgraph {
+
+// `max_batch`, or what its 0 stands for.
+int max_batch_of(const DrafterOptions& options);
+const char* name_of(DraftDistribution distribution);
 
 // A DraftMethod with its outputs. It admits rows and requests, and reports their faults. Drafter
 // checks arguments before it passes a call on.
@@ -22,6 +27,9 @@ class DraftRunner {
   // Of its weights and its own K and V.
   const SwapSpace& space() const noexcept { return space_; }
   const kernels::Workspace& workspace() const { return method_->workspace(); }
+  int max_batch() const noexcept { return outputs_.tokens.rows; }
+  // Any batch is drafted in slices of up to this many requests.
+  int largest_slice() const noexcept { return largest_slice_; }
   // The row counts of the passes that make up any insert, largest first.
   std::vector<int> insert_sizes() const;
 
@@ -30,6 +38,7 @@ class DraftRunner {
   void draft(Recorder& recorder, const Batch& batch, const Matrix& chain = {}) const;
 
  private:
+  void draft_slice(Recorder& recorder, const Batch& batch, Slice slice, const Matrix& chain) const;
   void allocate_outputs(Rank& rank, const DrafterOptions& options, Range tokens);
   // How many of an insert's remaining rows go in its next pass.
   int next_pass(int rows) const;
@@ -39,6 +48,7 @@ class DraftRunner {
 
   DrafterConfig config_;
   int max_insert_rows_;
+  int largest_slice_;
   SwapSpace space_;
   std::unique_ptr<DraftMethod> method_;
   DraftOutputs outputs_;

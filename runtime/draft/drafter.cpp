@@ -8,12 +8,14 @@
 #include "draftgraph/internal/fail.hpp"
 #include "model/checkpoint/fingerprint.hpp"
 #include "model/checkpoint/foreign_target.hpp"
+#include "rows/row_admission.hpp"
 
 namespace draftgraph {
 namespace {
 
 void check_options(const Rank& rank, const DrafterOptions& options) {
-  expect_within("slots", options.slots, 1, kMaxBatch);
+  expect_within("slots", options.slots, 1, kMaxSlots);
+  expect_within("max_batch", options.max_batch, 0, kMaxBatch);
   expect_within("max_context", options.max_context, 1, kMaxContext + kMaxDrafts);
   expect_within("kv_tokens", options.kv_tokens, 0, std::numeric_limits<int>::max());
   expect_within("max_insert_rows", options.max_insert_rows, 1, kMaxRows);
@@ -29,9 +31,9 @@ std::string describe_load(const DrafterSpec& spec, const DrafterOptions& options
   std::string taps;
   for (const int tap : spec.taps) taps += concat(taps.empty() ? ", taps " : " ", tap);
   return concat("to load a drafter (", spec.method, ", ", spec.drafts, " drafts", taps, ") in ",
-                name_of(options.dtype), " with ", options.slots, " slots, inserts of ",
-                options.max_insert_rows, " rows and ",
-                options.distribution == DraftDistribution::Dense ? "dense" : "top-32", " q");
+                name_of(options.dtype), " with ", options.slots, " slots, batches of ",
+                max_batch_of(options), ", inserts of ", options.max_insert_rows, " rows and ",
+                name_of(options.distribution), " q");
 }
 
 TableSources borrow_vocabulary(Rank& rank, const DrafterConfig& config,
@@ -57,7 +59,6 @@ TableSources borrow_vocabulary(Rank& rank, const DrafterConfig& config,
 struct Drafter::State {
   std::shared_ptr<Rank> rank;
   DType dtype;
-  int slots;
   DraftRunner runner;
 
   int tap_width() const {
@@ -114,8 +115,7 @@ Drafter::Drafter(std::shared_ptr<Rank> rank, const Checkpoint& checkpoint,
                      config, compared, borrow_vocabulary(*rank, config, options));
   own.compare_weights();
   if (target) target->compare_weights();
-  state_ = std::make_unique<State>(
-      State{std::move(rank), options.dtype, options.slots, std::move(runner)});
+  state_ = std::make_unique<State>(State{std::move(rank), options.dtype, std::move(runner)});
 }
 
 Drafter::~Drafter() = default;
@@ -136,7 +136,7 @@ void Drafter::prime(StreamView stream) {
   const std::vector<int> sizes = runner.insert_sizes();
   Matrix taps = Matrix::allocate(rank(), state_->dtype, sizes.front(), state_->tap_width());
   const Step every_size = [&](Recorder& recorder) {
-    for (int requests = state_->slots; requests > 0; --requests) {
+    for (int requests = runner.largest_slice(); requests > 0; --requests) {
       const ScratchScope scope(rank());
       const Matrix any = outputs().faults.slice_rows(0, requests);
       runner.draft(recorder, {any, any, any});
@@ -144,11 +144,18 @@ void Drafter::prime(StreamView stream) {
     // What the longest insert takes besides its passes.
     recorder.scratch((sizeof(kernels::Row) + (spec().reads_tokens ? sizeof(std::int32_t) : 0)) *
                      kMaxRows);
+    recorder.scratch((sizeof(kernels::Admitted) + sizeof(int)) * runner.max_batch());
     const Matrix any = outputs().faults.slice_rows(0, 1);
     for (const int rows : sizes) {
-      const ScratchScope scope(rank());
-      runner.insert(recorder, taps.slice_rows(0, rows),
-                    {any, any, {}, {}, {any.buffer, DType::I32, rows, 1, 0}});
+      const Matrix tokens{any.buffer, DType::I32, rows, 1, 0};
+      // A model's attention has one kernel for a few long runs, and another for many short ones.
+      for (const int requests : {1, std::min(rows, runner.max_batch())}) {
+        if (requests > 1 && !spec().taps.empty()) continue;
+        const ScratchScope scope(rank());
+        const Matrix each{any.buffer, DType::I32, requests, 1, 0};
+        runner.insert(recorder, taps.slice_rows(0, rows),
+                      {each, each, {}, requests > 1 ? each : Matrix{}, tokens});
+      }
     }
   };
   rank().prime(every_size, stream);
@@ -215,14 +222,14 @@ void Drafter::insert(Recorder& recorder, const Matrix& taps, const TapRows& rows
     fail(ErrorCode::InvalidInput, "there are ", count, " tokens, but taps has ", taps.rows,
          " rows");
   }
-  check_tap_rows(rank(), rows, count, state_->slots);
+  check_tap_rows(rank(), rows, count, state_->runner.max_batch());
   const ScratchScope scope(rank());
   state_->runner.insert(recorder, taps, rows);
 }
 
 void Drafter::draft(Recorder& recorder, const Batch& batch) {
   state_->expect_ready(recorder, "draft");
-  check_batch(rank(), batch, state_->slots);
+  check_batch(rank(), batch, state_->runner.max_batch());
   Argument(rank(), "anchors", batch.anchors).of_integers();
   const ScratchScope scope(rank());
   state_->runner.draft(recorder, batch);

@@ -224,8 +224,8 @@ Engine::Engine(std::shared_ptr<RankGroup> group, const Checkpoint& target,
                const Checkpoint* drafter, const EngineOptions& options) {
   expect_within("max_batch", options.max_batch, 1, kMaxBatch);
   expect_within("max_context", options.max_context, 2, kMaxContext);
-  expect_within("kv_tokens", options.kv_tokens, 1, kMaxContext * kMaxBatch);
-  expect_within("host_kv_tokens", options.host_kv_tokens, 0, kMaxContext * kMaxBatch);
+  expect_within("kv_tokens", options.kv_tokens, 1, kMaxKvTokens);
+  expect_within("host_kv_tokens", options.host_kv_tokens, 0, kMaxKvTokens);
   expect_within("max_waiting", options.max_waiting, 1, std::numeric_limits<int>::max());
   expect_within("prefill_tokens", options.prefill_tokens, 1, kLargestChunk);
   if (options.round_ms && !options.schedule_drafts)

@@ -1,8 +1,9 @@
 #include "engine/graph_sizes.hpp"
 
 #include <algorithm>
+#include <bit>
 
-#include "memory/packing.hpp"
+#include "common/slices.hpp"
 
 namespace draftgraph {
 namespace {
@@ -11,6 +12,9 @@ namespace {
 // the kernels' groups of rows.
 Buckets batch_sizes(int max_batch) {
   std::vector<int> sizes{1, 2, 4, 6, 8, 10, 12, 16, 18, 24, 32, 36, 42, 48, 54, 64};
+  // From there on, eight to each doubling.
+  while (sizes.back() < max_batch)
+    sizes.push_back(sizes.back() + static_cast<int>(std::bit_floor<unsigned>(sizes.back()) / 8));
   std::erase_if(sizes, [&](int size) { return size > max_batch; });
   sizes.push_back(max_batch);
   return Buckets(sizes);
@@ -27,22 +31,35 @@ Buckets chunk_sizes(int longest) {
   return Buckets(sizes);
 }
 
+// Those of whole batches, with more between the small ones.
+Buckets ragged_sizes(const Buckets& batches, int rows_each) {
+  std::vector<int> sizes;
+  for (const int batch : batches.sizes()) sizes.push_back(batch * rows_each);
+  const int most = sizes.back();
+  for (int rows = 16; rows <= std::min(64, most); rows += 8) sizes.push_back(rows);
+  return Buckets(sizes);
+}
+
 }  // namespace
 
+int largest_round(const EngineOptions& options, int drafts) {
+  return std::min(options.max_batch, most_in_slice(drafts + 1));
+}
+
 GraphSizes::GraphSizes(const EngineOptions& options, int drafts)
-    : batches_(batch_sizes(options.max_batch)),
+    : batches_(batch_sizes(largest_round(options, drafts))),
       chunks_(chunk_sizes(std::min(options.max_context, options.prefill_tokens))),
+      ragged_rows_(ragged_sizes(batches_, drafts + 1)),
       rows_each_(drafts + 1),
       is_ragged_(options.schedule_drafts) {}
 
 std::vector<int> GraphSizes::round_rows(int batch) const {
   constexpr int kSteps = 8;
-  constexpr int kRowGroup = 8;
   constexpr int kFewestRows = 16;  // fewer take as long
   std::vector<int> sizes;
   for (int step = is_ragged_ ? 1 : kSteps; step <= kSteps; ++step) {
     const int share = std::max({batch, kFewestRows, all_rows(batch) * step / kSteps});
-    const int rows = std::min(static_cast<int>(round_up(share, kRowGroup)), all_rows(batch));
+    const int rows = ragged_rows_.fit(std::min(share, all_rows(batch)));
     if (sizes.empty() || rows > sizes.back()) sizes.push_back(rows);
   }
   return sizes;

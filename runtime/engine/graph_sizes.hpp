@@ -6,14 +6,21 @@ namespace draftgraph {
 
 inline constexpr int kLargestChunk = 2048;
 
-// The sizes at which an engine has graphs. Work between two of them is padded.
+// The most requests in one round. If more are running, they take turns.
+int largest_round(const EngineOptions& options, int drafts);
+
+// The sizes at which an engine has graphs. Work between two of them is padded. Each graph goes by
+// its total of rows alone, so the kinds of work add up, and do not multiply.
 class GraphSizes {
  public:
   GraphSizes(const EngineOptions& options, int drafts);
 
   const Buckets& batches() const noexcept { return batches_; }
   const Buckets& chunks() const noexcept { return chunks_; }
-  // For one of batches(), in increasing order. The last is all_rows(), and the others are ragged.
+  // With the confidence scheduler, verification has graphs of its own, each for any batch.
+  const Buckets& ragged_rows() const noexcept { return ragged_rows_; }
+
+  // What a round of one of batches() may verify, in increasing order. The last is all_rows().
   std::vector<int> round_rows(int batch) const;
   int all_rows(int batch) const noexcept { return batch * rows_each_; }
   int max_rows() const noexcept;
@@ -21,6 +28,7 @@ class GraphSizes {
  private:
   Buckets batches_;
   Buckets chunks_;
+  Buckets ragged_rows_;
   int rows_each_;
   bool is_ragged_;
 };

@@ -25,7 +25,8 @@ struct Chunk {
   std::span<const std::int32_t> context;  // up to the span's end; valid until the next plan
 };
 
-// One graph's work: a round, or a chunk of a prompt. A chunk has an entry only if it draws a token.
+// The device's next work: a round, or a chunk of a prompt. A chunk has an entry only if it draws a
+// token.
 struct Job {
   std::vector<BatchEntry> entries;
   std::optional<Chunk> chunk;

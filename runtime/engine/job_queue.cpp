@@ -101,6 +101,10 @@ JobQueue::JobQueue(Rank& rank, int max_batch, const DraftOutputs& drafts)
 
 Buffer JobQueue::open(Recorder& recorder, const Buffer& states, int batch) const {
   mark(recorder, Mark::Began);
+  return gather(recorder, states, batch);
+}
+
+Buffer JobQueue::gather(Recorder& recorder, const Buffer& states, int batch) const {
   return kernels::gather_sequences(recorder, states, entry_words_, batch,
                                    entry_words_.slice(kWordBytes * max_batch_, kWordBytes * batch));
 }

@@ -25,6 +25,8 @@ class JobQueue {
   // A job's launches begin with open(), which gives a Sequence for each entry, leave their results
   // in report(), and end with publish().
   Buffer open(Recorder& recorder, const Buffer& states, int batch) const;
+  // The same Sequences again, for a job's second graph.
+  Buffer gather(Recorder& recorder, const Buffer& states, int batch) const;
   void mark(Recorder& recorder, Mark moment) const;
   const JobReport& report() const noexcept { return report_; }
   void publish(Recorder& recorder) const;

@@ -4,6 +4,7 @@
 #include <random>
 #include <string_view>
 
+#include "draft/draft_runner.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "memory/offload_flags.hpp"
 
@@ -31,16 +32,15 @@ std::string describe(std::span<const Outcome> outcomes) {
 
 void agree_on_options(Rank& rank, const EngineOptions& options, int drafts) {
   const auto is = [](bool on) { return on ? " on" : " off"; };
-  const bool dense = options.distribution == DraftDistribution::Dense;
   std::string offload;
   for (const auto& [name, member] : kOffloadFlags) {
     if (options.memory.offload.*member) offload += concat(name, " offload, ");
   }
   rank.agree(
-      concat("to start an engine in ", name_of(options.dtype), " with ", drafts,
-             dense ? " dense" : " top-32", " drafts, max_batch ", options.max_batch,
-             ", max_context ", options.max_context, ", kv_tokens ", options.kv_tokens,
-             ", host_kv_tokens ", options.host_kv_tokens, ", max_waiting ", options.max_waiting,
+      concat("to start an engine in ", name_of(options.dtype), " with ", drafts, " drafts and ",
+             name_of(options.distribution), " q, max_batch ", options.max_batch, ", max_context ",
+             options.max_context, ", kv_tokens ", options.kv_tokens, ", host_kv_tokens ",
+             options.host_kv_tokens, ", max_waiting ", options.max_waiting,
              ", round_after_last_token", is(options.round_after_last_token), ", prefill_tokens ",
              options.prefill_tokens, ", ", offload, "schedule_drafts", is(options.schedule_drafts),
              options.round_ms ? " at given costs, " : ", ", "reuse_prefixes",

@@ -17,13 +17,14 @@ constexpr double kMostMs = 1e9;
 // as to any other. The drafter knows that nothing was inserted, so the times lack its attention.
 std::vector<Sequence> fill_slots(Worker& worker) {
   const int pool = worker.kv_blocks().device.free;
-  const int slots = std::min(worker.options().max_batch, pool);
+  const int batch = worker.sizes().batches().sizes().back();
+  const int slots = std::min(batch, pool);
   const int blocks =
       std::min(pool / slots, pages_for(std::min(kContext, worker.options().max_context)));
   const int anchor =
       std::max(0, blocks * kBlockTokens - 1 - kReplays * (worker.drafter().spare_positions + 1));
   const Transcript nothing(Request{{0}});
-  std::vector<Sequence> sequences(worker.options().max_batch);
+  std::vector<Sequence> sequences(batch);
   for (int slot = 0; slot < slots; ++slot) {
     worker.add(nothing, {slot, blocks});
     sequences[slot] = {.slot = slot, .position = anchor, .sampling = {.temperature = 1}};

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "common/slices.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "engine/graph_sizes.hpp"
 
 namespace draftgraph {
 
@@ -11,6 +13,7 @@ Scheduler::Scheduler(SlotPool& pool, const EngineOptions& options, DrafterSpec d
                      std::vector<std::int32_t> stop_tokens, std::uint64_t seed)
     : pool_(pool),
       slots_(options.max_batch),
+      largest_round_(largest_round(options, drafter.drafts)),
       max_waiting_(options.max_waiting),
       prefill_tokens_(options.prefill_tokens),
       round_after_last_token_(options.round_after_last_token && drafter.drafts > 0),
@@ -98,10 +101,9 @@ int Scheduler::headroom(int wanted) {
 }
 
 int Scheduler::free_slot() const {
-  const auto slot_of = [](const Entries::value_type& running) { return running.second.state.slot; };
-  int slot = 0;
-  while (std::ranges::count(running_, slot, slot_of) > 0) ++slot;
-  return slot;
+  std::vector<bool> is_taken(slots_);
+  for (const auto& [number, entry] : running_) is_taken[entry.state.slot] = true;
+  return static_cast<int>(std::find(is_taken.begin(), is_taken.end(), false) - is_taken.begin());
 }
 
 bool Scheduler::admit() {
@@ -164,6 +166,19 @@ bool Scheduler::grow() {
   return true;
 }
 
+std::vector<std::int64_t> Scheduler::choose_requests() const {
+  std::vector<std::int64_t> numbers;
+  for (const auto& [number, entry] : running_) {
+    if (needs_round(entry)) numbers.push_back(number);
+  }
+  if (std::ssize(numbers) <= largest_round_) return numbers;
+  std::ranges::stable_sort(
+      numbers, {}, [&](std::int64_t number) { return running_.at(number).state.last_round; });
+  numbers.resize(cut_into_slices(static_cast<int>(numbers.size()), largest_round_).front().count);
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
 std::optional<Job> Scheduler::plan_round() {
   // A round is not queued if the unread ones may turn out to have finished all of its requests.
   const auto surely_needs_round = [](const Entries::value_type& running) {
@@ -180,8 +195,9 @@ std::optional<Job> Scheduler::plan_round() {
 
   Job job;
   Unread& unread = unread_.emplace_back();
-  for (auto& [number, entry] : running_) {
-    if (!needs_round(entry)) continue;
+  for (const std::int64_t number : choose_requests()) {
+    Entry& entry = running_.at(number);
+    entry.state.last_round = rounds_;
     job.entries.push_back({entry.state.slot, entry.transcript.end()});
     unread.requests.push_back(number);
     entry.state.fewest_unread += 1;

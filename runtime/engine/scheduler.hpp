@@ -80,6 +80,7 @@ class Scheduler {
     int unread_chunks = 0;
     int fewest_unread = 0;  // of the tokens that unread jobs give it
     int most_unread = 0;
+    std::int64_t last_round = -1;
   };
   struct Entry {
     Transcript transcript;
@@ -98,6 +99,9 @@ class Scheduler {
   std::uint64_t seed_for(const Request& request) const;
   std::optional<Job> plan_chunk();
   std::optional<Job> plan_round();
+  // All that need a round, or if they are too many, an equal share of those that have waited
+  // longest.
+  std::vector<std::int64_t> choose_requests() const;
   bool admit();
   int free_slot() const;
   static bool needs_round(const Entry& entry);
@@ -112,6 +116,7 @@ class Scheduler {
 
   SlotPool& pool_;
   int slots_;
+  int largest_round_;
   int max_waiting_;
   int prefill_tokens_;
   bool round_after_last_token_;

@@ -46,49 +46,63 @@ void Steps::stage(const Chunk& chunk) const {
   kernels::write_words(recorder, chunk_span_, bytes_of(chunk.span));
 }
 
-// The drafter's insert closes a round rather than opening the next, so the taps are only scratch,
-// and the draft K and V are complete whenever the host looks.
-void Steps::record_round(Recorder& recorder, int batch, int rows) const {
+void Steps::record_round(Recorder& recorder, int batch) const {
   const Buffer sequences = queue_.open(recorder, states_, batch);
-  DraftOutputs drafted;
+  draft(recorder, sequences, batch);
+  close_round(recorder, sequences, batch, verify_all(recorder, sequences, batch));
+}
+
+void Steps::record_drafts(Recorder& recorder, int batch) const {
+  draft(recorder, queue_.open(recorder, states_, batch), batch);
+}
+
+void Steps::record_ragged_rest(Recorder& recorder, int batch, int rows) const {
+  const Buffer sequences = queue_.gather(recorder, states_, batch);
+  close_round(recorder, sequences, batch, verify_ragged(recorder, sequences, batch, rows));
+}
+
+void Steps::draft(Recorder& recorder, const Buffer& sequences, int batch) const {
   if (drafter_ != nullptr) {
     const PhaseRange range("draft");
     drafter_->draft(recorder, as_batch(sequences, batch));
-    drafted = drafter_->outputs();
   }
   queue_.mark(recorder, Mark::Drafted);
-  const Verification verified = verify(recorder, sequences, batch, rows, drafted);
+}
+
+auto Steps::verify_all(Recorder& recorder, const Buffer& sequences, int batch) const
+    -> Verification {
+  const PhaseRange range("verify");
+  const kernels::TokenRows rows =
+      kernels::lay_out_block(recorder, sequences, batch, drafted().tokens);
+  const Taps taps = scratch_taps(recorder, rows.plan.count);
+  return {rows, {}, taps, target_.score(recorder, {rows, taps}, sequences, rows.plan.longest_run)};
+}
+
+auto Steps::verify_ragged(Recorder& recorder, const Buffer& sequences, int batch, int rows) const
+    -> Verification {
+  const PhaseRange range("verify");
+  const auto [block, first_rows, row_sequences] =
+      kernels::allot_rows(recorder, sequences, batch, rows, drafted().tokens, drafted().confidences,
+                          queue_.report().first_rows);
+  const Taps taps = scratch_taps(recorder, rows);
+  return {block, first_rows, taps, target_.score(recorder, {block, taps}, row_sequences, 1)};
+}
+
+// The drafter's insert closes a round rather than opening the next, so the taps are only scratch,
+// and the draft K and V are complete whenever the host looks.
+void Steps::close_round(Recorder& recorder, const Buffer& sequences, int batch,
+                        const Verification& verified) const {
   queue_.mark(recorder, Mark::Verified);
-  const Buffer committed = accept(recorder, sequences, batch, verified, drafted);
+  const Buffer committed = accept(recorder, sequences, batch, verified, drafted());
   queue_.mark(recorder, Mark::Accepted);
   if (drafter_ != nullptr) {
     const PhaseRange range("insert");
-    TapRows kept = as_tap_rows(committed, batch, verified.rows.tokens, rows);
+    TapRows kept = as_tap_rows(committed, batch, verified.rows.tokens, verified.rows.plan.count);
     if (!verified.first_rows.empty())
       kept.offsets = {verified.first_rows, DType::I32, batch + 1, 1, 1};
     drafter_->insert(recorder, verified.taps.values, kept);
   }
   queue_.publish(recorder);
-}
-
-auto Steps::verify(Recorder& recorder, const Buffer& sequences, int batch, int rows,
-                   const DraftOutputs& drafted) const -> Verification {
-  const PhaseRange range("verify");
-  const int rows_each = drafted.tokens.columns + 1;
-  const Taps taps = scratch_taps(recorder, rows);
-  if (rows == batch * rows_each) {
-    const kernels::TokenRows block =
-        kernels::lay_out_block(recorder, sequences, batch, drafted.tokens);
-    return {block,
-            {},
-            taps,
-            target_.score(recorder, {.rows = block, .taps = taps}, sequences, rows_each)};
-  }
-  const auto [block, first_rows, row_sequences] =
-      kernels::allot_rows(recorder, sequences, batch, rows, drafted.tokens, drafted.confidences,
-                          queue_.report().first_rows);
-  return {block, first_rows, taps,
-          target_.score(recorder, {.rows = block, .taps = taps}, row_sequences, 1)};
 }
 
 Buffer Steps::accept(Recorder& recorder, const Buffer& sequences, int batch,

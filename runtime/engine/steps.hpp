@@ -19,8 +19,13 @@ class Steps {
   void place(const Transcript& transcript, int slot) const;
   void stage(const Chunk& chunk) const;
 
-  // It is ragged if `rows` are too few for all of the batch's drafts.
-  void record_round(Recorder& recorder, int batch, int rows) const;
+  // Verifies every draft.
+  void record_round(Recorder& recorder, int batch) const;
+  // A round in two graphs. The second shares `rows` rows among up to `batch` requests, and needs
+  // nothing of the first but the drafter's outputs.
+  void record_drafts(Recorder& recorder, int batch) const;
+  void record_ragged_rest(Recorder& recorder, int batch, int rows) const;
+
   // Runs `rows` rows of the staged chunk. If that has an entry, draws a token after its last.
   void record_chunk(Recorder& recorder, int rows) const;
 
@@ -33,8 +38,16 @@ class Steps {
     kernels::ShardedLogits logits;
   };
 
-  Verification verify(Recorder& recorder, const Buffer& sequences, int batch, int rows,
-                      const DraftOutputs& drafted) const;
+  void draft(Recorder& recorder, const Buffer& sequences, int batch) const;
+  DraftOutputs drafted() const {
+    return drafter_ != nullptr ? drafter_->outputs() : DraftOutputs{};
+  }
+  Verification verify_all(Recorder& recorder, const Buffer& sequences, int batch) const;
+  Verification verify_ragged(Recorder& recorder, const Buffer& sequences, int batch,
+                             int rows) const;
+  // Accepts, inserts and reports.
+  void close_round(Recorder& recorder, const Buffer& sequences, int batch,
+                   const Verification& verified) const;
   // Returns the spans that this commits.
   Buffer accept(Recorder& recorder, const Buffer& sequences, int batch,
                 const Verification& verified, const DraftOutputs& drafted) const;

@@ -13,20 +13,21 @@ namespace {
 
 std::unique_ptr<Drafter> load_drafter(const std::shared_ptr<Rank>& rank, const Checkpoint& target,
                                       const Checkpoint* drafter, const EngineOptions& options,
-                                      int max_insert_rows) {
+                                      const GraphSizes& sizes) {
   if (drafter == nullptr) return nullptr;
   return std::make_unique<Drafter>(
       rank, *drafter,
       DrafterOptions{.dtype = options.dtype,
                      .slots = options.max_batch,
-                     .max_insert_rows = max_insert_rows,
+                     .max_insert_rows = sizes.max_rows(),
                      .distribution = options.distribution,
                      .page_tokens = kBlockTokens,
                      .embedding_offload = options.memory.offload.embedding_offload,
                      .pin_host_memory = options.memory.pin_host_memory,
                      .draft_tokens = options.draft_tokens,
                      .target = &target,
-                     .taps = options.taps});
+                     .taps = options.taps,
+                     .max_batch = sizes.batches().sizes().back()});
 }
 
 KvCapacity kv_capacity(const EngineOptions& options, const Drafter* drafter) {
@@ -55,12 +56,13 @@ Worker::Worker(const std::shared_ptr<Rank>& rank, const WeightLoader& target,
       identity_(
           concat(target.checkpoint().name(), '\n', drafter != nullptr ? drafter->name() : "")),
       kv_space_(*rank, options.memory.pin_host_memory),
-      drafter_(load_drafter(rank, target.checkpoint(), drafter, options, sizes_.max_rows())),
+      drafter_(load_drafter(rank, target.checkpoint(), drafter, options, sizes_)),
       target_(target, read_target_config(target.checkpoint()), kv_capacity(options, drafter_.get()),
               sizes_.max_rows(), {},
               {options.memory.offload.layerwise_offload, options.memory.fuse_layers,
                options.memory.offload.embedding_offload, kv_space_}),
-      queue_(*rank, options.max_batch, drafter_ ? drafter_->outputs() : DraftOutputs{}),
+      queue_(*rank, sizes_.batches().sizes().back(),
+             drafter_ ? drafter_->outputs() : DraftOutputs{}),
       steps_(*rank, target_, drafter_.get(), queue_, options, sizes_.chunks().sizes().back()),
       graphs_(*rank) {
   // read_target_config() leaves these out.
@@ -80,9 +82,28 @@ Worker::Worker(const std::shared_ptr<Rank>& rank, const WeightLoader& target,
   residency_.add(kv_space_, false);
 }
 
-auto Worker::round(int batch, int rows) const -> Graphed {
-  return {{"round", {batch, rows}},
-          [=, this](Recorder& recorder) { steps_.record_round(recorder, batch, rows); }};
+auto Worker::round(int batch) const -> Graphed {
+  const int rows = sizes_.all_rows(batch);
+  if (options_.schedule_drafts)
+    return {{"draft", {rows}},
+            [=, this](Recorder& recorder) { steps_.record_drafts(recorder, batch); }};
+  return {{"round", {rows}},
+          [=, this](Recorder& recorder) { steps_.record_round(recorder, batch); }};
+}
+
+// Every request has at least its anchor's row.
+auto Worker::ragged_rest(int rows) const -> Graphed {
+  const int batch = std::min(rows, sizes_.batches().sizes().back());
+  return {{"verify", {rows}},
+          [=, this](Recorder& recorder) { steps_.record_ragged_rest(recorder, batch, rows); }};
+}
+
+auto Worker::round_graphs() const -> std::vector<Graphed> {
+  std::vector<Graphed> graphs;
+  for (const int batch : sizes_.batches().sizes()) graphs.push_back(round(batch));
+  if (!options_.schedule_drafts) return graphs;
+  for (const int rows : sizes_.ragged_rows().sizes()) graphs.push_back(ragged_rest(rows));
+  return graphs;
 }
 
 auto Worker::chunk(int rows) const -> Graphed {
@@ -92,14 +113,18 @@ auto Worker::chunk(int rows) const -> Graphed {
 
 // Largest first, so that the scratch pool seldom has to grow.
 void Worker::prime() {
-  for (const int batch : std::views::reverse(sizes_.batches().sizes())) prime_rounds(batch);
+  prime_rounds();
   for (const int rows : std::views::reverse(sizes_.chunks().sizes()))
     rank_->prime(chunk(rows).step);
 }
 
-void Worker::prime_rounds(int batch) {
-  const std::vector<int> sizes = sizes_.round_rows(batch);
-  for (const int rows : std::views::reverse(sizes)) rank_->prime(round(batch, rows).step);
+void Worker::prime_rounds() {
+  const std::vector<Graphed> graphs = round_graphs();
+  for (const Graphed& graph : std::views::reverse(graphs)) rank_->prime(graph.step);
+}
+
+void Worker::run(const Graphed& graph) {
+  options_.use_graphs ? graphs_.replay(graph.key) : rank_->run(graph.key, graph.step);
 }
 
 void Worker::capture(const Graphed& graph) {
@@ -111,9 +136,7 @@ void Worker::capture(const Graphed& graph) {
 }
 
 void Worker::capture_rounds() {
-  for (const int batch : sizes_.batches().sizes()) {
-    for (const int rows : sizes_.round_rows(batch)) capture(round(batch, rows));
-  }
+  for (const Graphed& graph : round_graphs()) capture(graph);
   rank_->synchronize();
 }
 
@@ -164,9 +187,10 @@ void Worker::start(const Job& job) {
     rows = sizes_.chunks().fit(job.chunk->span.count);
     steps_.stage(*job.chunk);
   }
-  const auto [key, step] = job.chunk ? chunk(rows) : round(batch, rows);
-  queue_.begin(job, rows, rows < sizes_.all_rows(batch));
-  options_.use_graphs ? graphs_.replay(key) : rank_->run(key, step);
+  const bool is_ragged = !job.chunk && options_.schedule_drafts;
+  queue_.begin(job, rows, is_ragged);
+  run(job.chunk ? chunk(rows) : round(batch));
+  if (is_ragged) run(ragged_rest(rows));
   queue_.end();
   // Whoever shares these pages runs later in the stream. If this job fails, a reset forgets them.
   if (job.chunk) target_.kv().publish(job.chunk->span.slot, prefix_of(job.chunk->context));

@@ -24,8 +24,8 @@ class Worker {
   const std::vector<std::string>& warnings() const noexcept { return warnings_; }
   const GraphStats& graph_stats() const noexcept { return graphs_.stats(); }
   const GraphSizes& sizes() const noexcept { return sizes_; }
-  // Collective. Rounds come at every batch and count of rows, and chunks at every size.
-  void prime_rounds(int batch);
+  // Collective.
+  void prime_rounds();
   void prime();
   // Collective over NCCL. Otherwise one thread may capture every rank in turn.
   void capture_rounds();
@@ -64,9 +64,13 @@ class Worker {
   Worker(const std::shared_ptr<Rank>& rank, const WeightLoader& target, const Checkpoint* drafter,
          const EngineOptions& options);
 
-  Graphed round(int batch, int rows) const;
+  // A whole round, or with the confidence scheduler its drafting alone.
+  Graphed round(int batch) const;
+  Graphed ragged_rest(int rows) const;
+  std::vector<Graphed> round_graphs() const;
   Graphed chunk(int rows) const;
   void capture(const Graphed& graph);
+  void run(const Graphed& graph);
   Prefix prefix_of(std::span<const std::int32_t> tokens) const;
   // A context's last token always runs, since a prompt's logits are needed.
   Prefix reusable(const Transcript& transcript) const;

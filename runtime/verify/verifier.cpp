@@ -3,6 +3,7 @@
 #include "common/arguments.hpp"
 #include "common/dense_output.hpp"
 #include "common/limits.hpp"
+#include "common/slices.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "exchange/call_check.hpp"
 #include "model/layers/vocabulary.hpp"
@@ -21,6 +22,21 @@ VerifierOptions agreed(Rank& rank, const VerifierOptions& options) {
   return options;
 }
 
+bool needs_q(const Batch& batch, const Proposal& proposal) {
+  return !proposal.probabilities.empty() && !batch.temperatures.empty();
+}
+
+// The history is by slot, and so stays whole.
+Batch slice_of(Batch batch, Slice slice) {
+  for (Matrix* column :
+       {&batch.slots, &batch.positions, &batch.anchors, &batch.temperatures, &batch.seeds,
+        &batch.top_k, &batch.top_p, &batch.rounds, &batch.repetition_penalties,
+        &batch.presence_penalties, &batch.frequency_penalties, &batch.prompt_lengths}) {
+    *column = column->slice_rows(slice.first, slice.count);
+  }
+  return batch;
+}
+
 }  // namespace
 
 struct Verifier::State {
@@ -28,7 +44,8 @@ struct Verifier::State {
       : rank(std::move(its_rank)),
         options(agreed(*rank, given)),
         vocabulary(*rank, options.vocabulary, options.vocabulary_shard),
-        workspace(*rank, options.max_batch * (options.max_drafts + 1), 1),
+        largest_slice(std::min(options.max_batch, most_in_primed_slice(options.max_drafts + 1))),
+        workspace(*rank, largest_slice * (options.max_drafts + 1), 1),
         outputs{dense_output(*rank, DType::I32, options.max_batch, options.max_drafts + 1),
                 dense_output(*rank, DType::I32, options.max_batch, 1),
                 dense_output(*rank, DType::I32, options.max_batch, 1),
@@ -70,14 +87,29 @@ struct Verifier::State {
 
   void record(Recorder& recorder, const Batch& batch, const Matrix& logits,
               const Proposal& proposal) const {
-    const ScratchScope scope(*rank);
     const int requests = batch.slots.rows;
     const int rows_each = logits.rows / requests;
+    kernels::check_same_call(recorder, workspace, "verify",
+                             {requests, rows_each, proposal.top_ids.columns,
+                              needs_q(batch, proposal) ? 1 : 0, has_penalties(batch) ? 1 : 0},
+                             batch);
+    for (const Slice slice : cut_into_slices(requests, largest_slice)) {
+      const auto part = [&](const Matrix& all, int each) {
+        return all.slice_rows(slice.first * each, slice.count * each);
+      };
+      record_slice(recorder, slice_of(batch, slice), part(logits, rows_each),
+                   {part(proposal.tokens, 1), part(proposal.probabilities, rows_each - 1),
+                    part(proposal.top_ids, rows_each - 1)},
+                   slice);
+    }
+  }
+
+  void record_slice(Recorder& recorder, const Batch& batch, const Matrix& logits,
+                    const Proposal& proposal, Slice slice) const {
+    const ScratchScope scope(*rank);
+    const int requests = slice.count;
+    const int rows_each = logits.rows / requests;
     const bool penalises = has_penalties(batch);
-    const bool has_q = !proposal.probabilities.empty() && !batch.temperatures.empty();
-    kernels::check_same_call(
-        recorder, workspace, "verify",
-        {requests, rows_each, proposal.top_ids.columns, has_q ? 1 : 0, penalises ? 1 : 0}, batch);
     const Matrix floats = kernels::as_aligned_floats(recorder, logits, penalises);
     const kernels::OpenVerification opened = kernels::open_verification(recorder, batch, proposal);
     const kernels::ShardedLogits mine{floats, opened.sequences, rows_each,
@@ -93,9 +125,12 @@ struct Verifier::State {
     const kernels::TargetDistribution target =
         kernels::find_distribution(recorder, workspace, mine, histories);
     kernels::judge_drafts(recorder, workspace, target, opened.proposal, verdicts);
-    if (has_q) kernels::check_proposal(recorder, workspace, target, opened.proposal, verdicts);
+    if (needs_q(batch, proposal))
+      kernels::check_proposal(recorder, workspace, target, opened.proposal, verdicts);
     kernels::draw_next_token(recorder, workspace, target, opened.proposal, verdicts);
-    const auto used = [&](const Matrix& output) { return output.slice_rows(0, requests); };
+    const auto used = [&](const Matrix& output) {
+      return output.slice_rows(slice.first, requests);
+    };
     kernels::report_verdicts(recorder, opened, verdicts, workspace.exchange().status().on_device,
                              {used(outputs.tokens), used(outputs.counts), used(outputs.next_tokens),
                               used(outputs.faults)});
@@ -104,6 +139,7 @@ struct Verifier::State {
   std::shared_ptr<Rank> rank;
   VerifierOptions options;
   Vocabulary vocabulary;
+  int largest_slice;
   kernels::Workspace workspace;
   VerifierOutputs outputs;
 };
@@ -121,8 +157,11 @@ void Verifier::prime(StreamView stream) {
   const auto record = [&](Recorder& recorder, int requests, int drafts, DType dtype) {
     const Matrix any = outputs().counts.slice_rows(0, requests);
     // With this stride even fp32 is copied.
-    const Matrix logits{any.buffer, dtype, requests * (drafts + 1),
-                        state_->vocabulary.tokens().count, 1};
+    const int rows = requests * (drafts + 1);
+    const int count = state_->vocabulary.tokens().count;
+    const Matrix logits{
+        Buffer::borrow(any.buffer.data(), size_of(dtype) * (rows + count), rank().device()), dtype,
+        rows, count, 1};
     const Matrix tokens = outputs().tokens.slice_rows(0, requests).slice_columns(0, drafts);
     const Batch with_everything{.slots = any,
                                 .positions = any,
@@ -137,7 +176,7 @@ void Verifier::prime(StreamView stream) {
                    {tokens, {row, DType::F32, requests * drafts, columns, 0}});
   };
   const Step every_size = [&](Recorder& recorder) {
-    for (int requests = state_->options.max_batch; requests > 0; --requests) {
+    for (int requests = state_->largest_slice; requests > 0; --requests) {
       for (int drafts = state_->options.max_drafts; drafts >= 0; --drafts) {
         record(recorder, requests, drafts, DType::F32);
       }

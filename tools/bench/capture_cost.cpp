@@ -1,7 +1,6 @@
 #include "bench/capture_cost.hpp"
 
-#include <ranges>
-
+#include "bench/load.hpp"
 #include "bench/timing.hpp"
 #include "common/limits.hpp"
 #include "draftgraph/internal/fail.hpp"
@@ -16,20 +15,16 @@ CaptureCost measure_capture(const std::shared_ptr<Rank>& rank, const ModelShape&
   expect_within("the context", context, 1, kMaxContext);
   if (scratch_pool_bytes(*rank) > 0) fail(ErrorCode::Misuse, "the rank has been primed before");
   Worker worker(rank, *random_target(shape), random_drafter(shape).get(),
-                {.max_batch = kMaxBatch, .max_context = context + shape.drafts + 1});
+                {.max_batch = kUsualMaxBatch, .max_context = context + shape.drafts + 1});
   const auto available = [&] {
     return static_cast<std::int64_t>(rank->driver()->available_memory(rank->device()));
   };
-  const std::vector<int>& batches = worker.sizes().batches().sizes();
-  CaptureCost cost{.buckets = static_cast<int>(batches.size())};
+  CaptureCost cost{.buckets = static_cast<int>(worker.sizes().batches().sizes().size())};
   const std::int64_t before = available();
 
   Stopwatch stopwatch;
-  for (const int batch : std::views::reverse(batches)) {
-    worker.prime_rounds(batch);
-    if (batch == batches.back())
-      cost.scratch_bytes = static_cast<std::int64_t>(scratch_pool_bytes(*rank));
-  }
+  worker.prime_rounds();
+  cost.scratch_bytes = static_cast<std::int64_t>(scratch_pool_bytes(*rank));
   cost.priming_ms = stopwatch.lap_ms();
   const std::int64_t primed = available();
   worker.capture_rounds();

@@ -8,7 +8,13 @@ namespace draftgraph::bench {
 struct Load {
   int batch = 1;
   int context = 512;
+  int longest = 0;  // if set, what the first request holds instead; only for whole rounds
+
+  int context_of(int slot) const { return slot == 0 && longest > 0 ? longest : context; }
 };
+
+// The batch up to which an engine's graphs are timed, unless a load needs more.
+inline constexpr int kUsualMaxBatch = 64;
 
 // What a model needs to serve any one of some loads.
 struct Room {

@@ -16,7 +16,8 @@ struct BatchEntry;
 namespace draftgraph::bench {
 
 // The graph of an engine's sampled round: draft, verify, accept and insert. It has the buckets of
-// an engine with the largest `max_batch`, so a batch between two of them is padded.
+// an engine whose `max_batch` is 64, or what the loads need, so a batch between two of them is
+// padded.
 class WholeRound {
  public:
   // Loads both models on a lone rank, with room for `rounds` timed rounds of any one of `loads`.

@@ -27,6 +27,8 @@ def main(extras: list[str]) -> None:
     wanted = settings["build-system"]["requires"] + settings["project"]["dependencies"]
     for extra in extras:
         wanted += settings["project"]["optional-dependencies"][extra]
+    if is_installed("torch>=2.11"):  # which has DLPack's header too
+        wanted = [one for one in wanted if not one.startswith("apache-tvm-ffi")]
     print(" ".join(requirement for requirement in wanted if not is_installed(requirement)))
 
 

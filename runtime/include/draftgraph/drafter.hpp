@@ -28,11 +28,12 @@ struct DrafterSpec {
 enum class DraftDistribution : std::uint8_t {
   Dense,
   Top32,  // drafts are drawn from the 32 likeliest tokens, renormalised
+  None,   // there is no q: every draft is the likeliest token, at any temperature
 };
 
 struct DrafterOptions {
   DType dtype = DType::BF16;
-  int slots = 8;              // requests at once, and so the largest batch; at most 64
+  int slots = 8;              // requests that it holds at once; at most 4,096
   int max_context = 4096;     // positions of one request, the spare ones included
   int kv_tokens = 0;          // positions of all requests; 0 is slots x max_context
   int max_insert_rows = 512;  // of one pass; a longer insert takes several
@@ -55,19 +56,23 @@ struct DrafterOptions {
   // own files leave out and is not lent: sizes, the embedding or the LM head.
   const Checkpoint* target = nullptr;
   std::vector<int> taps;  // as in DrafterSpec, in place of those that the config gives or implies
+  // The most requests in one call, which sizes the outputs; at most 1,024. 0 is `slots`, up to
+  // that.
+  int max_batch = 0;
 };
 
 // At fixed addresses for the drafter's life, by place in the batch. Ranks hold the same bits in all
 // but dense probabilities. Entries for padding are unspecified, but have no fault. All are
 // contiguous, except that a row of dense q is padded to a multiple of 8 tokens.
 struct DraftOutputs {
-  Matrix tokens;       // [slots, drafts], int32
-  Matrix confidences;  // [slots, drafts]; empty if the checkpoint has no confidence head
-  // q. Dense: [slots x drafts, this rank's tokens from `first_token` on]. Top32: like `top_ids`.
+  Matrix tokens;       // [max_batch, drafts], int32
+  Matrix confidences;  // [max_batch, drafts]; empty if the checkpoint has no confidence head
+  // q. Dense: [max_batch x drafts, this rank's tokens from `first_token` on]. Top32: like
+  // `top_ids`. None: empty.
   Matrix probabilities;
-  Matrix top_ids;  // [slots x drafts, 32], int32; empty when dense
+  Matrix top_ids;  // [max_batch x drafts, 32], int32; only with Top32
   int first_token = 0;
-  Matrix faults;  // [slots, 1], int32: a DraftFault, which is zero for usable drafts
+  Matrix faults;  // [max_batch, 1], int32: a DraftFault, which is zero for usable drafts
   Buffer status;  // a pinned uint32; nonzero from a missed deadline until reset()
 
   Proposal proposal() const { return {tokens, probabilities, top_ids}; }

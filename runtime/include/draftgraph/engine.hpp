@@ -55,7 +55,7 @@ struct DRAFTGRAPH_API TargetSpec {
 
 struct EngineOptions {
   DType dtype = DType::BF16;
-  int max_batch = 8;       // at most 64; further requests wait
+  int max_batch = 8;       // at most 1,024; further requests wait
   int max_context = 4096;  // of one request; lowered to the target's own limit
   int kv_tokens = 65536;   // of all running requests; kept within what one and max_batch can use
   DraftDistribution distribution = DraftDistribution::Dense;
@@ -164,7 +164,7 @@ class DRAFTGRAPH_API Engine {
   // The same on every rank.
   BlockCounts kv_blocks() const;
   EngineStats stats() const;
-  // With `schedule_drafts`, one for each graph of a round.
+  // With `schedule_drafts`, one for each batch size and count of rows that a round can have.
   const std::vector<RoundCost>& round_costs() const noexcept;
   // In words: how its ranks exchange data, and why not otherwise.
   const std::string& transport() const noexcept;

@@ -11,7 +11,7 @@ namespace draftgraph {
 struct VerifierOptions {
   int vocabulary = 0;
   int max_drafts = 0;                // of one request; at most 64
-  int max_batch = 8;                 // at most 64
+  int max_batch = 8;                 // at most 1,024
   VocabularyShard vocabulary_shard;  // the same as the drafter's, if its q is dense
 };
 

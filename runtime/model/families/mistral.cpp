@@ -26,8 +26,8 @@ DecoderConfig read(const JsonFile& config) {
   std::vector<std::string> types = config.texts(kTypesKey);
   if (types.empty()) types.assign(decoder.layers.size(), "sliding_attention");
   if (types.size() != decoder.layers.size()) {
-    config.refuse(kTypesKey, concat("lists ", types.size(), " layers, but there are ",
-                                    decoder.layers.size()));
+    config.refuse(kTypesKey,
+                  concat("lists ", types.size(), " layers, but there are ", decoder.layers.size()));
   }
   for (std::size_t i = 0; i < types.size(); ++i) {
     if (types[i] == "sliding_attention") {

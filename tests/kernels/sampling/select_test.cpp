@@ -21,7 +21,7 @@ class Select : public Parity {
   void expect_chains_match(int world_size, bool sparse) {
     for (const Shape& shape : shapes()) {
       for (const int batch :
-           shape.is_published() ? std::vector{1, 9} : std::vector{1, 3, 9, 20, 64}) {
+           shape.is_published() ? std::vector{1, 9} : std::vector{1, 3, 9, 20, 64, 70}) {
         expect_chain_matches(shape, world_size, batch, sparse);
       }
     }

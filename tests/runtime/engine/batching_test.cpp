@@ -1,9 +1,11 @@
 // Requests that join, leave, wait and are preempted.
 #include <map>
 #include <random>
+#include <set>
 
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/testing.hpp"
+#include "support/chi_square.hpp"
 #include "support/models.hpp"
 #include "support/nice_mock.hpp"
 #include "support/words.hpp"
@@ -36,17 +38,71 @@ DRAFTGRAPH_TEST_EVERYWHERE(Batching);
 using ExactBatching = Batching;
 DRAFTGRAPH_TEST_ON(ExactBatching, Backend::CpuModel);
 
-TEST_P(ExactBatching, SeededRequestGivesTheSameAloneAndAmongSixtyThreeOthers) {
-  std::vector<Request> requests = mixed_requests(64);
-  for (int i = 0; i < 64; ++i) requests[i].max_tokens = 17 + i % 4;
+// They are too many for one round, so they take turns.
+TEST_P(ExactBatching, SeededRequestGivesTheSameAloneAndInABatchOfThreeHundred) {
+  std::vector<Request> requests = mixed_requests(300);
   Engine engine(make_group(1), *bundled_target(), bundled_drafter().get(),
-                {.dtype = DType::F32, .max_batch = 64, .max_context = 128});
-  int most_running = 0;
-  const auto together = generate(
-      engine, requests, {}, [&] { most_running = std::max(most_running, engine.stats().running); });
-  EXPECT_EQ(most_running, 64);
-  EXPECT_EQ(engine.stats().preemptions, 0);
-  EXPECT_EQ(together, run(bundled_drafter().get(), {.max_batch = 1}, requests));
+                {.dtype = DType::F32, .max_batch = 300, .max_context = 128});
+  for (int i = 0; i < 300; ++i) {
+    requests[i].prompt.resize(1 + i % 5);
+    requests[i].max_tokens = 120;
+    engine.submit(requests[i]);
+  }
+  std::vector<std::vector<std::int32_t>> together(300);
+  while (together.back().size() < 4) {
+    for (const Progress& progress : engine.step())
+      std::ranges::copy(progress.tokens, std::back_inserter(together.at(progress.request)));
+  }
+  EXPECT_EQ(engine.stats().running, 300);
+  for (int i = 0; i < 300; ++i) requests[i].max_tokens = static_cast<int>(together[i].size());
+  const auto alone = run(bundled_drafter().get(), {.max_batch = 1}, requests);
+  for (int i = 0; i < 300; ++i) EXPECT_EQ(together[i], alone[i].tokens) << i;
+}
+
+TEST_P(ExactBatching, TheLargestBatchRunsAtOnceAndNoRequestFallsBehind) {
+  std::vector<Request> requests(1024, {{1, 2}, 120, {.temperature = 1}, true});
+  for (int i = 0; i < 1024; ++i) requests[i].sampling.seed = i;
+  Engine engine(make_group(1), *toy_target(), toy_drafter().get(),
+                {.dtype = DType::F32, .max_batch = 1024, .max_context = 128, .kv_tokens = 1 << 17});
+  for (const Request& request : requests) engine.submit(request);
+  while (engine.stats().running < 1024) engine.step();
+  for (int step = 0; step < 4; ++step) engine.step();  // the last prompts
+  std::set<std::int64_t> served;
+  for (int round = 0; round < 4; ++round) {
+    for (const Progress& progress : engine.step())
+      EXPECT_TRUE(served.insert(progress.request).second);
+  }
+  EXPECT_EQ(served.size(), 1024);
+  EXPECT_THAT([&] { Engine(make_group(1), *toy_target(), nullptr, {.max_batch = 1025}); },
+              fails_with(ErrorCode::InvalidInput, "1024"));
+}
+
+TEST_P(ExactBatching, DraftsWithNoQLeaveTheSampledDistributionAlone) {
+  const auto count_third_tokens = [&](const Checkpoint* drafter, int first_seed) {
+    std::vector<Request> requests(4000, {{1, 2}, 3, {.temperature = 0.8F}, true});
+    for (Request& request : requests) request.sampling.seed = first_seed++;
+    Engine engine(make_group(1), *toy_target(), drafter,
+                  {.max_batch = 200, .max_context = 16, .distribution = DraftDistribution::None});
+    std::vector<int> counts(kToyVocabulary);
+    for (const Generation& generation : generate(engine, requests)) ++counts[generation.tokens[2]];
+    if (drafter != nullptr) {
+      EXPECT_GT(engine.stats().accepted.front(), 0);
+    }
+    return counts;
+  };
+  EXPECT_LT(misfit(count_third_tokens(toy_drafter().get(), 0), count_third_tokens(nullptr, 4000)),
+            kChiSquareLimit);
+}
+
+TEST_P(ExactBatching, TheSchedulerAddsGraphsAndDoesNotMultiplyThem) {
+  const auto captures = [&](bool schedule_drafts) {
+    EngineOptions options{.max_batch = 200, .max_context = 16, .schedule_drafts = schedule_drafts};
+    if (schedule_drafts) options.round_ms = [](int, int rows) { return 100.0 + rows; };
+    return Engine(make_group(1), *toy_target(), toy_drafter().get(), options)
+        .stats()
+        .graphs.captures;
+  };
+  EXPECT_LE(captures(true), 2 * captures(false) + 8);
 }
 
 TEST_P(ExactBatching, PreemptionAndSmallChunksChangeNothingWithAnyDrafter) {

@@ -116,9 +116,9 @@ TEST_P(ExactConfidence, GreedyOutputIsTheSameWithTheSchedulerAndWithPreemption) 
   }
 }
 
-// On a GPU, the larger batch's rows outgrow a pipeline.
+// On a GPU, the larger batch's rows outgrow a pipeline, and its requests a round.
 TEST_P(Confidence, ClearChoicesMatchTheReference) {
-  expect_clear_choices_match(1, on_gpu() ? 64 : 8);
+  expect_clear_choices_match(1, on_gpu() ? 300 : 8);
 }
 TEST_P(Confidence, ClearChoicesMatchTheReferenceOnTwoRanks) { expect_clear_choices_match(2, 8); }
 

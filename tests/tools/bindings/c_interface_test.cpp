@@ -203,6 +203,37 @@ TEST_P(CInterface, DraftsInTheCallersPagesAreVerifiedAndTruncated) {
   EXPECT_THAT(read(rank, paged.outputs.faults), ElementsAre(DG_FAULT_NO_CONTEXT));
 }
 
+TEST_P(CInterface, PagesByLayerReplaceWholeOnesAndDraftTheSame) {
+  dg_rank* rank = start();
+  const OneRequest request(rank, 7);
+  EXPECT_THAT(request.draft(), succeeds());
+  const std::vector<int> expected = read(rank, request.outputs.tokens);
+  int count = 0;
+  EXPECT_THAT(dg_drafter_page_layer_count(request.drafter, &count), succeeds());
+  std::vector<dg_matrix> pools(count);
+  dg_page_layer layer{.size = sizeof layer};
+  for (int i = 0; i < count; ++i) {
+    EXPECT_THAT(dg_drafter_page_layer(request.drafter, i, &layer), succeeds());
+    const int elements = 2 * 7 * layer.kv_heads * layer.head_size;
+    EXPECT_THAT(dg_matrix_create(rank, DG_BF16, 2, elements, nullptr, &pools[i]), succeeds());
+  }
+  EXPECT_THAT(dg_drafter_page_layer(request.drafter, count, &layer),
+              refuses(DG_INVALID_INPUT, "there is no layer"));
+  const dg_matrix table = create(rank, DG_I32, 2, std::vector{1, 0});
+  const dg_layer_pages pages{sizeof pages, pools.data(), count, &table, 1};
+  EXPECT_THAT(dg_drafter_attach_layer_pages(request.drafter, &pages),
+              refuses(DG_MISUSE, "release every slot"));
+  EXPECT_THAT(dg_drafter_release(request.drafter, request.stream, 0), succeeds());
+  EXPECT_THAT(dg_rank_synchronize(rank, request.stream), succeeds());
+  EXPECT_THAT(dg_drafter_attach_layer_pages(request.drafter, &pages), succeeds());
+  const dg_tap_rows rows{sizeof rows, request.batch.slots, request.batch.slots};
+  EXPECT_THAT(dg_drafter_add(request.drafter, request.stream, 0, 0, 0), succeeds());
+  EXPECT_THAT(dg_drafter_insert(request.drafter, request.stream, &request.taps, &rows), succeeds());
+  EXPECT_THAT(request.draft(), succeeds());
+  EXPECT_THAT(read(rank, request.outputs.faults), ElementsAre(DG_FAULT_NONE));
+  EXPECT_EQ(read(rank, request.outputs.tokens), expected);
+}
+
 TEST_P(CInterface, AnIgnoredStatusStillFailsTheCapture) {
   dg_rank* rank = start();
   const OneRequest request(rank);

@@ -137,16 +137,18 @@ def test_drafters_that_depend_on_their_target(cli, tmp_path):
 
 @pytest.mark.parametrize("method", [None, *DRAFTERS])
 def test_a_head_size_that_a_gpu_refuses_is_refused(cli, tmp_path, method):
-    """One head of 256 takes the place of four of 64."""
+    """One head of 264 takes the place of four of 64."""
     config, tensors = load(DRAFTERS.get(method, TINY_TARGET))
     for name, tensor in tensors.items():
-        if name.endswith(("k_proj.weight", "v_proj.weight", "q_norm.weight", "k_norm.weight")):
-            tensors[name] = tensor[torch.arange(256) % len(tensor)]
-    config |= {"head_dim": 256, "num_attention_heads": 1, "num_key_value_heads": 1}
+        if name.endswith("o_proj.weight"):
+            tensors[name] = tensor[:, torch.arange(264) % 256]
+        elif "self_attn" in name:
+            tensors[name] = tensor[torch.arange(264) % len(tensor)]
+    config |= {"head_dim": 264, "num_attention_heads": 1, "num_key_value_heads": 1}
     folder = save(tmp_path / "wide", config, tensors)
     result = cli.run("inspect", folder)
     assert result.returncode == 1
-    assert "head_dim is 256, but the GPU kernels take" in result.stderr
+    assert "head_dim is 264, but the GPU kernels take" in result.stderr
     assert inspect(cli, folder, "--dtype", "fp32")["plan"]  # which only the CPU model runs
 
 

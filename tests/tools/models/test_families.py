@@ -39,6 +39,16 @@ CASES = {
         torch.float32,
     ),
     "qwen3-yarn": ("qwen3", ROTARY | {"head_dim": 32, "rope_parameters": YARN}, torch.float16),
+    "mistral": ("mistral", ROTARY | {"sliding_window": 37}, torch.bfloat16),
+    "mistral-no-window": ("mistral", ROTARY | {"sliding_window": None}, torch.float32),
+    "mistral-some-layers-slide": (
+        "mistral",
+        ROTARY
+        | {"num_hidden_layers": 3, "head_dim": 32, "sliding_window": 3}
+        | {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]},
+        torch.float32,
+    ),
+    "qwen3-heads-of-256": ("qwen3", ROTARY | {"head_dim": 256}, torch.float16),
     "gpt2": ("gpt2", GPT2, torch.float32),
     "gpt2-untied": ("gpt2", GPT2 | {"n_inner": 50, "tie_word_embeddings": False}, torch.bfloat16),
 }
@@ -120,6 +130,21 @@ def test_older_key_names(name, cli, tmp_path):
     del config["architectures"]
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert cli.records(*flags) == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "window"),
+    [({}, 4096), ({"sliding_window": None}, 0), ({"sliding_window": 2**31 - 1}, 0)],
+)
+def test_mistral_has_a_window_unless_its_config_turns_that_off(
+    changes, window, tmp_path, virtual_devices
+):
+    make("mistral", tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["sliding_window"]
+    (tmp_path / "config.json").write_text(json.dumps(config | changes))
+    drafter = Drafter(virtual_devices.group([0]).ranks[0], tmp_path, page_tokens=16)
+    assert [layer.window for layer in drafter.page_layers] == [window, window]
 
 
 def test_gpt2_fills_its_context_streams_its_layers_and_can_be_compressed(cli, tmp_path):

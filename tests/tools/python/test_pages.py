@@ -25,7 +25,7 @@ class PagedServer(Server):
         self.table[slot, : len(pages)] = self.ints(*pages)
 
 
-@pytest.mark.parametrize("page_tokens", [16, 64, 256])
+@pytest.mark.parametrize("page_tokens", [16, 48, 256, 528])
 def test_they_draft_as_its_own_pages_do(rank, page_tokens):
     own, paged = Server(rank), PagedServer(rank, page_tokens)
     paged.give(1, [7, 2, 11, 0, 5, 3])
@@ -179,8 +179,8 @@ def test_an_insert_that_stalled_does_not_pass_for_context(device, virtual_device
 
 
 def test_misuse_is_refused_by_name(rank):
-    with pytest.raises(Error, match="page_tokens must be a power of two from 16 to 1024, not 1"):
-        Server(rank, page_tokens=1)
+    with pytest.raises(Error, match=r"page_tokens.*16384"):
+        Server(rank, page_tokens=16_385)
     with pytest.raises(Error, match="make the drafter with page_tokens"):
         Server(rank).drafter.add(0, cached=16)
     paged, drafter = PagedServer(rank), Server(rank, page_tokens=16).drafter
@@ -190,5 +190,6 @@ def test_misuse_is_refused_by_name(rank):
         drafter.attach_pages(paged.pages[:, :64], paged.table)
     with pytest.raises(Error, match="block_table has type int64"):
         drafter.attach_pages(paged.pages, paged.table.long())
-    with pytest.raises(Error, match="attached already"):
+    paged.drafter.add(2)
+    with pytest.raises(Error, match=r"slot 2 has its context.*release every slot"):
         paged.drafter.attach_pages(paged.pages, paged.table)

@@ -83,7 +83,7 @@ def test_axes_in_the_wrong_order_are_refused(rank, device):
         ({"dtype": torch.int8}, "dtype must be one of"),
         ({"slots": 2**40}, "slots must be a 32-bit integer"),
         ({"slots": torch.tensor(2.0)}, "slots must be a 32-bit integer"),
-        ({"slots": 65}, "slots must be"),
+        ({"slots": 4097}, "slots must be"),
         ({"distribution": "sparse"}, "distribution must be one of dense, top32"),
         ({"vocabulary_shard": (0, 8)}, "vocabulary_shard must be a range"),
     ],

@@ -34,7 +34,7 @@ DrafterOptions as_options(const dg_drafter_options& given, const Checkpoint* tar
           given.max_context != 0 ? given.max_context : defaults.max_context,
           given.kv_tokens,
           given.max_insert_rows != 0 ? given.max_insert_rows : defaults.max_insert_rows,
-          as_enum("distribution", given.distribution, DraftDistribution::Top32),
+          as_enum("distribution", given.distribution, DraftDistribution::None),
           given.page_tokens,
           as_matrix("embedding", given.embedding),
           as_matrix("lm_head", given.lm_head),
@@ -43,7 +43,8 @@ DrafterOptions as_options(const dg_drafter_options& given, const Checkpoint* tar
           defaults.pin_host_memory,
           as_int("draft_tokens", given.draft_tokens),
           target,
-          {taps, taps + given.tap_count}};
+          {taps, taps + given.tap_count},
+          as_int("max_batch", given.max_batch)};
 }
 
 VerifierOptions as_options(const dg_verifier_options& given) {
@@ -68,6 +69,17 @@ Batch as_batch(const dg_batch* theirs) {
           as_matrix("frequency_penalties", batch.frequency_penalties),
           as_matrix("history", batch.history),
           as_matrix("prompt_lengths", batch.prompt_lengths)};
+}
+
+std::vector<Matrix> as_matrices(std::string_view name, const dg_matrix* first, std::int64_t count) {
+  constexpr std::int64_t kMost = 1 << 16;
+  if (count < 1 || count > kMost)
+    fail(ErrorCode::InvalidInput, "the count of ", name, " is ", count, ", but must be from 1 to ",
+         kMost);
+  std::vector<Matrix> matrices;
+  for (const dg_matrix& matrix : std::span(&required(name, first), count))
+    matrices.push_back(as_matrix(name, matrix));
+  return matrices;
 }
 
 // Calls use(checkpoint, options).
@@ -164,6 +176,33 @@ dg_status dg_drafter_attach_pages(dg_drafter* drafter, const dg_matrix* pages,
     required("drafter", drafter)
         .part.attach_pages(as_matrix("pages", required("pages", pages)),
                            as_matrix("block_table", required("block_table", block_table)));
+  });
+}
+
+dg_status dg_drafter_page_layer_count(const dg_drafter* drafter, int32_t* count) {
+  return status_of([&] {
+    required("count", count) =
+        static_cast<int32_t>(required("drafter", drafter).part.page_layers().size());
+  });
+}
+
+dg_status dg_drafter_page_layer(const dg_drafter* drafter, int32_t index, dg_page_layer* layer) {
+  return status_of([&] {
+    const std::vector<PageLayer> layers = required("drafter", drafter).part.page_layers();
+    if (index < 0 || index >= std::ssize(layers))
+      fail(ErrorCode::InvalidInput, "there is no layer ", index, "; the count is ", layers.size());
+    const PageLayer& ours = layers[index];
+    write_sized("layer", layer, {0, ours.kv_heads, ours.head_size, ours.window, ours.group});
+  });
+}
+
+dg_status dg_drafter_attach_layer_pages(dg_drafter* drafter, const dg_layer_pages* pages) {
+  return status_of([&] {
+    const dg_layer_pages given = read_sized("pages", &required("pages", pages));
+    required("drafter", drafter)
+        .part.attach_pages({as_matrices("layers", given.layers, given.layer_count),
+                            as_matrices("block_tables", given.block_tables, given.table_count),
+                            as_matrix("stamps", given.stamps)});
   });
 }
 

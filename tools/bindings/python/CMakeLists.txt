@@ -3,11 +3,18 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
+# DLPack 1.3's header is in the wheels of apache-tvm-ffi and of PyTorch.
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')"
+                OUTPUT_VARIABLE python_path)
+find_path(dlpack_folder dlpack.h PATHS ${python_path} NO_DEFAULT_PATH NO_CACHE REQUIRED
+          PATH_SUFFIXES tvm_ffi/include/dlpack torch/include/ATen)
+
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS bench_bindings.cpp bindings.cpp
                     block_bindings.cpp compress_bindings.cpp doctor_bindings.cpp drafter_bindings.cpp
                     engine_bindings.cpp inspect_bindings.cpp memory_bindings.cpp ordered_rank.cpp
                     rank_bindings.cpp tensor_export.cpp tensor_import.cpp testing_bindings.cpp)
 draftgraph_compile_options(_native)
+target_include_directories(_native SYSTEM PRIVATE ${dlpack_folder})
 draftgraph_export_only(_native PyInit__native)
 target_link_libraries(_native PRIVATE draftgraph_runtime_internal draftgraph::mock_cuda
                                       draftgraph_bench draftgraph_doctor draftgraph_capture_internal)

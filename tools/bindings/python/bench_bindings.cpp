@@ -54,7 +54,8 @@ void bind_records(nb::module_& module) {
       .def_ro("head_rank", &ModelShape::head_rank)
       .def_ro("shortlist", &ModelShape::shortlist);
   module.def("find_shape", &find_shape, "name"_a, "drafter"_a = "dspark");
-  nb::class_<Load>(module, "Load").def(nb::init<int, int>(), "batch"_a, "context"_a);
+  nb::class_<Load>(module, "Load")
+      .def(nb::init<int, int, int>(), "batch"_a, "context"_a, "longest"_a = 0);
   nb::class_<RoundTimes>(module, "RoundTimes")
       .def_ro("host", &RoundTimes::host)
       .def_ro("device", &RoundTimes::device);

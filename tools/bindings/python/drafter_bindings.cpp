@@ -13,6 +13,7 @@
 #include "bindings/python/ordered_rank.hpp"
 #include "bindings/python/rank_bindings.hpp"
 #include "draftgraph/drafter.hpp"
+#include "draftgraph/internal/fail.hpp"
 #include "draftgraph/verifier.hpp"
 
 namespace nb = nanobind;
@@ -101,19 +102,28 @@ void bind_options(nb::module_& module) {
       },
       "checkpoint"_a, "target"_a.none(), "draft_tokens"_a, "taps"_a);
   module.def("open_drafter", &open_drafter, "folder"_a, WithoutGil());
+  nb::enum_<DraftDistribution>(module, "DraftDistribution")
+      .value("dense", DraftDistribution::Dense)
+      .value("top32", DraftDistribution::Top32)
+      .value("none", DraftDistribution::None);
+  nb::class_<PageLayer>(module, "PageLayer")
+      .def_ro("kv_heads", &PageLayer::kv_heads)
+      .def_ro("head_size", &PageLayer::head_size)
+      .def_ro("window", &PageLayer::window)
+      .def_ro("group", &PageLayer::group);
   nb::class_<DrafterOptions>(module, "DrafterOptions")
       .def(
           "__init__",
           [](DrafterOptions* self, DType dtype, int slots, int max_context, int kv_tokens,
-             int max_insert_rows, bool top32, int page_tokens, Shard shard, bool embedding_offload,
-             bool pin_host_memory, int draft_tokens, const Checkpoint* target,
-             std::vector<int> taps) {
+             int max_insert_rows, DraftDistribution distribution, int page_tokens, Shard shard,
+             bool embedding_offload, bool pin_host_memory, int draft_tokens,
+             const Checkpoint* target, std::vector<int> taps, int max_batch) {
             new (self) DrafterOptions{dtype,
                                       slots,
                                       max_context,
                                       kv_tokens,
                                       max_insert_rows,
-                                      top32 ? DraftDistribution::Top32 : DraftDistribution::Dense,
+                                      distribution,
                                       page_tokens,
                                       {},
                                       {},
@@ -122,11 +132,12 @@ void bind_options(nb::module_& module) {
                                       pin_host_memory,
                                       draft_tokens,
                                       target,
-                                      std::move(taps)};
+                                      std::move(taps),
+                                      max_batch};
           },
-          "dtype"_a, "slots"_a, "max_context"_a, "kv_tokens"_a, "max_insert_rows"_a, "top32"_a,
-          "page_tokens"_a, "vocabulary_shard"_a, "embedding_offload"_a, "pin_host_memory"_a,
-          "draft_tokens"_a, "target"_a.none(), "taps"_a);
+          "dtype"_a, "slots"_a, "max_context"_a, "kv_tokens"_a, "max_insert_rows"_a,
+          "distribution"_a, "page_tokens"_a, "vocabulary_shard"_a, "embedding_offload"_a,
+          "pin_host_memory"_a, "draft_tokens"_a, "target"_a.none(), "taps"_a, "max_batch"_a);
 }
 
 template <typename... Values>
@@ -148,6 +159,34 @@ double time_bare_draft(RankDrafter& self, const StreamPair& stream, const nb::tu
     elapsed = std::chrono::steady_clock::now() - start;
   });
   return elapsed.count();
+}
+
+// Lists are for pages that lie by layer.
+void attach_pages(RankDrafter& self, const StreamPair& stream, nb::handle pages, nb::handle tables,
+                  nb::handle stamps) {
+  TensorImport tensors = self.tensors_for(stream);
+  const bool is_by_layer = nb::isinstance<nb::list>(pages);
+  const auto import_each = [](nb::handle given, const auto& import) {
+    if (!nb::isinstance<nb::list>(given)) return std::vector{import(given)};
+    std::vector<Matrix> matrices;
+    for (const nb::handle one : given) matrices.push_back(import(one));
+    return matrices;
+  };
+  const LayerPages given{
+      import_each(pages, [&](nb::handle one) { return tensors.written_rows("pages", one); }),
+      import_each(tables, [&](nb::handle one) { return tensors.rows("block_table", one); }),
+      tensors.written_column("stamps", stamps)};
+  if (!is_by_layer && (given.block_tables.size() != 1 || !stamps.is_none())) {
+    fail(ErrorCode::InvalidInput,
+         "pages that hold all layers take one block_table, and hold their "
+         "own stamps; give a list of pages by layer instead");
+  }
+  self.record(tensors, [&](Recorder& recorder) {
+    // Work on the pages that this replaces must have ended.
+    if (!tensors.is_captured()) self.part.rank().driver()->synchronize(recorder.stream());
+    is_by_layer ? self.part.attach_pages(given)
+                : self.part.attach_pages(given.layers.front(), given.block_tables.front());
+  });
 }
 
 void bind_drafter(nb::module_& module) {
@@ -175,6 +214,7 @@ void bind_drafter(nb::module_& module) {
           [](RankDrafter& self, int positions) { return self.part.has_room(positions); },
           "positions"_a)
       .def_prop_ro("page_alignment", [](RankDrafter& self) { return self.part.page_alignment(); })
+      .def_prop_ro("page_layers", [](RankDrafter& self) { return self.part.page_layers(); })
       .def_prop_ro("is_asleep", [](RankDrafter& self) { return self.part.is_asleep(); })
       .def(
           "sleep", [](RankDrafter& self) { self.part.sleep(); }, WithoutGil())
@@ -184,15 +224,8 @@ void bind_drafter(nb::module_& module) {
       .def("add", slot_call(&Drafter::add), "stream"_a, "slot"_a, "positions"_a, "cached"_a)
       .def("truncate", slot_call(&Drafter::truncate), "stream"_a, "slot"_a, "length"_a)
       .def("release", slot_call(&Drafter::release), "stream"_a, "slot"_a)
-      .def(
-          "attach_pages",
-          [](RankDrafter& self, const StreamPair& stream, nb::handle pages, nb::handle table) {
-            TensorImport tensors = self.tensors_for(stream);
-            const Matrix pool = tensors.written_rows("pages", pages);
-            const Matrix block_table = tensors.rows("block_table", table);
-            self.record(tensors, [&](Recorder&) { self.part.attach_pages(pool, block_table); });
-          },
-          "stream"_a, "pages"_a.none(), "block_table"_a.none())
+      .def("attach_pages", &attach_pages, "stream"_a, "pages"_a.none(), "block_table"_a.none(),
+           "stamps"_a.none())
       .def(
           "insert",
           [](RankDrafter& self, const StreamPair& stream, nb::handle taps, const nb::tuple& where) {

@@ -15,39 +15,20 @@ namespace nb = nanobind;
 namespace draftgraph::python {
 namespace {
 
+bool is_writable(const DLManagedTensorVersioned& tensor) {
+  return (tensor.flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) == 0;
+}
+
 // DLPack 1.3's table of C functions, which nanobind does not cover. Through it a tensor crosses in
 // well under a microsecond, where __dlpack__() takes several.
-struct ManagedTensor {
-  std::array<std::uint32_t, 2> version;
-  void* context;
-  void (*release)(ManagedTensor*);
-  std::uint64_t flags;
-  nb::dlpack::dltensor layout;
-
-  bool is_writable() const {
-    constexpr std::uint64_t kReadOnly = 1;
-    constexpr std::uint64_t kIsCopied = 2;
-    return (flags & (kReadOnly | kIsCopied)) == 0;
-  }
-};
-
-struct ExchangeApi {
-  std::array<std::uint32_t, 2> version;
-  void* earlier_version;
-  void* allocate;
-  int (*borrow)(void* object, ManagedTensor** tensor);
-  void* to_object;
-  void* view;
-  int (*current_stream)(int device_type, std::int32_t device, void** stream);
-};
-
-const ExchangeApi* exchange_api_of(nb::handle tensor) {
+const DLPackExchangeAPI* exchange_api_of(nb::handle tensor) {
   static const nb::handle kName = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
   constexpr const char* kCapsule = "dlpack_exchange_api";
   const nb::object table = nb::getattr(tensor.type(), kName, nb::none());
   if (PyCapsule_IsValid(table.ptr(), kCapsule) == 0) return nullptr;
-  const auto* api = static_cast<const ExchangeApi*>(PyCapsule_GetPointer(table.ptr(), kCapsule));
-  return api->version[0] == 1 ? api : nullptr;
+  const auto* api =
+      static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(table.ptr(), kCapsule));
+  return api->header.version.major == DLPACK_MAJOR_VERSION ? api : nullptr;
 }
 
 template <typename... Parts>
@@ -63,25 +44,26 @@ std::string listed(const std::int64_t* values, int count) {
   return concat("[", text, "]");
 }
 
-DType dtype_of(const char* name, nb::dlpack::dtype dtype) {
-  constexpr nb::dlpack::dtype kBf16{static_cast<int>(nb::dlpack::dtype_code::Bfloat), 16, 1};
-  constexpr nb::dlpack::dtype kF16{static_cast<int>(nb::dlpack::dtype_code::Float), 16, 1};
-  if (dtype == nb::dtype<std::int32_t>()) return DType::I32;
-  if (dtype == nb::dtype<std::int64_t>()) return DType::I64;
-  if (dtype == nb::dtype<float>()) return DType::F32;
-  if (dtype == kBf16) return DType::BF16;
-  if (dtype == kF16) return DType::F16;
+DType dtype_of(const char* name, DLDataType dtype) {
+  const auto is = [&](DLDataTypeCode code, int bits) {
+    return dtype.code == code && dtype.bits == bits && dtype.lanes == 1;
+  };
+  if (is(kDLInt, 32)) return DType::I32;
+  if (is(kDLInt, 64)) return DType::I64;
+  if (is(kDLFloat, 32)) return DType::F32;
+  if (is(kDLBfloat, 16)) return DType::BF16;
+  if (is(kDLFloat, 16)) return DType::F16;
   constexpr std::array kKinds{"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   refuse(name, "has type ", dtype.code < kKinds.size() ? kKinds.at(dtype.code) : "float",
          int{dtype.bits}, ", but only int32, int64, bf16, fp16 and fp32 can be used");
 }
 
-bool is_on_host(nb::dlpack::device device) {
+bool is_on_host(DLDevice device) {
   const auto [type, index] = device;
-  return type == nb::device::cpu::value || type == nb::device::cuda_host::value;
+  return type == kDLCPU || type == kDLCUDAHost;
 }
 
-std::int64_t stride_of(const nb::dlpack::dltensor& layout, int axis) {
+std::int64_t stride_of(const DLTensor& layout, int axis) {
   if (layout.strides != nullptr) return layout.strides[axis];
   std::int64_t dense = 1;
   for (int later = axis + 1; later < layout.ndim; ++later) dense *= layout.shape[later];
@@ -109,8 +91,8 @@ nb::object capsule_of(nb::handle tensor, nb::handle stream) {
 bool is_writable(nb::handle capsule) {
   constexpr const char* kVersioned = "dltensor_versioned";
   return PyCapsule_IsValid(capsule.ptr(), kVersioned) == 0 ||
-         static_cast<ManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kVersioned))
-             ->is_writable();
+         is_writable(*static_cast<DLManagedTensorVersioned*>(
+             PyCapsule_GetPointer(capsule.ptr(), kVersioned)));
 }
 
 }  // namespace
@@ -120,8 +102,15 @@ TensorImport::TensorImport(const Rank& rank, StreamView stream)
 
 Matrix TensorImport::column(const char* name, nb::handle tensor) {
   if (tensor.is_none()) return {};
-  const Borrowed borrowed = borrow(name, tensor);
-  const nb::dlpack::dltensor& layout = borrowed.layout;
+  return as_column(name, borrow(name, tensor));
+}
+
+Matrix TensorImport::written_column(const char* name, nb::handle tensor) {
+  return tensor.is_none() ? Matrix{} : as_column(name, borrow_to_write(name, tensor));
+}
+
+Matrix TensorImport::as_column(const char* name, const Borrowed& borrowed) const {
+  const DLTensor& layout = borrowed.layout;
   if (layout.ndim != 1 && (layout.ndim != 2 || layout.shape[1] != 1)) {
     refuse(name, "has shape ", listed(layout.shape, layout.ndim), ", but should have one axis");
   }
@@ -133,14 +122,17 @@ Matrix TensorImport::rows(const char* name, nb::handle tensor, int requests) {
 }
 
 Matrix TensorImport::written_rows(const char* name, nb::handle tensor) {
-  if (tensor.is_none()) return {};
-  const Borrowed borrowed = borrow(name, tensor);
+  return tensor.is_none() ? Matrix{} : as_rows(name, borrow_to_write(name, tensor), 0);
+}
+
+TensorImport::Borrowed TensorImport::borrow_to_write(const char* name, nb::handle tensor) {
+  Borrowed borrowed = borrow(name, tensor);
   if (!borrowed.is_writable) refuse(name, "is read-only, but the library writes to it");
-  return as_rows(name, borrowed, 0);
+  return borrowed;
 }
 
 Matrix TensorImport::as_rows(const char* name, const Borrowed& borrowed, int requests) const {
-  const nb::dlpack::dltensor& layout = borrowed.layout;
+  const DLTensor& layout = borrowed.layout;
   if (layout.ndim < 2) {
     refuse(name, "has shape ", listed(layout.shape, layout.ndim), ", but should have rows too");
   }
@@ -182,7 +174,7 @@ Tensor TensorImport::dense(const char* name, nb::handle tensor) {
 
 TensorImport::Borrowed TensorImport::borrow(const char* name, nb::handle tensor,
                                             bool may_be_on_host) {
-  const auto check = [&](nb::dlpack::device device) {
+  const auto check = [&](DLDevice device) {
     if (!may_be_on_host || !is_on_host(device)) expect_device(name, device);
     return device;
   };
@@ -195,8 +187,9 @@ TensorImport::Borrowed TensorImport::borrow(const char* name, nb::handle tensor,
       refuse(name, "has type ", nb::inst_name(tensor).c_str(), ", but should be a tensor");
     }
     const nb::object device = tensor.attr("__dlpack_device__")();
-    return borrow_by_protocol(
-        tensor, check({nb::cast<int>(nb::int_(device[0])), nb::cast<int>(nb::int_(device[1]))}));
+    return borrow_by_protocol(tensor,
+                              check({static_cast<DLDeviceType>(nb::cast<int>(nb::int_(device[0]))),
+                                     nb::cast<int>(nb::int_(device[1]))}));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     const std::string reason = nb::str(error.value()).c_str();
@@ -205,21 +198,20 @@ TensorImport::Borrowed TensorImport::borrow(const char* name, nb::handle tensor,
 }
 
 std::optional<TensorImport::Borrowed> TensorImport::borrow_directly(nb::handle tensor) {
-  const ExchangeApi* api = exchange_api_of(tensor);
+  const DLPackExchangeAPI* api = exchange_api_of(tensor);
   if (api == nullptr) return {};
-  ManagedTensor* managed = nullptr;
-  if (api->borrow(tensor.ptr(), &managed) != 0) throw nb::python_error();
-  Borrowed borrowed{managed->layout,
-                    std::shared_ptr<ManagedTensor>(managed,
-                                                   [](ManagedTensor* held) {
-                                                     if (held->release != nullptr)
-                                                       held->release(held);
-                                                   }),
-                    managed->is_writable()};
+  DLManagedTensorVersioned* managed = nullptr;
+  if (api->managed_tensor_from_py_object_no_sync(tensor.ptr(), &managed) != 0)
+    throw nb::python_error();
+  const auto release = [](DLManagedTensorVersioned* held) {
+    if (held->deleter != nullptr) held->deleter(held);
+  };
+  Borrowed borrowed{managed->dl_tensor, std::shared_ptr<DLManagedTensorVersioned>(managed, release),
+                    is_writable(*managed)};
   const auto [type, device] = borrowed.layout.device;
-  if (type != nb::device::cuda::value || is_captured_) return borrowed;
+  if (type != kDLCUDA || is_captured_) return borrowed;
   void* current = nullptr;
-  if (api->current_stream(type, device, &current) != 0) throw nb::python_error();
+  if (api->current_work_stream(type, device, &current) != 0) throw nb::python_error();
   if (current != stream_.handle) {
     producer_ = {device, current};
     unordered_.push_back(borrowed.owner);
@@ -227,8 +219,7 @@ std::optional<TensorImport::Borrowed> TensorImport::borrow_directly(nb::handle t
   return borrowed;
 }
 
-TensorImport::Borrowed TensorImport::borrow_by_protocol(nb::handle tensor,
-                                                        nb::dlpack::device device) {
+TensorImport::Borrowed TensorImport::borrow_by_protocol(nb::handle tensor, DLDevice device) {
   // In the protocol -1 orders nothing, and 1 is the default stream.
   const auto handle = std::max<std::intptr_t>(reinterpret_cast<std::intptr_t>(stream_.handle), 1);
   const nb::object source =
@@ -243,20 +234,21 @@ TensorImport::Borrowed TensorImport::borrow_by_protocol(nb::handle tensor,
   return {{.data = const_cast<void*>(array->data()),
            .device = device,
            .ndim = static_cast<std::int32_t>(array->ndim()),
-           .dtype = array->dtype(),
+           .dtype = {array->dtype().code, array->dtype().bits, array->dtype().lanes},
            .shape = const_cast<std::int64_t*>(array->shape_ptr()),
            .strides = const_cast<std::int64_t*>(array->stride_ptr())},
           array,
           can_be_written};
 }
 
-void TensorImport::expect_device(const char* name, nb::dlpack::device device) const {
+void TensorImport::expect_device(const char* name, DLDevice device) const {
   const auto [type, index] = device;
   const bool is_virtual = rank_.device_info().is_virtual;
-  const bool on_gpu = type == nb::device::cuda::value || type == nb::device::cuda_managed::value;
+  const bool on_gpu = type == kDLCUDA || type == kDLCUDAManaged;
   const bool on_host = is_on_host(device);
   if (is_virtual ? on_host : on_gpu && index == rank_.device()) return;
-  const std::string elsewhere = on_host ? "the CPU" : concat("a device of DLPack type ", type);
+  const std::string elsewhere =
+      on_host ? "the CPU" : concat("a device of DLPack type ", static_cast<int>(type));
   fail(ErrorCode::Misuse, name, " is on ", on_gpu ? concat("GPU ", index) : elsewhere,
        ", but rank ", rank_.index(), " is on ",
        is_virtual ? "a virtual device, which takes CPU tensors" : concat("GPU ", rank_.device()),
@@ -264,7 +256,7 @@ void TensorImport::expect_device(const char* name, nb::dlpack::device device) co
 }
 
 Matrix TensorImport::as_matrix(const char* name, const Borrowed& tensor, int row_axes) const {
-  const nb::dlpack::dltensor& layout = tensor.layout;
+  const DLTensor& layout = tensor.layout;
   const DType dtype = dtype_of(name, layout.dtype);
   const std::int64_t columns = row_axes < layout.ndim ? layout.shape[row_axes] : 1;
   std::int64_t rows = 1;

@@ -1,6 +1,7 @@
 // Borrows other libraries' tensors through DLPack, and refuses by name those that do not fit.
 #pragma once
 
+#include <dlpack.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
@@ -23,7 +24,8 @@ class TensorImport {
   // [..., columns], where the leading axes make one run of rows. If `requests` is given, and more
   // than one of those axes is longer than 1, the first of them must be that long.
   Matrix rows(const char* name, nanobind::handle tensor, int requests = 0);
-  // The same, for a tensor that the library will write to.
+  // The same two, for a tensor that the library will write to.
+  Matrix written_column(const char* name, nanobind::handle tensor);
   Matrix written_rows(const char* name, nanobind::handle tensor);
   // Either of those, whichever its axes allow.
   Matrix list(const char* name, nanobind::handle tensor);
@@ -43,15 +45,17 @@ class TensorImport {
 
  private:
   struct Borrowed {
-    nanobind::dlpack::dltensor layout;
+    DLTensor layout;
     std::shared_ptr<void> owner;
     bool is_writable = true;  // not if it is read-only, or only a copy
   };
 
   Borrowed borrow(const char* name, nanobind::handle tensor, bool may_be_on_host = false);
+  Borrowed borrow_to_write(const char* name, nanobind::handle tensor);
   std::optional<Borrowed> borrow_directly(nanobind::handle tensor);
-  Borrowed borrow_by_protocol(nanobind::handle tensor, nanobind::dlpack::device device);
-  void expect_device(const char* name, nanobind::dlpack::device device) const;
+  Borrowed borrow_by_protocol(nanobind::handle tensor, DLDevice device);
+  void expect_device(const char* name, DLDevice device) const;
+  Matrix as_column(const char* name, const Borrowed& borrowed) const;
   Matrix as_rows(const char* name, const Borrowed& borrowed, int requests) const;
   Matrix as_matrix(const char* name, const Borrowed& tensor, int row_axes) const;
 

@@ -5,7 +5,7 @@ from draftgraph._batch import PADDING_SLOT, Batch, DraftFault, Proposal
 from draftgraph._blocks import Block, BlockCounts, BlockList, BlockManager, TierCounts
 from draftgraph._bundled import TINY_DRAFTER, TINY_TARGET
 from draftgraph._capture import CaptureContext, Graph
-from draftgraph._drafter import Drafter, DrafterSpec, DraftOutputs
+from draftgraph._drafter import Drafter, DrafterSpec, DraftOutputs, PageLayer
 from draftgraph._engine import Engine, Finish, Progress
 from draftgraph._engine_stats import EngineStats
 from draftgraph._error import Error, ErrorCode
@@ -51,6 +51,7 @@ __all__ = [
     "MemorySettings",
     "MemoryUse",
     "OffloadPolicy",
+    "PageLayer",
     "PinnedArena",
     "Progress",
     "Proposal",

@@ -65,17 +65,29 @@ def _spec_of(
 class DraftOutputs:
     """By place in the batch. Ranks hold the same bits in all but dense probabilities."""
 
-    tokens: Array  # [slots, drafts], int32
-    confidences: Array | None  # [slots, drafts]; None if the checkpoint has no confidence head
-    probabilities: Array  # q: [slots, drafts, this rank's tokens from `first_token` on, or 32]
-    top_ids: Array | None  # [slots, drafts, 32], int32; None when q is dense
+    tokens: Array  # [max_batch, drafts], int32
+    confidences: Array | None  # [max_batch, drafts]; None if the checkpoint has no confidence head
+    # q: [max_batch, drafts, this rank's tokens from `first_token` on, or 32]; None with "none"
+    probabilities: Array | None
+    top_ids: Array | None  # [max_batch, drafts, 32], int32; only with "top32"
     first_token: int
-    faults: Array  # [slots], int32: a DraftFault, which is zero for usable drafts
+    faults: Array  # [max_batch], int32: a DraftFault, which is zero for usable drafts
     status: Array  # [1], in host memory; nonzero from a missed deadline until Rank.reset()
 
     @property
     def proposal(self) -> Proposal:
         return Proposal(self.tokens, self.probabilities, self.top_ids)
+
+
+@dataclass(frozen=True)
+class PageLayer:
+    """A layer of the caller's pages, on one rank. For each position it holds kv_heads x head_size
+    values of K, and as many of V."""
+
+    kv_heads: int
+    head_size: int
+    window: int  # how many of a request's last positions it reads; 0 is all
+    group: int  # the layers that agree on the rest, numbered from 0
 
 
 class Drafter:
@@ -104,10 +116,11 @@ class Drafter:
         draft_tokens: int = 0,
         dtype: object = "bfloat16",
         slots: int = 8,
+        max_batch: int = 0,
         max_context: int = 4096,
         kv_tokens: int = 0,
         max_insert_rows: int = 512,
-        distribution: Literal["dense", "top32"] = "dense",
+        distribution: Literal["dense", "top32", "none"] = "dense",
         page_tokens: int = 0,
         embedding: Tensor | None = None,
         lm_head: Tensor | None = None,
@@ -125,12 +138,16 @@ class Drafter:
             its own files leave out and is not lent: sizes, the embedding or the LM head.
         draft_tokens: for each request and round. 0 is a whole block, what the config advises, or 4.
         dtype: a name or a torch.dtype. float32 is for virtual devices only.
-        slots: requests at once, and so the largest batch; at most 64.
+        slots: requests that it holds at once; at most 4,096.
+        max_batch: the most requests in one call, which sizes the outputs; at most 1,024. 0 is
+            `slots`, up to that.
         max_context: positions of one request, the spare ones included.
         kv_tokens: positions of all requests; 0 is slots x max_context.
         max_insert_rows: of one pass; a longer insert takes several.
-        page_tokens: if set, K and V live in the caller's pages of this many positions, a power of
-            two from 16 to 1024. See attach_pages().
+        distribution: the form of q. With "none" there is no q, and every draft is the likeliest
+            token.
+        page_tokens: if set, K and V live in the caller's pages of this many positions, from 1 to
+            16,384. See attach_pages().
         embedding, lm_head: the target's own [tokens, hidden size], whole or this rank's shard,
             for a drafter that has copies of them or none.
         vocabulary_shard: this rank's tokens, padding included, if the caller splits them.
@@ -156,7 +173,7 @@ class Drafter:
                 int32("max_context", max_context),
                 int32("kv_tokens", kv_tokens),
                 int32("max_insert_rows", max_insert_rows),
-                one_of("distribution", distribution, {"dense": False, "top32": True}),
+                one_of("distribution", distribution, _native.DraftDistribution.__members__),
                 int32("page_tokens", page_tokens),
                 shard(vocabulary_shard),
                 bool(embedding_offload),
@@ -164,6 +181,7 @@ class Drafter:
                 int32("draft_tokens", draft_tokens),
                 its_target,
                 layers,
+                int32("max_batch", max_batch),
             )
             self._native = _native.Drafter.load(rank._native, own, options, embedding, lm_head)
 
@@ -171,18 +189,19 @@ class Drafter:
         self.rank = rank
         self.transport: str = self._native.transport  # in words: how its ranks exchange data
         self.warnings: list[str] = self._native.warnings  # from loading, for the caller to log
-        self.outputs = self._find_outputs(slots)
+        self.outputs = self._find_outputs()
 
-    def _find_outputs(self, slots: int) -> DraftOutputs:
-        rank, native, each_draft = self.rank, self._native, (slots, self.spec.drafts)
-        q_shape = (*each_draft, native.probabilities.columns)
+    def _find_outputs(self) -> DraftOutputs:
+        rank, native = self.rank, self._native
+        batch, q = native.tokens.rows, native.probabilities
+        each_draft = batch, self.spec.drafts
         return DraftOutputs(
             Array(rank, native.tokens, *each_draft),
             Array(rank, native.confidences, *each_draft) if native.confidences else None,
-            Array(rank, native.probabilities, *q_shape),
-            Array(rank, native.top_ids, *q_shape) if native.top_ids else None,
+            Array(rank, q, *each_draft, q.columns) if q else None,
+            Array(rank, native.top_ids, *each_draft, q.columns) if native.top_ids else None,
             native.first_token,
-            Array(rank, native.faults, slots),
+            Array(rank, native.faults, batch),
             Array(rank, native.status, 1),
         )
 
@@ -200,11 +219,35 @@ class Drafter:
         """What the stride from one such page to the next must be a multiple of."""
         return self._native.page_alignment
 
-    def attach_pages(self, pages: Tensor, block_table: Tensor) -> None:
-        """Once. `pages` is [any, page_elements], and `block_table` is [slots, any] in int32. The
-        table names each slot's pages in order, and then has -1. A page may be shared, copied or
-        moved whole."""
-        submit(self, self._native.attach_pages, None, pages, block_table)
+    @property
+    def page_layers(self) -> tuple[PageLayer, ...]:
+        """What those values hold. An EAGLE-3 drafter keeps its hidden states as further layers."""
+        layers = self._native.page_layers
+        return tuple(
+            PageLayer(one.kv_heads, one.head_size, one.window, one.group) for one in layers
+        )
+
+    def attach_pages(
+        self,
+        pages: Tensor | Sequence[Tensor],
+        block_table: Tensor | Sequence[Tensor],
+        *,
+        stamps: Tensor | None = None,
+    ) -> None:
+        """`pages` is [any, page_elements], and `block_table` is [slots, any] in int32. The table
+        names each slot's pages in order, and then has -1. A page may be shared, copied or moved
+        whole.
+
+        Or `pages` is a list, with [any, 2 x page_tokens x kv_heads x head_size] for each of
+        page_layers, or with two that are half as wide, for its K and then its V. `block_table` may
+        then be a list too, with a table for each group. With one table, `stamps` may be an int32
+        for each page, in which the drafter notes how far that page is filled.
+
+        To attach other pages later, release every slot first. A graph from before then touches no
+        page, and gives its requests the fault NO_ROOM.
+        """
+        given = (list(one) if isinstance(one, Sequence) else one for one in (pages, block_table))
+        submit(self, self._native.attach_pages, None, *given, stamps)
 
     def has_room(self, positions: int) -> bool:
         return self._native.has_room(int32("positions", positions))

@@ -89,7 +89,7 @@ class Engine:
         ranks: a group, or this process's rank from join().
         target: a folder, or a hub id such as OWNER/NAME@REVISION.
         drafter: the same, or "ngram" for prompt lookup.
-        max_batch: requests that run at once; at most 64.
+        max_batch: requests that run at once; at most 1,024.
         max_context: a request's prompt and output together; lowered to the target's own limit.
         kv_tokens: of all running requests. When they need more, the newest is preempted.
         max_waiting: requests that wait, preempted ones included.

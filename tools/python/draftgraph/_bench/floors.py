@@ -102,8 +102,8 @@ def work_of(row: Row, cards: int = 1) -> Work | None:
         case Workload.PREFILL:
             return _target_pass(shape, row, 1)
         case Workload.WHOLE_ROUND:
-            verify = replace(row, tokens=shape.drafts + 1)
-            return _draft_step(shape, row) + _target_pass(shape, verify, verify.tokens)
+            verify = replace(row, tokens=shape.drafts + 1, context=row.mean_context, longest=0)
+            return _draft_step(shape, verify) + _target_pass(shape, verify, verify.tokens)
         case Workload.HOST_OVERHEAD:
             return Work(0, 0)
         case _:

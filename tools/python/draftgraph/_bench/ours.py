@@ -15,15 +15,14 @@ _MIB = 1 << 20
 Measurement = tuple[float, dict[str, float | str]]
 
 
-def loading_key(row: Row) -> tuple[str, str, str, int, int, bool]:
-    """Rows with one key share a loaded model. Room for long contexts changes how attention is
-    split, so the context sweeps get a model of their own."""
-    is_long = row.group.endswith("context")
-    return (row.workload.name, row.model, row.drafter, row.tokens, row.shards, is_long)
+def loading_key(row: Row) -> tuple[str, str, str, int, int, str]:
+    """Rows with one key share a loaded model. Those that need much more room get their own."""
+    room = row.group if row.group in ("large", "uneven") or row.group.endswith("context") else ""
+    return (row.workload.name, row.model, row.drafter, row.tokens, row.shards, room)
 
 
 def _load_of(row: Row) -> _native.Load:
-    return _native.Load(row.batch, row.context)
+    return _native.Load(row.batch, row.context, row.longest)
 
 
 def _spread(times: list[float]) -> Measurement:

@@ -5,7 +5,8 @@ from enum import Enum, StrEnum, auto
 
 from draftgraph import Error
 
-_MAX_BATCH = 64
+_EVERY_BATCH = range(1, 65)
+_LARGE_BATCHES = (128, 256)
 # Powers of two, and the batches at which a kernel or the engine's bucket changes most.
 _BATCHES = (1, 2, 4, 8, 9, 16, 17, 19, 25, 32, 33, 49, 64)
 _CONTEXTS = (128, 512, 2048, 8192, 32768)
@@ -49,11 +50,16 @@ class Row:
     drafter: str = "dspark"
     batch: int = 1
     context: int = 512
+    longest: int = 0  # if set, the first request's context
     tokens: int = 1  # that a target runs on
     shards: int = 1
     reach_ms: float | None = None  # the aim on an H100
     reach_mib: float | None = None
     reach_floors: float | None = None  # the aim, as a multiple of its floor
+
+    @property
+    def mean_context(self) -> int:
+        return (self.context * (self.batch - 1) + (self.longest or self.context)) // self.batch
 
     @property
     def title(self) -> str:
@@ -63,12 +69,14 @@ class Row:
         share = f", one rank's share of TP{self.shards}" if self.shards > 1 else ""
         tokens = f"verify of {self.tokens} tokens" if self.tokens > 1 else "one token"
         batch = f", batch {self.batch}" if self.batch > 1 else ""
+        longest = f", but {self.longest} in one request" if self.longest else ""
         return {
             Workload.DRAFT: f"{step}, context {self.context}{share}",
             Workload.SELECT: f"dspark-{self.model} select chain, batch {self.batch}, cold L2",
             Workload.TARGET: f"{self.model} {tokens}{batch}, context {self.context}",
             Workload.PREFILL: f"{self.model} prefill of {self.tokens} tokens",
-            Workload.WHOLE_ROUND: f"{self.model} whole round{batch}, context {self.context}",
+            Workload.WHOLE_ROUND: f"{self.model} whole round{batch}, context {self.context}"
+            + longest,
             Workload.HOST_OVERHEAD: f"{self.model} round on the host, minus its device time",
             Workload.CAPTURE: f"{self.model} round, priming and capture of all buckets",
             Workload.LAUNCH_GUARDS: "what the rules add to one captured launch, on the host",
@@ -94,7 +102,8 @@ class Row:
             Workload.PREFILL,
             Workload.WHOLE_ROUND,
         )
-        return self.workload in in_pytorch and self.shards == 1 and self.drafter == "dspark"
+        is_plain = self.shards == 1 and self.drafter == "dspark" and not self.longest
+        return self.workload in in_pytorch and is_plain
 
     def shrunk(self) -> "Row":
         """The same work at a size for the CPU model, where no aim applies."""
@@ -102,6 +111,7 @@ class Row:
             self,
             model="tiny-llama" if self.model.startswith("llama") else "tiny-qwen3",
             context=self.context // 16,
+            longest=self.longest // 16,
             tokens=self.tokens // 16 if self.workload is Workload.PREFILL else self.tokens,
             reach_ms=None,
             reach_mib=None,
@@ -109,9 +119,17 @@ class Row:
         )
 
 
+def _uneven_and_even(batch: int) -> tuple[Row, Row]:
+    """Rounds of one long request among short ones, and of equal ones with the same total."""
+    uneven = Row(
+        f"uneven-b{batch}", "uneven", Workload.WHOLE_ROUND, batch=batch, context=256, longest=32_000
+    )
+    return uneven, replace(uneven, name=f"even-b{batch}", context=uneven.mean_context, longest=0)
+
+
 def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
     draft, target, whole_round = Workload.DRAFT, Workload.TARGET, Workload.WHOLE_ROUND
-    batches = range(1, _MAX_BATCH + 1) if every_batch else _BATCHES
+    batches = _EVERY_BATCH if every_batch else _BATCHES
     return [
         Row("draft-b1", "main", draft, reach_ms=0.85),
         Row("draft-b8", "main", draft, batch=8, reach_ms=1.05),
@@ -130,6 +148,9 @@ def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
             Row(f"verify-context-{n}", "verify-context", target, context=n, tokens=8)
             for n in _CONTEXTS
         ),
+        *(row for n in (8, 32) for row in _uneven_and_even(n)),
+        *(Row(f"draft-b{n}", "large", draft, batch=n) for n in _LARGE_BATCHES),
+        *(Row(f"round-b{n}", "large", whole_round, batch=n) for n in _LARGE_BATCHES),
         Row("prefill", "large", Workload.PREFILL, context=0, tokens=2048),
         *(Row(f"draft-8b-b{n}", "large", draft, model="qwen3-8b", batch=n) for n in (1, 8)),
         *(
@@ -175,7 +196,8 @@ def choose_rows(names: list[str], ranks: int, every_batch: bool = False) -> list
             raise Error(
                 f"there is no row or group '{name}'; the groups are {groups}, sweeps and all, "
                 f"and the rows are {', '.join(dict.fromkeys(listed))}; N is one of "
-                f"{', '.join(map(str, _BATCHES))}, or with --every-batch any up to {_MAX_BATCH}"
+                f"{', '.join(map(str, _BATCHES))}, or with --every-batch any up to "
+                f"{_EVERY_BATCH[-1]}"
             )
     if ranks == 1:
         if "tp-step" in names:

@@ -75,7 +75,7 @@ def load(
         ),
     ],
     concurrency: Annotated[
-        int, Option(min=1, max=MAX_REQUESTS, help="Requests in flight; those past 64 wait.")
+        int, Option(min=1, max=MAX_REQUESTS, help="Requests in flight; those past 1,024 wait.")
     ] = 8,
     requests: Annotated[
         int | None,

@@ -190,7 +190,7 @@ def generate(
     positions = max(request.positions for request in requests)
     engine = _generate.EngineSettings(
         placement.dtype,
-        min(len(requests), _generate.MAX_BATCH),
+        min(len(requests), _generate.PROMPTS_AT_ONCE),
         positions,
         kv_tokens,
         host_kv_tokens,

@@ -43,7 +43,7 @@ DraftTokensOption = Annotated[
 ]
 TargetOption = Annotated[
     str | None,
-    Option(metavar="DIR|HUB_ID", help="A Llama, Qwen2, Qwen3 or GPT-2. Default: the bundled one."),
+    Option(metavar="DIR|HUB_ID", help="Llama, Mistral, Qwen or GPT-2. Default: the bundled one."),
 ]
 DrafterOption = Annotated[
     str | None,

@@ -11,7 +11,8 @@ from draftgraph._commands.request_settings import INT32_MAX, Settings
 
 DEFAULT_MAX_TOKENS = 128
 DEFAULT_KV_TOKENS = 65536
-MAX_BATCH = 64
+MAX_BATCH = 1024
+PROMPTS_AT_ONCE = 64  # more would take longer to start, and seldom fit the default K and V
 
 # Far apart, so that neighbouring seeds share no prompt's draws.
 _SEED_STRIDE = 0x9E3779B97F4A7C15

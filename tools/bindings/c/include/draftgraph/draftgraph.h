@@ -189,7 +189,7 @@ typedef struct dg_drafter_spec {
   char taps_source[96];
 } dg_drafter_spec;
 
-enum { DG_DISTRIBUTION_DENSE, DG_DISTRIBUTION_TOP32 };
+enum { DG_DISTRIBUTION_DENSE, DG_DISTRIBUTION_TOP32, DG_DISTRIBUTION_NONE };
 
 typedef struct dg_drafter_options {
   size_t size;
@@ -208,7 +208,25 @@ typedef struct dg_drafter_options {
   int64_t draft_tokens;
   const int32_t* taps; /* `tap_count` of them */
   int64_t tap_count;
+  int64_t max_batch;
 } dg_drafter_options;
+
+typedef struct dg_page_layer {
+  size_t size;
+  int32_t kv_heads;
+  int32_t head_size;
+  int32_t window;
+  int32_t group;
+} dg_page_layer;
+
+typedef struct dg_layer_pages {
+  size_t size;
+  const dg_matrix* layers; /* `layer_count` of them */
+  int64_t layer_count;
+  const dg_matrix* block_tables; /* `table_count` of them */
+  int64_t table_count;
+  dg_matrix stamps;
+} dg_layer_pages;
 
 typedef struct dg_draft_outputs {
   size_t size;
@@ -237,6 +255,9 @@ dg_status dg_drafter_page_elements(const dg_drafter* drafter, int32_t* elements)
 dg_status dg_drafter_page_alignment(const dg_drafter* drafter, int32_t* elements);
 dg_status dg_drafter_attach_pages(dg_drafter* drafter, const dg_matrix* pages,
                                   const dg_matrix* block_table);
+dg_status dg_drafter_page_layer_count(const dg_drafter* drafter, int32_t* count);
+dg_status dg_drafter_page_layer(const dg_drafter* drafter, int32_t index, dg_page_layer* layer);
+dg_status dg_drafter_attach_layer_pages(dg_drafter* drafter, const dg_layer_pages* pages);
 
 int dg_drafter_has_room(const dg_drafter* drafter, int32_t positions);
 dg_status dg_drafter_add(dg_drafter* drafter, void* stream, int32_t slot, int32_t positions,

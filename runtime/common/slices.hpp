@@ -1,0 +1,32 @@
+// A large batch runs in slices, since every row has a vocabulary's worth of fp32 logits.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+namespace draftgraph {
+
+// About 1,024 rows. From there on arithmetic is the limit, so reading the weights again is free.
+constexpr int most_in_slice(int rows_each) { return std::max(64, 1024 / rows_each); }
+
+// For a caller who may bring any batch, so that every size of slice has to be primed.
+constexpr int most_in_primed_slice(int rows_each) {
+  return std::min(256, most_in_slice(rows_each));
+}
+
+struct Slice {
+  int first = 0;
+  int count = 0;
+};
+
+// As few and as equal as can be, the largest first.
+inline std::vector<Slice> cut_into_slices(int total, int most_each) {
+  std::vector<Slice> slices;
+  for (int first = 0, left = (total + most_each - 1) / most_each; left > 0; --left) {
+    slices.push_back({first, (total - first + left - 1) / left});
+    first += slices.back().count;
+  }
+  return slices;
+}
+
+}  // namespace draftgraph
