@@ -107,6 +107,18 @@ def test_your_pages(execute, rank, device):
     assert_drafted(drafter)
 
 
+@runs("embedding: Pages by layer")
+def test_pages_by_layer(execute, rank, device):
+    table = torch.ones(8, 1, dtype=torch.int32, device=device)
+    request = request_on(device)
+    names = execute(rank=rank, folder=TINY_DRAFTER, device=device, page_count=2, block_table=table)
+    drafter = names["drafter"]
+    drafter.add(0)
+    drafter.insert(request["taps"], request["slots"], request["starts"])
+    drafter.draft(draftgraph.Batch(request["slots"], request["positions"], request["anchors"]))
+    assert_drafted(drafter)
+
+
 @runs("engine: The engine")
 def test_the_engine(execute, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "draftgraph.testing", None)  # which needs pytest
