@@ -7,6 +7,9 @@ namespace {
 
 // A stage reads K and V once for every few rows, so longer runs go to the prompt kernel.
 constexpr int kMostStageRows = 64;
+// A step has a tile for each of a block's two teams of warps. But if one tile is this long, it is
+// quicker to give each to an idle block than for the teams to meet.
+constexpr int kMostStepKeys = 64;
 
 }  // namespace
 
@@ -24,7 +27,7 @@ WorkShape shape_work(const RowPlan& rows, const KvShape& kv, int group, int sms)
           group,
           kStageQueries,
           stage_tile_keys(size),
-          2 * stage_tile_keys(size),  // one for each of a block's two teams of warps
+          std::min(2 * stage_tile_keys(size), kMostStepKeys),
           spare <= sms / 16 ? sms - spare : sms};
 }
 

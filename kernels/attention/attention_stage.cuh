@@ -41,13 +41,14 @@ class AttentionKind {
                                              Ring& ring) {
     SplitMerger<T, kSize> merger(attention, sync);
     bool has_begun = false;
+    const auto begin_once = [&] {
+      if (!std::exchange(has_begun, true)) MathGate::wait();
+    };
     if (block_index() < attention.blocks) {
-      for_each_piece(attention.pieces, block_index(), [&](const Piece& piece) {
-        if (!std::exchange(has_begun, true)) MathGate::wait();
-        attend_to<T>(attention, piece, ring);
-      });
+      for_each_piece(attention.pieces, block_index(),
+                     [&](const Piece& piece) { attend_to<T>(attention, piece, ring, begin_once); });
     }
-    if (!has_begun) MathGate::wait();
+    begin_once();
     merger.run();
   }
 
@@ -119,14 +120,16 @@ class AttentionKind {
     }
   }
 
-  template <typename T>
+  template <typename T, typename Begin>
   __device__ __forceinline__ static void attend_to(const Attention& attention, const Piece& piece,
-                                                   Ring& ring) {
+                                                   Ring& ring, const Begin& begin_once) {
     const int team = uniform_warp_index() / kTeamWarps;
     const int member = uniform_warp_index() % kTeamWarps;
     const bool is_gathered = !attention.suits_tma;
     WarpAttention<T, Tile, kColumns> warp(attention, piece.queries, member / kColumnParts * 16,
                                           member % kColumnParts * kColumns);
+    begin_once();
+    warp.load_queries();
 #pragma unroll 1
     for (int key = piece.begin, turn = 0; key < piece.end;
          key += Tile::kKeys, turn = (turn + 1) % kTeams) {

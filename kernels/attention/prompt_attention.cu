@@ -28,6 +28,7 @@ __global__ void __launch_bounds__(kThreads, Tile::kSize <= 128 ? 3 : 2)
   if (piece.begin < piece.end) gather.start<kRowsEach>(buffer(0), first_row, look_up(piece.begin));
   TokenPlace next = look_up(piece.begin + Tile::kKeys);
   WarpAttention<T, Tile, Tile::kSize> warp(attention, piece.queries, warp_index() * 16, 0);
+  warp.load_queries();
   for (int key = piece.begin, which = 0; key < piece.end; key += Tile::kKeys, which ^= 1) {
     wait_for_copies();
     __syncthreads();  // this tile has landed, and the other is free

@@ -57,9 +57,20 @@ class WarpAttention {
       queries_[half] = {index < tile.count, row, (tile.kv_head - row) * attention.group + folded,
                         attention.visible[row]};
     }
+    const VisibleKeys& a = queries_[0].visible;
+    const VisibleKeys& b = queries_[1].visible;
+    const int may_hide = (a.hidden | b.hidden) != 0 ? VisibleKeys::kBits : 0;
+    seen_by_any_ = {__reduce_min_sync(kAllLanes, min(a.begin, b.begin)),
+                    first_query < tile.count ? __reduce_max_sync(kAllLanes, max(a.end, b.end)) : 0};
+    seen_by_all_ = {__reduce_max_sync(kAllLanes, max(a.begin, b.begin)),
+                    __reduce_min_sync(kAllLanes, min(a.end, b.end) - may_hide)};
+  }
+
+  // Apart from the constructor, which reads only the plan and so need not wait for the queries.
+  __device__ void load_queries() {
     const std::uint32_t* top = pairs_of(queries_[0]);
     const std::uint32_t* bottom = pairs_of(queries_[1]);
-    const int size = attention.kv.shape.head_size;
+    const int size = attention_.kv.shape.head_size;
 #pragma unroll
     for (int i = 0; i < Tile::kSize / 16; ++i) {
       const bool near = i * 16 < size;
@@ -68,13 +79,6 @@ class WarpAttention {
       fragments_[i] = {near ? top[at] : 0, near ? bottom[at] : 0, far ? top[at + 4] : 0,
                        far ? bottom[at + 4] : 0};
     }
-    const VisibleKeys& a = queries_[0].visible;
-    const VisibleKeys& b = queries_[1].visible;
-    const int may_hide = (a.hidden | b.hidden) != 0 ? VisibleKeys::kBits : 0;
-    seen_by_any_ = {__reduce_min_sync(kAllLanes, min(a.begin, b.begin)),
-                    first_query < tile.count ? __reduce_max_sync(kAllLanes, max(a.end, b.end)) : 0};
-    seen_by_all_ = {__reduce_max_sync(kAllLanes, max(a.begin, b.begin)),
-                    __reduce_min_sync(kAllLanes, min(a.end, b.end) - may_hide)};
   }
 
   __device__ void add_tile(const Tile& tile, int first_key) {

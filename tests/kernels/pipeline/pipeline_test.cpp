@@ -70,7 +70,10 @@ TEST_P(OwnBlocks, AMissingArrivalIsReportedAndNothingHangs) {
     upload_all(rank, declared.accesses.front().buffer, std::vector{~std::uint32_t{0}});
     Recorder recorder(rank);
     // Only the first wait may take the deadline, or the test runs out of time.
-    for (int i = 0; i < 50; ++i) pass(recorder);
+    for (int i = 0; i < 50; ++i) {
+      const ScratchScope scope(rank);
+      pass(recorder);
+    }
     rank.synchronize();
     EXPECT_THAT([&] { rig.rank.check_status(); },
                 fails_with(ErrorCode::Timeout, "waiting for its own blocks"));
