@@ -13,6 +13,15 @@ constexpr int kMostStepKeys = 64;
 
 }  // namespace
 
+AttentionPlan AttentionPlan::of_pass(int pass) const {
+  const auto part = [&](const Buffer& all) {
+    const std::size_t each = all.size() / (rows.count / out.rows);
+    return all.slice(pass * each, each);
+  };
+  return {
+      rows.slice(pass * out.rows, out.rows), shape, part(visible), part(pieces), part(merges), out};
+}
+
 WorkShape shape_work(const RowPlan& rows, const KvShape& kv, int group, int sms) {
   const int size = padded_head_size(kv.head_size);
   if (rows.count > rows.runs * kMostStageRows) {
@@ -33,43 +42,48 @@ WorkShape shape_work(const RowPlan& rows, const KvShape& kv, int group, int sms)
 
 AttentionPlan plan_attention(Recorder& recorder, const RowPlan& rows, const Mask& mask,
                              const CacheGroup& kv, const Matrix& out) {
-  const WorkShape shape = shape_work(rows, kv.shape, out.columns / kv.shape.token_elements(),
-                                     recorder.rank().sm_budget());
+  const WorkShape shape =
+      shape_work(rows.slice(0, out.rows), kv.shape, out.columns / kv.shape.token_elements(),
+                 recorder.rank().sm_budget());
   return plan_attention(recorder, rows, mask, shape, kv.block_table.columns * kv.page_tokens, out);
 }
 
 AttentionPlan plan_attention(Recorder& recorder, const RowPlan& rows, const Mask& mask,
                              const WorkShape& shape, int capacity, const Matrix& out) {
+  const int passes = rows.count / out.rows;
   // Scratch is sized for the most runs that the rows could make, so that priming one plan of this
   // many rows covers any other. That also covers either kernel.
   const std::size_t starts =
-      static_cast<std::size_t>(rows.count) * ceil_div(shape.group, kStageQueries);
+      static_cast<std::size_t>(out.rows) * ceil_div(shape.group, kStageQueries);
   const std::size_t pieces =
       std::max(recorder.rank().sm_budget(), shape.splits_items() ? shape.blocks : 0) +
       starts * shape.kv_heads;
   AttentionPlan plan{rows,
                      shape,
                      recorder.scratch(sizeof(VisibleKeys) * rows.count),
-                     recorder.scratch(sizeof(Piece) * pieces),
-                     recorder.scratch(sizeof(QueryTile) * pieces),
+                     recorder.scratch(sizeof(Piece) * pieces * passes),
+                     recorder.scratch(sizeof(QueryTile) * pieces * passes),
                      out};
   const ScratchScope scope(recorder.rank());
   Launch launch{.name = "plan_attention"};
   const int per_word = static_cast<int>(sizeof(std::uint32_t) / size_of(out.dtype));
   const WorkPlanner planner{
       RowPlaces::declare(launch, rows),
-      rows.count,
+      out.rows,
       mask,
       capacity,
       shape,
-      launch.writes<WorkPlanner::Tally>(recorder.scratch(sizeof(WorkPlanner::Tally) * starts)),
+      launch.writes<WorkPlanner::Tally>(
+          recorder.scratch(sizeof(WorkPlanner::Tally) * starts * passes)),
       launch.writes<VisibleKeys>(plan.visible),
       launch.writes<Piece>(plan.pieces),
       launch.writes<QueryTile>(plan.merges),
-      launch.writes<std::int32_t>(recorder.scratch(sizeof(std::int32_t))),
+      launch.writes<std::int32_t>(recorder.scratch(sizeof(std::int32_t) * passes)),
       {launch.writes<std::uint32_t>(out.buffer), out.stride / per_word},
       out.columns / per_word};
-  launch_in_phases(recorder, launch, planner, 1 + ceil_div(rows.count, WorkPlanner::kRowsPerGroup));
+  const int groups = 1 + ceil_div(out.rows, WorkPlanner::kRowsPerGroup);
+  launch_in_phases(recorder, launch, PassPlanners{planner, groups, static_cast<int>(pieces)},
+                   passes * groups);
   return plan;
 }
 

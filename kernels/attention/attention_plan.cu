@@ -3,6 +3,6 @@
 
 namespace draftgraph::kernels {
 
-template GpuCode in_phases_on_gpu(const Rank&, const WorkPlanner&, int);
+template GpuCode in_phases_on_gpu(const Rank&, const PassPlanners&, int);
 
 }  // namespace draftgraph::kernels

@@ -26,12 +26,16 @@ struct AttentionPlan {
   Buffer pieces;
   Buffer merges;
   Matrix out;  // [rows, heads x head_size]; its padding rows have been cleared
+
+  // One of the passes that were planned together.
+  AttentionPlan of_pass(int pass) const;
 };
 
 // For the kernel that suits these rows. `group` is the query heads for each KV head.
 WorkShape shape_work(const RowPlan& rows, const KvShape& kv, int group, int sms);
 
-// No row sees a key from `capacity` on.
+// No row sees a key from `capacity` on. `rows` may be several passes of `out.rows` rows, all with
+// the same padding.
 AttentionPlan plan_attention(Recorder& recorder, const RowPlan& rows, const Mask& mask,
                              const WorkShape& shape, int capacity, const Matrix& out);
 // The same with the sizes of `kv`, and the rank's SMs.

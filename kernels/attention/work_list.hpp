@@ -93,9 +93,6 @@ struct WorkPlanner {
   DRAFTGRAPH_PORTABLE std::span<Tally> scanned(int group, int phase) const {
     return {tallies, static_cast<std::size_t>(group == 0 && phase == kMeasure ? starts() : 0)};
   }
-  DRAFTGRAPH_PORTABLE static Tally combine(const Tally& a, const Tally& b) {
-    return {a.steps + b.steps, a.items + b.items};
-  }
 
   DRAFTGRAPH_PORTABLE void operator()(int group, int phase, int item) const {
     if (group > 0) {
@@ -218,6 +215,43 @@ struct WorkPlanner {
 #else
     return (*merge_count)++;
 #endif
+  }
+};
+
+// Plans several passes of as many rows in one launch, since a launch costs more than its planning.
+struct PassPlanners {
+  using Tally = WorkPlanner::Tally;
+  static constexpr int kPhases = WorkPlanner::kPhases;
+
+  WorkPlanner first;
+  int groups_each = 0;
+  int pieces_each = 0;  // and as many merges
+
+  DRAFTGRAPH_PORTABLE WorkPlanner of(int group) const {
+    const std::ptrdiff_t pass = quotient(group, groups_each);
+    WorkPlanner planner = first;
+    planner.places.rows += pass * first.rows;
+    if (first.places.ancestors != nullptr) planner.places.ancestors += pass * first.rows;
+    planner.tallies += pass * first.starts();
+    planner.visible += pass * first.rows;
+    planner.pieces += pass * pieces_each;
+    planner.merges += pass * pieces_each;
+    planner.merge_count += pass;
+    if (pass > 0) planner.out_words = 0;  // the passes share one output
+    return planner;
+  }
+
+  DRAFTGRAPH_PORTABLE int items(int group, int phase) const {
+    return first.items(modulo(group, groups_each), phase);
+  }
+  DRAFTGRAPH_PORTABLE std::span<Tally> scanned(int group, int phase) const {
+    return of(group).scanned(modulo(group, groups_each), phase);
+  }
+  DRAFTGRAPH_PORTABLE static Tally combine(const Tally& a, const Tally& b) {
+    return {a.steps + b.steps, a.items + b.items};
+  }
+  DRAFTGRAPH_PORTABLE void operator()(int group, int phase, int item) const {
+    of(group)(modulo(group, groups_each), phase, item);
   }
 };
 

@@ -18,14 +18,14 @@ struct SourceRows {
   __device__ float4 start(int row, int tile) const {
     const int column = tile * lone.epilogue.tile_columns + lane_index() * 4;
     const int count = lone.epilogue.columns - column;
-    if (lone.tokens == nullptr) {
+    if (lone.tokens.data == nullptr) {
       // A warp has only one load in flight, too few for a prompt's sums, which outgrow L2.
       constexpr int kAhead = 16 * kTileColumns;
       const float* sums = lone.source.row<const float>(row) + column;
       if (count > kAhead) prefetch_to_l2(sums + kAhead);
       return load_four(sums, count);
     }
-    const int from = lone.tokens[row] - lone.first_token;
+    const int from = *lone.tokens.row(row) - lone.first_token;
     if (from < 0 || from >= lone.token_count) return {};
     const T* values = lone.source.row<const T>(from) + column;
     const auto at = [&](int i) { return i < count ? static_cast<float>(values[i]) : 0; };

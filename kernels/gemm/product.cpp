@@ -56,20 +56,20 @@ void launch_lone_epilogue(Pipeline& pipeline, Launch& launch, const LoneEpilogue
   launch.variant =
       concat(epilogue.has_wide_heads() ? "wide rope " : "epilogue ", name_of(epilogue.dtype));
   if constexpr (kHasCuda) launch.gpu = lone_epilogue_on_gpu(pipeline.rank(), lone);
-  apply_epilogue_on_cpu(launch, pipeline.workspace().exchange(), epilogue,
-                        [lone](Strided<float> sums) {
-                          const bool embedding = lone.tokens != nullptr;
-                          for (int row = 0; row < lone.epilogue.rows; ++row) {
-                            const std::span<float> out(sums.row(row), lone.epilogue.columns);
-                            const int from = embedding ? lone.tokens[row] - lone.first_token : row;
-                            if (embedding && (from < 0 || from >= lone.token_count)) {
-                              std::ranges::fill(out, 0.0F);
-                            } else {
-                              load_floats(embedding ? lone.epilogue.dtype : DType::F32,
-                                          lone.source.data, lone.source.index(from), out);
-                            }
-                          }
-                        });
+  apply_epilogue_on_cpu(
+      launch, pipeline.workspace().exchange(), epilogue, [lone](Strided<float> sums) {
+        const bool embedding = lone.tokens.data != nullptr;
+        for (int row = 0; row < lone.epilogue.rows; ++row) {
+          const std::span<float> out(sums.row(row), lone.epilogue.columns);
+          const int from = embedding ? *lone.tokens.row(row) - lone.first_token : row;
+          if (embedding && (from < 0 || from >= lone.token_count)) {
+            std::ranges::fill(out, 0.0F);
+          } else {
+            load_floats(embedding ? lone.epilogue.dtype : DType::F32, lone.source.data,
+                        lone.source.index(from), out);
+          }
+        }
+      });
   pipeline.launch_alone(launch);
 }
 
@@ -316,20 +316,23 @@ void project_residual(Pipeline& pipeline, const Product& whole, const ResidualUp
 }
 
 void embed(Pipeline& pipeline, const Buffer& tokens, const Matrix& table, int first_token,
-           const ResidualUpdate& update, ResidualStream& stream) {
+           const ResidualUpdate& update, ResidualStream& stream, int token_stride) {
   Launch launch{.name = "embed"};
   Epilogue epilogue{.kind = Epilogue::Kind::Residual,
                     .dtype = table.dtype,
                     .rows = stream.sums.rows,
                     .columns = table.columns};
   add_residual(launch, update, stream, epilogue);
-  const Buffer used_tokens = tokens.slice(0, epilogue.rows * sizeof(std::int32_t));
-  sum_across_ranks(
-      pipeline, launch, epilogue, [&](Launch& sums, const Epilogue& then, const Matrix&) {
-        launch_lone_epilogue(pipeline, sums,
-                             {then, reads(sums, table), sums.reads<std::int32_t>(used_tokens),
-                              first_token, table.rows});
-      });
+  const Buffer used_tokens = first_of<std::int32_t>(tokens, (epilogue.rows - 1) * token_stride + 1);
+  sum_across_ranks(pipeline, launch, epilogue,
+                   [&](Launch& sums, const Epilogue& then, const Matrix&) {
+                     launch_lone_epilogue(pipeline, sums,
+                                          {then,
+                                           reads(sums, table),
+                                           {sums.reads<std::int32_t>(used_tokens), token_stride},
+                                           first_token,
+                                           table.rows});
+                   });
 }
 
 void all_reduce(Recorder& recorder, const Workspace& workspace, const Matrix& values) {

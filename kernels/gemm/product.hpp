@@ -64,7 +64,7 @@ void project_residual(Pipeline& pipeline, const Product& product, const Residual
 
 // `table` holds this rank's rows of the embedding, from `first_token` on. `tokens` is int32.
 void embed(Pipeline& pipeline, const Buffer& tokens, const Matrix& table, int first_token,
-           const ResidualUpdate& update, ResidualStream& stream);
+           const ResidualUpdate& update, ResidualStream& stream, int token_stride = 1);
 
 // Sums an fp32 matrix across ranks, in place, to the same bits on each.
 void all_reduce(Recorder& recorder, const Workspace& workspace, const Matrix& values);
@@ -111,7 +111,7 @@ struct SkinnyProduct {
 struct LoneEpilogue {
   Epilogue epilogue;
   Strided<const void> source;
-  const std::int32_t* tokens = nullptr;
+  Strided<const std::int32_t> tokens;
   int first_token = 0;
   int token_count = 0;
 };

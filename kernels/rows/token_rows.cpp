@@ -33,17 +33,13 @@ TokenRows lay_out_block(Recorder& recorder, const Buffer& sequences, int batch,
   return rows;
 }
 
-TokenRows lay_out_step(Recorder& recorder, const Buffer& sequences, const Matrix& tokens,
-                       int offset) {
-  const int batch = tokens.rows;
-  TokenRows rows{recorder.scratch(sizeof(std::int32_t) * batch), scratch_plan(recorder, batch, 1)};
-  Launch launch{.name = "lay_out_step"};
-  const StepLayout layout{launch.reads<Sequence>(first_of<Sequence>(sequences, batch)),
-                          reads<std::int32_t>(launch, tokens), offset,
-                          launch.writes<std::int32_t>(rows.tokens),
-                          launch.writes<Row>(rows.plan.rows)};
-  launch_for_each(recorder, launch, layout, batch);
-  return rows;
+RowPlan plan_chain(Recorder& recorder, const Buffer& sequences, int batch, int passes) {
+  RowPlan plan = scratch_plan(recorder, passes * batch, 1);
+  Launch launch{.name = "plan_chain"};
+  const ChainLayout layout{launch.reads<Sequence>(first_of<Sequence>(sequences, batch)), batch,
+                           launch.writes<Row>(plan.rows)};
+  launch_for_each(recorder, launch, layout, plan.count);
+  return plan;
 }
 
 Buffer gather_sequences(Recorder& recorder, const Buffer& states, const Buffer& slots, int batch,

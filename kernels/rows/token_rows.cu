@@ -5,7 +5,7 @@ namespace draftgraph::kernels {
 
 template GpuCode for_each_on_gpu(const Rank&, const SpanLayout&, int);
 template GpuCode for_each_on_gpu(const Rank&, const BlockLayout&, int);
-template GpuCode for_each_on_gpu(const Rank&, const StepLayout&, int);
+template GpuCode for_each_on_gpu(const Rank&, const ChainLayout&, int);
 template GpuCode for_each_on_gpu(const Rank&, const SequenceGather&, int);
 
 }  // namespace draftgraph::kernels

@@ -9,6 +9,7 @@ namespace draftgraph::kernels {
 struct TokenRows {
   Buffer tokens;  // an int32 for each row
   RowPlan plan;
+  int token_stride = 1;  // more only in a chain, whose passes embed a column of its drafts
 };
 
 // In scratch, and not yet written: `rows_each` rows for each of `runs`.
@@ -23,9 +24,9 @@ RowPlan plan_spans(Recorder& recorder, const Buffer& spans, int runs, int rows_e
 TokenRows lay_out_block(Recorder& recorder, const Buffer& sequences, int batch,
                         const Matrix& drafts);
 
-// One row for each sequence, `offset` positions past its anchor. `tokens` is [batch, 1].
-TokenRows lay_out_step(Recorder& recorder, const Buffer& sequences, const Matrix& tokens,
-                       int offset);
+// The passes of a chain, one after another. In the i-th, each sequence has one row, i positions
+// past its anchor.
+RowPlan plan_chain(Recorder& recorder, const Buffer& sequences, int batch, int passes);
 
 // A batch of the Sequences in `states` that `slots` (int32, or kPaddingSlot) name. One that has
 // reached its position in `ends` (int32, if given) becomes padding.
@@ -62,16 +63,14 @@ struct BlockLayout {
   }
 };
 
-struct StepLayout {
+struct ChainLayout {
   const Sequence* sequences;
-  Strided<const std::int32_t> chosen;
-  int offset;
-  std::int32_t* tokens;
+  int batch;
   Row* rows;
 
   DRAFTGRAPH_PORTABLE void operator()(int row) const {
-    rows[row] = Row::of({sequences[row].slot, sequences[row].position + offset, 1}, 0);
-    tokens[row] = *chosen.row(row);
+    const Sequence& sequence = sequences[row % batch];
+    rows[row] = Row::of({sequence.slot, sequence.position + row / batch, 1}, 0);
   }
 };
 

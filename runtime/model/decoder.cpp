@@ -148,14 +148,15 @@ kernels::QkvOutputs Decoder::into_pages(int layer, int layers, const kernels::Ro
 }
 
 std::vector<kernels::AttentionPlan> Decoder::plan_attention(Recorder& recorder,
-                                                            const kernels::RowPlan& rows) const {
+                                                            const kernels::RowPlan& rows,
+                                                            int passes) const {
   std::vector<kernels::AttentionPlan> plans;
   for (const AttentionKind& kind : attention_kinds_) {
     const AttentionSpec& attention = config_.layers[kind.first_layer].attention;
     const int columns = shard_.layers[kind.first_layer].heads.count * attention.head_size;
-    plans.push_back(
-        kernels::plan_attention(recorder, rows, attention.mask, kv_.spec().layers(kind.first_layer),
-                                Matrix::scratch(recorder, kv_.dtype(), rows.count, columns)));
+    plans.push_back(kernels::plan_attention(
+        recorder, rows, attention.mask, kv_.spec().layers(kind.first_layer),
+        Matrix::scratch(recorder, kv_.dtype(), rows.count / passes, columns)));
   }
   return plans;
 }
@@ -164,7 +165,7 @@ kernels::Activations Decoder::embed(kernels::Pipeline& pipeline, const DecoderPa
                                     kernels::ResidualStream& stream) const {
   const Matrix tap = tap_after(-1, pass.taps);
   kernels::embed(pipeline, pass.rows.tokens, tables_.embedding(), shard_.vocabulary.first,
-                 {false, norm_after(-1), tap}, stream);
+                 {false, norm_after(-1), tap}, stream, pass.rows.token_stride);
   if (!positions_.empty()) {
     kernels::add_positions(pipeline.recorder(), positions_, pass.rows.plan, stream.sums);
     if (!tap.empty()) kernels::copy_values(pipeline.recorder(), stream.sums, tap);
@@ -179,7 +180,8 @@ kernels::Activations Decoder::run_layers(kernels::Pipeline& pipeline, const Deco
   const kernels::RowPlan& rows = pass.rows.plan;
   const ScratchScope scope(recorder.rank());
   pipeline.flush();
-  const std::vector<kernels::AttentionPlan> plans = plan_attention(recorder, rows);
+  const std::vector<kernels::AttentionPlan> plans =
+      pass.attention.empty() ? plan_attention(recorder, rows) : pass.attention;
   const auto run_layer = [&](int index) {
     const ScratchScope layer_scope(recorder.rank());
     const LayerWeights& layer = layers_[index];

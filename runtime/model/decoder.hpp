@@ -21,7 +21,8 @@ struct Taps {
 struct DecoderPass {
   kernels::TokenRows rows;
   Taps taps;
-  bool runs_share_pages = false;  // so that one may read what another writes
+  bool runs_share_pages = false;                  // so that one may read what another writes
+  std::vector<kernels::AttentionPlan> attention;  // if it has been planned ahead
 };
 
 struct DecoderMemory {
@@ -58,6 +59,10 @@ class Decoder {
 
   // The same in parts, for a caller that has its own pipeline.
   kernels::Activations forward(kernels::Pipeline& pipeline, const DecoderPass& pass) const;
+  // In scratch, one for each kind of attention. `rows` may be the passes of a chain.
+  std::vector<kernels::AttentionPlan> plan_attention(Recorder& recorder,
+                                                     const kernels::RowPlan& rows,
+                                                     int passes = 1) const;
   // Returns the first layer's input.
   kernels::Activations embed(kernels::Pipeline& pipeline, const DecoderPass& pass,
                              kernels::ResidualStream& stream) const;
@@ -83,9 +88,6 @@ class Decoder {
 
   std::vector<LayerWeights> load_layers(const LayerLoader& loader) const;
   std::vector<CachedLayer> cached_layers() const;
-  // One for each of attention_kinds_, in scratch.
-  std::vector<kernels::AttentionPlan> plan_attention(Recorder& recorder,
-                                                     const kernels::RowPlan& rows) const;
   kernels::QkvOutputs into_pages(int layer, int layers, const kernels::RowPlan& rows) const;
   // The first place that `layer` has among the taps; may be empty.
   Matrix tap_after(int layer, const Taps& taps) const;

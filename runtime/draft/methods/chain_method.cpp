@@ -8,15 +8,20 @@ Drafted ChainMethod::run_chain(const kernels::OpenBlock& opened, const Chooser& 
   const int batch = opened.batch();
   const kernels::DraftLogits logits{
       decoder_.scratch_logits(recorder, opened.sequences, batch, drafts_)};
+  // Where the rows lie does not depend on the drafts, so all passes are planned at once.
+  const kernels::RowPlan rows = kernels::plan_chain(recorder, opened.sequences, batch, drafts_);
+  const auto plans = decoder_.plan_attention(recorder, rows, drafts_);
   for (int position = 0; position < drafts_; ++position) {
     const ScratchScope scope(recorder.rank());
-    const kernels::TokenRows rows =
-        kernels::lay_out_step(recorder, opened.sequences, chooser.previous(position), position);
+    const Matrix tokens = chooser.previous(position);
+    DecoderPass step{{tokens.buffer, rows.slice(position * batch, batch), tokens.stride}};
+    for (const kernels::AttentionPlan& plan : plans)
+      step.attention.push_back(plan.of_pass(position));
     Matrix here = logits.base.values.slice_rows(position, (batch - 1) * drafts_ + 1);
     here.rows = batch;
     here.stride *= drafts_;
     kernels::run_pipeline(recorder, workspace(), [&](kernels::Pipeline& pipeline) {
-      decoder_.tables().score(pipeline, pass(pipeline, rows, position), here);
+      decoder_.tables().score(pipeline, pass(pipeline, step, position), here);
     });
     chooser.choose(logits, position);
   }
@@ -32,8 +37,9 @@ void ModelMethod::insert(Recorder& recorder, const InsertedRows& inserted) {
 Drafted ModelMethod::draft(Recorder& /*recorder*/, const kernels::OpenBlock& opened,
                            const Chooser& chooser) {
   return run_chain(opened, chooser,
-                   [&](kernels::Pipeline& pipeline, const kernels::TokenRows& rows,
-                       int /*position*/) { return decoder_.forward(pipeline, {rows}); });
+                   [&](kernels::Pipeline& pipeline, const DecoderPass& pass, int /*position*/) {
+                     return decoder_.forward(pipeline, pass);
+                   });
 }
 
 }  // namespace draftgraph

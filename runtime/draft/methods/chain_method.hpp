@@ -13,8 +13,8 @@ class ChainMethod : public DecoderMethod {
 
  protected:
   // Returns the hidden states of one row for each sequence, `position` past the anchors.
-  using Pass = std::function<kernels::Activations(kernels::Pipeline&, const kernels::TokenRows&,
-                                                  int position)>;
+  using Pass =
+      std::function<kernels::Activations(kernels::Pipeline&, const DecoderPass&, int position)>;
 
   Drafted run_chain(const kernels::OpenBlock& opened, const Chooser& chooser,
                     const Pass& pass) const;

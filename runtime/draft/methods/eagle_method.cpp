@@ -43,16 +43,15 @@ Drafted EagleMethod::draft(Recorder& recorder, const kernels::OpenBlock& opened,
                            const Chooser& chooser) {
   auto stream = kernels::ResidualStream::scratch(recorder, kv().dtype(), opened.batch(),
                                                  decoder_.config().hidden_size);
-  return run_chain(opened, chooser,
-                   [&](kernels::Pipeline& pipeline, const kernels::TokenRows& rows, int position) {
-                     if (position == 0)
-                       kernels::recall_previous_states(recorder, state_pages(), rows.plan,
-                                                       stream.sums);
-                     const kernels::Activations pairs = pair_up(pipeline, rows, stream.sums);
-                     if (norms_before_residual_)
-                       kernels::normalise(recorder, stream.sums, taps_.norm(), stream.sums);
-                     return decoder_.run_layers(pipeline, {rows}, pairs, stream);
-                   });
+  return run_chain(
+      opened, chooser, [&](kernels::Pipeline& pipeline, const DecoderPass& pass, int position) {
+        if (position == 0)
+          kernels::recall_previous_states(recorder, state_pages(), pass.rows.plan, stream.sums);
+        const kernels::Activations pairs = pair_up(pipeline, pass.rows, stream.sums);
+        if (norms_before_residual_)
+          kernels::normalise(recorder, stream.sums, taps_.norm(), stream.sums);
+        return decoder_.run_layers(pipeline, pass, pairs, stream);
+      });
 }
 
 }  // namespace draftgraph
