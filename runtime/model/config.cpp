@@ -15,7 +15,8 @@ std::string architecture_of(const JsonFile& config) {
 
 const Family* family_named(const std::string& name) {
   const auto found = std::ranges::find_if(families::all(), [&](const Family& family) {
-    return family.model_type == name || std::ranges::count(family.architectures, name) > 0;
+    return std::ranges::count(family.model_types, name) > 0 ||
+           std::ranges::count(family.architectures, name) > 0;
   });
   return found == families::all().end() ? nullptr : &*found;
 }

@@ -316,6 +316,10 @@ std::string JsonFile::patched(const JsonFile& patch) const {
   expect_removable(patch);
   json merged = *object_;
   merged.merge_patch(*patch.object_);
+  // For a few keys, such as Mistral's sliding_window, null means off and not the default.
+  for (const std::string& key : patch.keys()) {
+    if (!patch.has(key)) merged[key] = nullptr;
+  }
   return merged.dump();
 }
 

@@ -65,8 +65,8 @@ class JsonFile {
   // At any depth.
   std::vector<JsonKey> unread() const;
 
-  // Its text after `patch` is merged in, as RFC 7386 says: a null there removes a key, which must
-  // exist.
+  // Its text after `patch` is merged in, as RFC 7386 says. A null there removes a key's value, and
+  // the key must exist.
   std::string patched(const JsonFile& patch) const;
   static std::string patch_removing(std::span<const JsonKey> keys);
 

@@ -7,7 +7,7 @@
 namespace draftgraph {
 
 struct Family {
-  std::string model_type;
+  std::vector<std::string> model_types;
   std::vector<std::string> architectures;  // the usual one first
   // Reads the keys that describe the layers. A key that nothing reads is refused afterwards.
   DecoderConfig (*read)(const JsonFile& config) = nullptr;

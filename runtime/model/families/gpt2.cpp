@@ -56,6 +56,6 @@ DecoderConfig read(const JsonFile& config) {
 
 }  // namespace
 
-Family gpt2() { return {"gpt2", {"GPT2LMHeadModel"}, read}; }
+Family gpt2() { return {{"gpt2"}, {"GPT2LMHeadModel"}, read}; }
 
 }  // namespace draftgraph::families

@@ -11,6 +11,6 @@ DecoderConfig read(const JsonFile& config) {
 
 }  // namespace
 
-Family llama() { return {"llama", {"LlamaForCausalLM", "LLaMAForCausalLM"}, read}; }
+Family llama() { return {{"llama"}, {"LlamaForCausalLM", "LLaMAForCausalLM"}, read}; }
 
 }  // namespace draftgraph::families

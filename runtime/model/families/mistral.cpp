@@ -41,6 +41,8 @@ DecoderConfig read(const JsonFile& config) {
 
 }  // namespace
 
-Family mistral() { return {"mistral", {"MistralForCausalLM"}, read}; }
+Family mistral() {
+  return {{"mistral", "ministral"}, {"MistralForCausalLM", "MinistralForCausalLM"}, read};
+}
 
 }  // namespace draftgraph::families

@@ -17,6 +17,6 @@ DecoderConfig read(const JsonFile& config) {
 
 }  // namespace
 
-Family qwen2() { return {"qwen2", {"Qwen2ForCausalLM"}, read}; }
+Family qwen2() { return {{"qwen2"}, {"Qwen2ForCausalLM"}, read}; }
 
 }  // namespace draftgraph::families

@@ -14,6 +14,6 @@ DecoderConfig read(const JsonFile& config) {
 
 }  // namespace
 
-Family qwen3() { return {"qwen3", {"Qwen3ForCausalLM"}, read}; }
+Family qwen3() { return {{"qwen3"}, {"Qwen3ForCausalLM"}, read}; }
 
 }  // namespace draftgraph::families

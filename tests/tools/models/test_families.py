@@ -41,6 +41,7 @@ CASES = {
     "qwen3-yarn": ("qwen3", ROTARY | {"head_dim": 32, "rope_parameters": YARN}, torch.float16),
     "mistral": ("mistral", ROTARY | {"sliding_window": 37}, torch.bfloat16),
     "mistral-no-window": ("mistral", ROTARY | {"sliding_window": None}, torch.float32),
+    "ministral": ("ministral", ROTARY | {"sliding_window": 19, "head_dim": 16}, torch.float32),
     "mistral-some-layers-slide": (
         "mistral",
         ROTARY
@@ -145,6 +146,13 @@ def test_mistral_has_a_window_unless_its_config_turns_that_off(
     (tmp_path / "config.json").write_text(json.dumps(config | changes))
     drafter = Drafter(virtual_devices.group([0]).ranks[0], tmp_path, page_tokens=16)
     assert [layer.window for layer in drafter.page_layers] == [window, window]
+
+
+def test_inspect_shows_the_window_and_an_override_turns_it_off(cli, tmp_path):
+    make("mistral", tmp_path)
+    assert "sliding window 37" in cli.run("inspect", tmp_path).stdout
+    result = cli.run("inspect", tmp_path, "--json", "--target-config", '{"sliding_window": null}')
+    assert json.loads(result.stdout)["models"][0]["sizes"]["window"] == 0
 
 
 def test_gpt2_fills_its_context_streams_its_layers_and_can_be_compressed(cli, tmp_path):

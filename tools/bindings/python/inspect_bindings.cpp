@@ -32,10 +32,18 @@ struct Outline {
 
   std::map<std::string, int> sizes() const {
     const LayerSpec layer = decoder.layers.empty() ? LayerSpec{} : decoder.layers.front();
-    return {{"layers", decoder.layer_count()},      {"hidden_size", decoder.hidden_size},
-            {"mlp_size", layer.mlp.size},           {"heads", layer.attention.heads},
-            {"kv_heads", layer.attention.kv_heads}, {"head_size", layer.attention.head_size},
-            {"vocabulary", decoder.vocabulary},     {"max_positions", decoder.max_positions}};
+    int window = 0;
+    for (const LayerSpec& one : decoder.layers)
+      window = std::max(window, one.attention.mask.window);
+    return {{"window", window},
+            {"layers", decoder.layer_count()},
+            {"hidden_size", decoder.hidden_size},
+            {"mlp_size", layer.mlp.size},
+            {"heads", layer.attention.heads},
+            {"kv_heads", layer.attention.kv_heads},
+            {"head_size", layer.attention.head_size},
+            {"vocabulary", decoder.vocabulary},
+            {"max_positions", decoder.max_positions}};
   }
 
   // Each as its first index and its count.

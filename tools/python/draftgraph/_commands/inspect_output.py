@@ -49,7 +49,8 @@ def _print_model(console: Console, model: Model) -> None:
         f"{_mib(model.stored_bytes)} MiB as {' and '.join(model.stored_types)}",
         f"{sizes['layers']} layers, hidden size {sizes['hidden_size']}, MLP {sizes['mlp_size']}, "
         f"{sizes['heads']} heads and {sizes['kv_heads']} KV heads of {sizes['head_size']}, "
-        f"vocabulary {sizes['vocabulary']}, context {sizes['max_positions']}",
+        f"vocabulary {sizes['vocabulary']}, context {sizes['max_positions']}"
+        + (f", sliding window {sizes['window']}" if sizes["window"] else ""),
     ]
     if model.drafts:
         source = ""
