@@ -76,8 +76,8 @@ FusedKernel layers_kernel(const char* name) {
   return kernel;
 }
 
-// Nothing unless one TMA copy can bring a whole head's K and V for a box of tokens. Copies of K and
-// of V alone, 64 columns wide, took 1.4 times as long on an H100.
+// Nothing unless one TMA copy can bring a whole head's K and V for a box of tokens. With a copy for
+// each 64 columns of K or V, a pass over a long context takes a seventh longer on an H100.
 TensorView view_for_tma(const CacheGroup& kv) {
   constexpr std::int64_t kLongestStride = std::int64_t{1} << 39;  // in 16-bit values
   const Matrix& keys = kv.planes[0];

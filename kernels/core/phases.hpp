@@ -22,23 +22,26 @@ concept Scanning = requires(const Action action) {
 template <typename Action>
 GpuCode in_phases_on_gpu(const Rank& rank, const Action& action, int groups);
 
+template <typename Action>
+void in_phases_on_cpu(const Action& action, int group) {
+  for (int phase = 0; phase < Action::kPhases; ++phase) {
+    const int items = action.items(group, phase);
+    for (int item = 0; item < items; ++item) action(group, phase, item);
+    if constexpr (Scanning<Action>) {
+      const std::span values = action.scanned(group, phase);
+      std::partial_sum(values.begin(), values.end(), values.begin(), Action::combine);
+    }
+  }
+}
+
 // `launch` has the name, and has declared what the action touches.
 template <typename Action>
 void launch_in_phases(Recorder& recorder, Launch& launch, const Action& action, int groups) {
   launch.variant = launch.name;
-  if constexpr (kHasCuda) launch.gpu = in_phases_on_gpu(recorder.rank(), action, groups);
   launch.cpu = {Compute{[=] {
-    for (int group = 0; group < groups; ++group) {
-      for (int phase = 0; phase < Action::kPhases; ++phase) {
-        const int items = action.items(group, phase);
-        for (int item = 0; item < items; ++item) action(group, phase, item);
-        if constexpr (Scanning<Action>) {
-          const std::span values = action.scanned(group, phase);
-          std::partial_sum(values.begin(), values.end(), values.begin(), Action::combine);
-        }
-      }
-    }
+    for (int group = 0; group < groups; ++group) in_phases_on_cpu(action, group);
   }}};
+  if constexpr (kHasCuda) launch.gpu = in_phases_on_gpu(recorder.rank(), action, groups);
   recorder.launch(launch);
 }
 

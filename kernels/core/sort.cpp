@@ -9,7 +9,8 @@ namespace draftgraph::kernels {
 Buffer sort_candidates(Recorder& recorder, const Buffer& candidates) {
   Buffer sorted = recorder.scratch(candidates.size());
   const ScratchScope scope(recorder.rank());
-  // CUB can say what it needs only where there is a GPU. It is a second copy, and some histograms.
+  // CUB reports its temporary storage only on a GPU, so this is a bound: its radix sort needs a
+  // second copy of the keys, and some histograms.
   const Buffer storage = recorder.scratch(2 * candidates.size() + (std::size_t{64} << 10));
   const auto count = static_cast<int>(candidates.size() / sizeof(Candidate));
   Launch launch{.name = "sort", .variant = concat("sort of ", count)};  // which picks its kernels

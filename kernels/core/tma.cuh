@@ -70,23 +70,22 @@ __device__ inline void prefetch_map(const TensorMap& map) {
 #else
 #define DRAFTGRAPH_COPY_SPACE "shared::cluster"
 #endif
+#define DRAFTGRAPH_TMA_LOAD(axes)                        \
+  "cp.async.bulk.tensor." axes "." DRAFTGRAPH_COPY_SPACE \
+  ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
 
 // `box` is 1,024-byte aligned.
 __device__ inline void copy_box(std::uint32_t box, const TensorMap& map, const BoxCorner& corner,
                                 Mbarrier landed, std::uint64_t policy) {
   if (!is_elected()) return;
-  asm volatile("cp.async.bulk.tensor.2d." DRAFTGRAPH_COPY_SPACE
-               ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
-               "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(box),
-               "l"(&map), "r"(corner.column), "r"(corner.row), "r"(landed.address), "l"(policy)
+  asm volatile(DRAFTGRAPH_TMA_LOAD("2d") "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(box), "l"(&map),
+               "r"(corner.column), "r"(corner.row), "r"(landed.address), "l"(policy)
                : "memory");
 }
 __device__ inline void copy_box(std::uint32_t box, const TensorMap& map, const PageCorner& corner,
                                 Mbarrier landed, std::uint64_t policy) {
   if (!is_elected()) return;
-  asm volatile("cp.async.bulk.tensor.5d." DRAFTGRAPH_COPY_SPACE
-               ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
-               "[%0], [%1, {0, %2, 0, %3, %4}], [%5], %6;" ::"r"(box),
+  asm volatile(DRAFTGRAPH_TMA_LOAD("5d") "[%0], [%1, {0, %2, 0, %3, %4}], [%5], %6;" ::"r"(box),
                "l"(&map), "r"(corner.row), "r"(corner.boxes_before), "r"(corner.page),
                "r"(landed.address), "l"(policy)
                : "memory");

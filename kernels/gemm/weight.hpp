@@ -34,12 +34,6 @@ class Weight {
   const Matrix& values() const noexcept { return values_; }
   const Matrix& right() const noexcept { return right_; }
 
-  Weight slice_outputs(int first, int count) const {
-    Weight part = *this;
-    part.values_ = values_.slice_rows(first, count);
-    return part;
-  }
-
   // All its memory, under names that start with `name`, for whoever moves it.
   std::map<std::string, Matrix*> parts(const std::string& name) {
     std::map<std::string, Matrix*> all{{name, &values_}};

@@ -40,7 +40,8 @@ struct WarpShare {
         active(row < rows) {}
 
   // By the whole block, with a barrier before the next call. It leaves the row's Summary in the
-  // thread for which it returns true.
+  // thread for which it returns true. cub::BlockReduce has no form for a few of a block's warps,
+  // and merge_lanes() is built on lane_sum(), which is measured against cub::WarpReduce.
   __device__ bool merge(Summary& summary, float inverse_temperature) const {
     __shared__ uint4 share_words[kReductionWarps];  // shared variables take no initialisers
     auto* shares = reinterpret_cast<Summary*>(share_words);

@@ -1,5 +1,8 @@
 #include "cache/lent_pages.hpp"
 
+#include <bit>
+#include <tuple>
+
 #include "common/arguments.hpp"
 #include "common/limits.hpp"
 #include "memory/packing.hpp"
@@ -21,7 +24,35 @@ void check_pool(const PageTerms& terms, std::string_view name, const Matrix& poo
       .with_aligned_rows();
 }
 
-void check_layers(const PageTerms& terms, const std::vector<Matrix>& pools) {
+// Matrices with one stride may be different columns of one pool.
+bool overlap(const Matrix& one, const Matrix& other) {
+  const auto begin = [](const Matrix& of) {
+    return std::bit_cast<std::uintptr_t>(of.buffer.data());
+  };
+  const auto stride = [](const Matrix& of) { return size_of(of.dtype) * of.stride; };
+  const auto width = [](const Matrix& of) { return size_of(of.dtype) * of.columns; };
+  const auto& [low, high] =
+      begin(one) <= begin(other) ? std::tie(one, other) : std::tie(other, one);
+  const std::size_t distance = begin(high) - begin(low);
+  if (distance >= stride(low) * (low.rows - 1) + width(low)) return false;
+  if (stride(low) != stride(high) || stride(low) == 0) return true;
+  const std::size_t column = distance % stride(low);
+  return column < width(low) || column + width(high) > stride(low);
+}
+
+void check_stamps(const PageTerms& terms, const LayerPages& pages) {
+  if (pages.block_tables.size() > 1)
+    fail(ErrorCode::InvalidInput, "stamps need one block table for all layers");
+  for (const Matrix& pool : pages.layers) {
+    Argument(terms.rank, "stamps", pages.stamps).of_type({DType::I32}).of_shape(pool.rows, 1);
+    if (overlap(pool, pages.stamps)) fail(ErrorCode::InvalidInput, "stamps overlaps the pages");
+  }
+  if (pages.stamps.stride == 0 && pages.stamps.rows > 1)
+    fail(ErrorCode::InvalidInput, "stamps has a stride of 0, but each page needs its own");
+}
+
+void check_layers(const PageTerms& terms, const LayerPages& pages) {
+  const std::vector<Matrix>& pools = pages.layers;
   const kernels::CacheSpec cache = terms.layout.group_layers();
   const std::size_t layers = cache.places.size();
   if (pools.size() != layers && pools.size() != 2 * layers) {
@@ -45,8 +76,8 @@ void check_layers(const PageTerms& terms, const std::vector<Matrix>& pools) {
     for (std::size_t earlier = 0; earlier < i; ++earlier) {
       // Groups with tables of their own may share a pool, since they get different pages of it.
       const bool same_group = cache.places[earlier / pools_each].group == cache.places[layer].group;
-      if (same_group && pools[earlier].buffer.data() == pools[i].buffer.data())
-        fail(ErrorCode::InvalidInput, name, " is the same memory as pages[", earlier, "]");
+      if ((same_group || pages.block_tables.size() == 1) && overlap(pools[earlier], pools[i]))
+        fail(ErrorCode::InvalidInput, name, " overlaps pages[", earlier, "]");
     }
   }
 }
@@ -69,7 +100,7 @@ LayerPages check_pages(const PageTerms& terms, const Matrix& pages, const Matrix
 }
 
 LayerPages check_pages(const PageTerms& terms, const LayerPages& pages) {
-  check_layers(terms, pages.layers);
+  check_layers(terms, pages);
   const std::size_t groups = terms.layout.group_layers().groups.size();
   const std::size_t tables = pages.block_tables.size();
   if (tables != 1 && tables != groups) {
@@ -80,13 +111,7 @@ LayerPages check_pages(const PageTerms& terms, const LayerPages& pages) {
   for (std::size_t i = 0; i < tables; ++i)
     check_table(terms, tables == 1 ? "block_table" : concat("block_table[", i, "]"),
                 pages.block_tables[i]);
-  if (pages.stamps.rows == 0 && pages.stamps.columns == 0) return pages;
-  if (tables > 1) fail(ErrorCode::InvalidInput, "stamps need one block table for all layers");
-  Argument(terms.rank, "stamps", pages.stamps)
-      .of_type({DType::I32})
-      .of_shape(pages.layers.front().rows, 1);
-  if (pages.stamps.stride == 0 && pages.stamps.rows > 1)
-    fail(ErrorCode::InvalidInput, "stamps has a stride of 0, but each page needs its own");
+  if (pages.stamps.rows != 0 || pages.stamps.columns != 0) check_stamps(terms, pages);
   return pages;
 }
 

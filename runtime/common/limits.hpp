@@ -18,7 +18,7 @@ inline constexpr int kMaxKvTokens = 1 << 30;
 inline constexpr int kMaxSlots = 4096;
 inline constexpr int kMaxBatch = 1024;
 inline constexpr int kMaxDrafts = 64;
-inline constexpr int kMaxRows = 1 << 16;
+inline constexpr int kMaxRows = kMaxBatch * (kMaxDrafts + 1);
 inline constexpr int kMaxPageTokens = 1 << 14;
 
 // NaN is refused too.

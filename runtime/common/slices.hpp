@@ -6,7 +6,8 @@
 
 namespace draftgraph {
 
-// About 1,024 rows. From there on arithmetic is the limit, so reading the weights again is free.
+// Requests that make about 1,024 rows. A pass of that size is bound by arithmetic and not by
+// reading the weights, so two of them take no longer than one of twice the size.
 constexpr int most_in_slice(int rows_each) { return std::max(64, 1024 / rows_each); }
 
 // For a caller who may bring any batch, so that every size of slice has to be primed.

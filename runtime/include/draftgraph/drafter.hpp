@@ -84,7 +84,7 @@ struct PageLayer {
   int kv_heads = 0;
   int head_size = 0;
   int window = 0;  // how many of a request's last positions it reads; 0 is all
-  int group = 0;   // the layers that agree on the rest, numbered from 0
+  int group = 0;   // from 0; layers with the same heads and window share one
 };
 
 // The caller's pages, where each layer has a pool of its own.
@@ -129,7 +129,8 @@ class DRAFTGRAPH_API Drafter {
   int page_elements() const;
   // What the stride from one such page to the next must be a multiple of.
   int page_alignment() const;
-  // What those values hold. An EAGLE-3 drafter keeps its hidden states as further layers.
+  // The layers whose K and V a page holds. An EAGLE-3 drafter keeps its hidden states as further
+  // layers.
   std::vector<PageLayer> page_layers() const;
   // With `page_tokens`. `pages` is [any, page_elements()]. `block_table` is [slots, any] in int32,
   // and names each slot's pages in order, and then has -1. A page may be shared, copied or moved

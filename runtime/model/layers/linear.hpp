@@ -35,7 +35,7 @@ class LinearWatcher {
   virtual Matrix watch(const LoadedMatrix& matrix) const = 0;
 };
 
-// Stored modules that read the same input, and this rank's window of each.
+// Stored modules that read the same input, and this rank's part of each.
 struct Modules {
   struct One {
     std::string name;

@@ -9,7 +9,7 @@
 
 namespace draftgraph {
 
-// A window of a stored matrix.
+// Some rows and columns of a stored matrix.
 struct WeightPart {
   HostTensor tensor;
   int stored_columns = 0;

@@ -15,8 +15,8 @@ def make_pools(drafter, page_tokens, pages, device, dtype=torch.bfloat16, apart=
     """They start with somebody else's leavings in them."""
     pools = []
     for layer in drafter.page_layers:
-        width = page_tokens * layer.kv_heads * layer.head_size
-        shape = (2, pages, width) if apart else (1, pages, 2 * width)
+        page = page_tokens, layer.kv_heads, layer.head_size
+        shape = (2, pages, *page) if apart else (1, pages, 2, *page)
         pools += torch.full(shape, torch.nan, dtype=dtype, device=device)
     return pools
 
@@ -111,7 +111,13 @@ def test_each_group_has_its_own_table_and_needs_no_page_behind_its_window(rank, 
         (0, 10),
     ]
     tables = [shuffled_table(1, 12, device, seed) for seed in range(2)]
-    paged.attach_pages(make_pools(paged, 4, 12, device), tables)
+    pools = make_pools(paged, 4, 12, device)
+    with pytest.raises(Error, match=r"pages\[1\] overlaps pages\[0\]"):
+        paged.attach_pages([pools[0], pools[0], pools[2]], tables[0])
+    stamps = torch.zeros(6, dtype=torch.int32, device=device)
+    with pytest.raises(Error, match="stamps has shape"):
+        paged.attach_pages([pools[0][:6], pools[1], pools[2][:6]], tables[0], stamps=stamps)
+    paged.attach_pages(pools, tables)
     zero, position = torch.tensor([[0], [41]], device=device)
     for drafter in own, paged:
         drafter.add(0)
@@ -137,7 +143,7 @@ def test_misuse_is_refused_by_name(rank):
     attach, pools, table = server.drafter.attach_pages, server.pools, server.table
     with pytest.raises(Error, match="one for each of page_layers"):
         attach([*pools, pools[0]], table)
-    with pytest.raises(Error, match=r"pages\[1\] is the same memory as pages\[0\]"):
+    with pytest.raises(Error, match=r"pages\[1\] overlaps pages\[0\]"):
         attach([pools[0]] * len(pools), table)
     with pytest.raises(Error, match=r"pages\[1\] has shape"):
         attach([pools[0], *(pool[:2] for pool in pools[1:])], table)
@@ -145,5 +151,16 @@ def test_misuse_is_refused_by_name(rank):
         attach(pools, [table, table])
     with pytest.raises(Error, match="stamps has shape"):
         attach(pools, table, stamps=server.stamps[:2])
+    width = pools[0][0].numel()
+    wide = torch.zeros(
+        len(pools[0]), len(pools) * width, dtype=torch.bfloat16, device=server.device
+    )
+    with pytest.raises(Error, match=r"pages\[1\] overlaps pages\[0\]"):
+        attach([wide[:, i * (width - 8) :][:, :width] for i in range(len(pools))], table)
+    with pytest.raises(Error, match="stamps overlaps"):
+        attach(wide.split(width, 1), table, stamps=wide.view(torch.int32)[:, -1])
+    with pytest.raises(Error, match=r"pages\[0\] has strides"):
+        attach([pool.transpose(1, 2) for pool in pools], table)
+    attach(wide.split(width, 1), table)
     server.start(0, 8)
     assert server.fault(0, 8) is DraftFault.NONE

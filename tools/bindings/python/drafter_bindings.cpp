@@ -106,11 +106,6 @@ void bind_options(nb::module_& module) {
       .value("dense", DraftDistribution::Dense)
       .value("top32", DraftDistribution::Top32)
       .value("none", DraftDistribution::None);
-  nb::class_<PageLayer>(module, "PageLayer")
-      .def_ro("kv_heads", &PageLayer::kv_heads)
-      .def_ro("head_size", &PageLayer::head_size)
-      .def_ro("window", &PageLayer::window)
-      .def_ro("group", &PageLayer::group);
   nb::class_<DrafterOptions>(module, "DrafterOptions")
       .def(
           "__init__",
@@ -172,14 +167,19 @@ void attach_pages(RankDrafter& self, const StreamPair& stream, nb::handle pages,
     for (const nb::handle one : given) matrices.push_back(import(one));
     return matrices;
   };
+  int index = 0;
+  const auto import_pool = [&](nb::handle one) {
+    return is_by_layer ? tensors.written_pages(concat("pages[", index++, "]").c_str(), one)
+                       : tensors.written_rows("pages", one);
+  };
   const LayerPages given{
-      import_each(pages, [&](nb::handle one) { return tensors.written_rows("pages", one); }),
+      import_each(pages, import_pool),
       import_each(tables, [&](nb::handle one) { return tensors.rows("block_table", one); }),
       tensors.written_column("stamps", stamps)};
   if (!is_by_layer && (given.block_tables.size() != 1 || !stamps.is_none())) {
     fail(ErrorCode::InvalidInput,
-         "pages that hold all layers take one block_table, and hold their "
-         "own stamps; give a list of pages by layer instead");
+         "pages that hold all layers take one block_table, and hold their own stamps; "
+         "give a list of pages by layer instead");
   }
   self.record(tensors, [&](Recorder& recorder) {
     // Work on the pages that this replaces must have ended.
@@ -190,6 +190,11 @@ void attach_pages(RankDrafter& self, const StreamPair& stream, nb::handle pages,
 }
 
 void bind_drafter(nb::module_& module) {
+  nb::class_<PageLayer>(module, "PageLayer")
+      .def_ro("kv_heads", &PageLayer::kv_heads)
+      .def_ro("head_size", &PageLayer::head_size)
+      .def_ro("window", &PageLayer::window)
+      .def_ro("group", &PageLayer::group);
   nb::class_<RankDrafter> drafter(module, "Drafter");
   for (const auto& [name, output] : {std::pair("tokens", &DraftOutputs::tokens),
                                      {"confidences", &DraftOutputs::confidences},

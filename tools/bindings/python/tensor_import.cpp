@@ -125,6 +125,10 @@ Matrix TensorImport::written_rows(const char* name, nb::handle tensor) {
   return tensor.is_none() ? Matrix{} : as_rows(name, borrow_to_write(name, tensor), 0);
 }
 
+Matrix TensorImport::written_pages(const char* name, nb::handle tensor) {
+  return tensor.is_none() ? Matrix{} : as_matrix(name, borrow_to_write(name, tensor), 1);
+}
+
 TensorImport::Borrowed TensorImport::borrow_to_write(const char* name, nb::handle tensor) {
   Borrowed borrowed = borrow(name, tensor);
   if (!borrowed.is_writable) refuse(name, "is read-only, but the library writes to it");
@@ -258,10 +262,13 @@ void TensorImport::expect_device(const char* name, DLDevice device) const {
 Matrix TensorImport::as_matrix(const char* name, const Borrowed& tensor, int row_axes) const {
   const DLTensor& layout = tensor.layout;
   const DType dtype = dtype_of(name, layout.dtype);
-  const std::int64_t columns = row_axes < layout.ndim ? layout.shape[row_axes] : 1;
+  if (layout.ndim < row_axes) refuse(name, "has no axes");
+  std::int64_t columns = 1;
+  bool is_matrix = true;
+  for (int axis = layout.ndim - 1; axis >= row_axes; columns *= layout.shape[axis--])
+    is_matrix &= layout.shape[axis] <= 1 || stride_of(layout, axis) == columns;
   std::int64_t rows = 1;
   std::int64_t stride = (columns + 7) / 8 * 8;  // what suits every use, while there is one row
-  bool is_matrix = columns <= 1 || stride_of(layout, row_axes) == 1;
   for (int axis = row_axes - 1; axis >= 0; --axis) {
     if (layout.shape[axis] == 1) continue;
     if (rows == 1) stride = stride_of(layout, axis);

@@ -27,7 +27,9 @@ class TensorImport {
   // The same two, for a tensor that the library will write to.
   Matrix written_column(const char* name, nanobind::handle tensor);
   Matrix written_rows(const char* name, nanobind::handle tensor);
-  // Either of those, whichever its axes allow.
+  // To be written, with a row for each index of the first axis, whatever axes follow.
+  Matrix written_pages(const char* name, nanobind::handle tensor);
+  // A column or rows, whichever its axes allow.
   Matrix list(const char* name, nanobind::handle tensor);
   // Of any type and shape, and on the host too.
   Tensor dense(const char* name, nanobind::handle tensor);

@@ -87,7 +87,7 @@ class PageLayer:
     kv_heads: int
     head_size: int
     window: int  # how many of a request's last positions it reads; 0 is all
-    group: int  # the layers that agree on the rest, numbered from 0
+    group: int  # from 0; layers with the same heads and window share one
 
 
 class Drafter:
@@ -116,11 +116,11 @@ class Drafter:
         draft_tokens: int = 0,
         dtype: object = "bfloat16",
         slots: int = 8,
-        max_batch: int = 0,
         max_context: int = 4096,
         kv_tokens: int = 0,
         max_insert_rows: int = 512,
         distribution: Literal["dense", "top32", "none"] = "dense",
+        max_batch: int = 0,
         page_tokens: int = 0,
         embedding: Tensor | None = None,
         lm_head: Tensor | None = None,
@@ -139,13 +139,13 @@ class Drafter:
         draft_tokens: for each request and round. 0 is a whole block, what the config advises, or 4.
         dtype: a name or a torch.dtype. float32 is for virtual devices only.
         slots: requests that it holds at once; at most 4,096.
-        max_batch: the most requests in one call, which sizes the outputs; at most 1,024. 0 is
-            `slots`, up to that.
         max_context: positions of one request, the spare ones included.
         kv_tokens: positions of all requests; 0 is slots x max_context.
         max_insert_rows: of one pass; a longer insert takes several.
         distribution: the form of q. With "none" there is no q, and every draft is the likeliest
             token.
+        max_batch: the most requests in one call, which sizes the outputs; at most 1,024. 0 is
+            `slots`, up to that.
         page_tokens: if set, K and V live in the caller's pages of this many positions, from 1 to
             16,384. See attach_pages().
         embedding, lm_head: the target's own [tokens, hidden size], whole or this rank's shard,
@@ -221,7 +221,7 @@ class Drafter:
 
     @property
     def page_layers(self) -> tuple[PageLayer, ...]:
-        """What those values hold. An EAGLE-3 drafter keeps its hidden states as further layers."""
+        """The layers whose K and V a page holds. EAGLE-3 keeps its hidden states as more layers."""
         layers = self._native.page_layers
         return tuple(
             PageLayer(one.kv_heads, one.head_size, one.window, one.group) for one in layers
@@ -239,9 +239,10 @@ class Drafter:
         whole.
 
         Or `pages` is a list, with [any, 2 x page_tokens x kv_heads x head_size] for each of
-        page_layers, or with two that are half as wide, for its K and then its V. `block_table` may
-        then be a list too, with a table for each group. With one table, `stamps` may be an int32
-        for each page, in which the drafter notes how far that page is filled.
+        page_layers, or with two that are half as wide, for its K and then its V. A page may have
+        several axes. `block_table` may then be a list too, with a table for each group. With one
+        table, `stamps` may be an int32 for each page, in which the drafter notes how far that page
+        is filled.
 
         To attach other pages later, release every slot first. A graph from before then touches no
         page, and gives its requests the fault NO_ROOM.
