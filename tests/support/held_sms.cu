@@ -10,7 +10,7 @@ __global__ void hold_kernel(Hold* hold) {
   using Word = cuda::atomic_ref<std::uint32_t, cuda::thread_scope_system>;
   using Clock = cuda::std::chrono::system_clock;
   const auto limit = Clock::now() + cuda::std::chrono::seconds(20);
-  Word(hold->blocks_running).fetch_add(1);
+  Word(hold->has_started).store(1);  // over PCIe, host memory has no atomic addition
   while (Word(hold->is_released).load() == 0 && Clock::now() < limit) __nanosleep(100'000);
 }
 

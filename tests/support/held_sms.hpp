@@ -8,7 +8,7 @@ namespace draftgraph::test {
 
 // In pinned memory.
 struct Hold {
-  std::uint32_t blocks_running = 0;
+  std::uint32_t has_started = 0;
   std::uint32_t is_released = 0;
 };
 

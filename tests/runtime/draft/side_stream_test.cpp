@@ -18,8 +18,7 @@ class Collective {
       : memory_(rank.allocate(sizeof(Hold), MemoryKind::Pinned)),
         stream_(rank.driver(), rank.device()) {
     hold_sms(stream(), sms, rank.device_info().shared_memory_per_block, memory_.data<Hold>());
-    while (std::cmp_less(std::atomic_ref(memory_.data<Hold>()->blocks_running).load(), 1))
-      std::this_thread::yield();
+    while (std::atomic_ref(memory_.data<Hold>()->has_started) == 0) std::this_thread::yield();
   }
   ~Collective() { release(); }
   Collective(const Collective&) = delete;

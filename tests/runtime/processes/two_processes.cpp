@@ -19,9 +19,10 @@ constexpr const char* kChildMark = "DRAFTGRAPH_TEST_CHILD";
 
 pid_t start(int rank, bool on_one_card) {
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
-  std::vector<std::string> words{
-      "env",          concat(kChildMark, "=1"), concat("RANK=", rank),
-      "WORLD_SIZE=2", "LOCAL_WORLD_SIZE=2",     concat("TORCHELASTIC_RUN_ID=", getpid())};
+  // A child of a sharded run would find its test in another shard, and pass without running it.
+  std::vector<std::string> words{"env", "-u", "GTEST_TOTAL_SHARDS", "-u", "GTEST_SHARD_INDEX"};
+  words.insert(words.end(), {concat(kChildMark, "=1"), concat("RANK=", rank), "WORLD_SIZE=2",
+                             "LOCAL_WORLD_SIZE=2", concat("TORCHELASTIC_RUN_ID=", getpid())});
   if (on_one_card)
     words.insert(words.end(), {concat("NCCL_HOSTID=", rank), "NCCL_SOCKET_IFNAME=lo"});
   words.insert(words.end(), {concat("/proc/", getpid(), "/exe"), "--gtest_brief=1",
