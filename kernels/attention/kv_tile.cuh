@@ -29,10 +29,11 @@ struct KvTile {
 // Fills a tile with cp.async, which unlike TMA takes pages of any size.
 class KvGather {
  public:
-  __device__ KvGather(const KvPages& kv, int kv_head)
-      : kv_(kv),
-        keys_(static_cast<const std::uint16_t*>(kv.planes[0]) + kv_head * kv.shape.head_size),
-        values_(static_cast<const std::uint16_t*>(kv.planes[1]) + kv_head * kv.shape.head_size) {}
+  __device__ KvGather(const KvPages& kv, int kv_head) : kv_(kv) {
+    const int column = kv_head * kv.shape.head_size;
+    keys_ = static_cast<const std::uint16_t*>(kv.planes[0]) + column;
+    values_ = static_cast<const std::uint16_t*>(kv.planes[1]) + column;
+  }
 
   // By a whole warp, for `kRows` rows from `first_row` on. Lane i has the place of the i-th. Keys
   // without a page, and columns past the head's size, are zero.

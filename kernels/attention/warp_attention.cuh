@@ -145,8 +145,8 @@ class WarpAttention {
       if (is_split && first_column_ % kSlabColumns == 0 && lane_ % 4 == 0) {
         hand_over(attention_.split_totals + 2 * part, float2{query.max, sum});
       }
-      std::uint32_t* values = attention_.split_values + part * kSlabColumns -
-                              first_column_ / kSlabColumns * kSlabColumns;
+      const int slab_start = first_column_ / kSlabColumns * kSlabColumns;
+      std::uint32_t* values = attention_.split_values + part * kSlabColumns - slab_start;
       T* out = attention_.out.row<T>(query.row) + query.head * size;
       const float scale = sum == 0 ? 0 : __fdividef(1, sum);
 #pragma unroll

@@ -190,8 +190,9 @@ __device__ void multiply_add(float4& sums, const uint4& a, std::uint32_t b_low,
 template <typename T>
 __device__ std::uint32_t pack(float low, float high) {
   const auto pair = [&] {
-    if constexpr (std::is_same_v<T, __nv_bfloat16>) return __floats2bfloat162_rn(low, high);
-    if constexpr (std::is_same_v<T, __half>) return __floats2half2_rn(low, high);
+    if constexpr (std::is_same_v<T, __nv_bfloat16>)
+      return __nv_bfloat162_raw(__floats2bfloat162_rn(low, high));
+    if constexpr (std::is_same_v<T, __half>) return __half2_raw(__floats2half2_rn(low, high));
   }();
   std::uint32_t word = 0;
   memcpy(&word, &pair, sizeof(word));

@@ -212,15 +212,15 @@ Product last_product(Pipeline& pipeline, const Product& product) {
   return {product.name, {reduced}, weight.values(), product.bias};
 }
 
-void project_narrow(Pipeline& pipeline, const Product& whole, const Matrix& out,
+void project_narrow(Pipeline& pipeline, const Product& product, const Matrix& out,
                     bool applies_gelu) {
-  const Product product = last_product(pipeline, whole);
-  Launch launch{.name = product.name};
-  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Narrow, product);
+  const Product last = last_product(pipeline, product);
+  Launch launch{.name = last.name};
+  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Narrow, last);
   expect_shape(launch.name, "output", out, epilogue.dtype, epilogue.rows, epilogue.columns);
   epilogue.applies_gelu = applies_gelu;
   epilogue.out = writes(launch, out);
-  launch_product(pipeline, launch, product, epilogue);
+  launch_product(pipeline, launch, last, epilogue);
 }
 
 }  // namespace
@@ -252,22 +252,22 @@ ResidualStream ResidualStream::scratch(Recorder& recorder, DType dtype, int rows
            Matrix::scratch(recorder, DType::F32, rows, ceil_div(columns, kTileColumns))}};
 }
 
-void project_logits(Pipeline& pipeline, const Product& whole, const Matrix& logits) {
-  const Product product = last_product(pipeline, whole);
-  Launch launch{.name = product.name};
-  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Store, product);
+void project_logits(Pipeline& pipeline, const Product& product, const Matrix& logits) {
+  const Product last = last_product(pipeline, product);
+  Launch launch{.name = last.name};
+  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Store, last);
   expect_shape(launch.name, "output", logits, DType::F32, epilogue.rows, epilogue.columns);
   epilogue.out = writes(launch, logits);
-  launch_product(pipeline, launch, product, epilogue, logits);
+  launch_product(pipeline, launch, last, epilogue, logits);
 }
 
-void project_swiglu(Pipeline& pipeline, const Product& whole, const Matrix& out) {
-  const Product product = last_product(pipeline, whole);
-  Launch launch{.name = product.name};
-  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Swiglu, product);
+void project_swiglu(Pipeline& pipeline, const Product& product, const Matrix& out) {
+  const Product last = last_product(pipeline, product);
+  Launch launch{.name = last.name};
+  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Swiglu, last);
   expect_shape(launch.name, "output", out, epilogue.dtype, epilogue.rows, epilogue.columns / 2);
   epilogue.out = writes(launch, out);
-  launch_product(pipeline, launch, product, epilogue);
+  launch_product(pipeline, launch, last, epilogue);
 }
 
 void project_plain(Pipeline& pipeline, const Product& product, const Matrix& out) {
@@ -278,13 +278,13 @@ void project_gelu(Pipeline& pipeline, const Product& product, const Matrix& out)
   project_narrow(pipeline, product, out, true);
 }
 
-void project_qkv(Pipeline& pipeline, const Product& whole, const QkvOutputs& outputs) {
-  const Product product = last_product(pipeline, whole);
-  Launch launch{.name = product.name};
-  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Rope, product);
+void project_qkv(Pipeline& pipeline, const Product& product, const QkvOutputs& outputs) {
+  const Product last = last_product(pipeline, product);
+  Launch launch{.name = last.name};
+  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Rope, last);
   const int head_size = outputs.kv.shape.head_size;
-  expect_shape(launch.name, "input", product.input.values, epilogue.dtype, outputs.rows.count,
-               product.weight.inputs());
+  expect_shape(launch.name, "input", last.input.values, epilogue.dtype, outputs.rows.count,
+               last.weight.inputs());
   epilogue.tile_columns = std::max(1, kTileColumns / head_size) * head_size;
   epilogue.rope = {writes(launch, outputs.queries),
                    outputs.queries.columns / head_size,
@@ -295,23 +295,23 @@ void project_qkv(Pipeline& pipeline, const Product& whole, const QkvOutputs& out
                    launch.reads<float>(outputs.frequencies),
                    outputs.epsilon,
                    outputs.magnitude};
-  launch_product(pipeline, launch, product, epilogue);
+  launch_product(pipeline, launch, last, epilogue);
 }
 
-void project_residual(Pipeline& pipeline, const Product& whole, const ResidualUpdate& update,
+void project_residual(Pipeline& pipeline, const Product& product, const ResidualUpdate& update,
                       ResidualStream& stream) {
-  const Product product = last_product(pipeline, whole);
-  Launch launch{.name = product.name};
+  const Product last = last_product(pipeline, product);
+  Launch launch{.name = last.name};
   Epilogue epilogue{.kind = Epilogue::Kind::Residual,
-                    .dtype = product.weight.dtype(),
-                    .rows = product.input.values.rows,
-                    .columns = product.weight.outputs(),
-                    .bias = launch.reads<float>(product.bias)};
+                    .dtype = last.weight.dtype(),
+                    .rows = last.input.values.rows,
+                    .columns = last.weight.outputs(),
+                    .bias = launch.reads<float>(last.bias)};
   add_residual(launch, update, stream, epilogue);
   sum_across_ranks(pipeline, launch, epilogue,
                    [&](Launch& sums, Epilogue then, const Matrix& place) {
-                     then.scale = product.input.declare_scale(sums);
-                     launch_product(pipeline, sums, product, then, place);
+                     then.scale = last.input.declare_scale(sums);
+                     launch_product(pipeline, sums, last, then, place);
                    });
 }
 

@@ -48,7 +48,7 @@ __device__ __forceinline__ void for_each_stage(const Program& program, uint4* mi
 template <typename First, typename... Rest>
 struct StageSwitch {
   __device__ static const auto& unpack(const StageArguments& packed) {
-    return *reinterpret_cast<const typename First::Arguments*>(&packed);
+    return *reinterpret_cast<const First::Arguments*>(&packed);
   }
 
   __device__ __forceinline__ static void load(const StageArguments& packed, const StageMaps& maps,

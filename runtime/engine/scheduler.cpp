@@ -172,8 +172,9 @@ std::vector<std::int64_t> Scheduler::choose_requests() const {
     if (needs_round(entry)) numbers.push_back(number);
   }
   if (std::ssize(numbers) <= largest_round_) return numbers;
-  std::ranges::stable_sort(
-      numbers, {}, [&](std::int64_t number) { return running_.at(number).state.last_round; });
+  std::ranges::sort(numbers, {}, [&](std::int64_t number) {
+    return std::pair(running_.at(number).state.last_round, number);
+  });
   numbers.resize(cut_into_slices(static_cast<int>(numbers.size()), largest_round_).front().count);
   std::ranges::sort(numbers);
   return numbers;
