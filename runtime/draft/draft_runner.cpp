@@ -46,8 +46,8 @@ int max_batch_of(const DrafterOptions& options) {
 }
 
 const char* name_of(DraftDistribution distribution) {
-  if (distribution == DraftDistribution::None) return "no";
-  return distribution == DraftDistribution::Dense ? "dense" : "top-32";
+  if (distribution == DraftDistribution::None) return "none";
+  return distribution == DraftDistribution::Dense ? "dense" : "top32";
 }
 
 DraftRunner::DraftRunner(const WeightLoader& loader, const DrafterConfig& config,

@@ -10,6 +10,7 @@ namespace draftgraph {
 
 // `max_batch`, or what its 0 stands for.
 int max_batch_of(const DrafterOptions& options);
+// As Python spells it.
 const char* name_of(DraftDistribution distribution);
 
 // A DraftMethod with its outputs. It admits rows and requests, and reports their faults. Drafter

@@ -32,8 +32,8 @@ std::string describe_load(const DrafterSpec& spec, const DrafterOptions& options
   for (const int tap : spec.taps) taps += concat(taps.empty() ? ", taps " : " ", tap);
   return concat("to load a drafter (", spec.method, ", ", spec.drafts, " drafts", taps, ") in ",
                 name_of(options.dtype), " with ", options.slots, " slots, batches of ",
-                max_batch_of(options), ", inserts of ", options.max_insert_rows, " rows and ",
-                name_of(options.distribution), " q");
+                max_batch_of(options), ", inserts of ", options.max_insert_rows,
+                " rows and distribution ", name_of(options.distribution));
 }
 
 TableSources borrow_vocabulary(Rank& rank, const DrafterConfig& config,

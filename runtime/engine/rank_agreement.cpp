@@ -37,15 +37,15 @@ void agree_on_options(Rank& rank, const EngineOptions& options, int drafts) {
     if (options.memory.offload.*member) offload += concat(name, " offload, ");
   }
   rank.agree(
-      concat("to start an engine in ", name_of(options.dtype), " with ", drafts, " drafts and ",
-             name_of(options.distribution), " q, max_batch ", options.max_batch, ", max_context ",
-             options.max_context, ", kv_tokens ", options.kv_tokens, ", host_kv_tokens ",
-             options.host_kv_tokens, ", max_waiting ", options.max_waiting,
-             ", round_after_last_token", is(options.round_after_last_token), ", prefill_tokens ",
-             options.prefill_tokens, ", ", offload, "schedule_drafts", is(options.schedule_drafts),
-             options.round_ms ? " at given costs, " : ", ", "reuse_prefixes",
-             is(options.reuse_prefixes), ", use_graphs", is(options.use_graphs), ", run_ahead",
-             is(options.run_ahead), " and check_ranks", is(options.check_ranks)));
+      concat("to start an engine in ", name_of(options.dtype), " with ", drafts,
+             " drafts, distribution ", name_of(options.distribution), ", max_batch ",
+             options.max_batch, ", max_context ", options.max_context, ", kv_tokens ",
+             options.kv_tokens, ", host_kv_tokens ", options.host_kv_tokens, ", max_waiting ",
+             options.max_waiting, ", round_after_last_token", is(options.round_after_last_token),
+             ", prefill_tokens ", options.prefill_tokens, ", ", offload, "schedule_drafts",
+             is(options.schedule_drafts), options.round_ms ? " at given costs, " : ", ",
+             "reuse_prefixes", is(options.reuse_prefixes), ", use_graphs", is(options.use_graphs),
+             ", run_ahead", is(options.run_ahead), " and check_ranks", is(options.check_ranks)));
 }
 
 std::uint64_t agree_on_seed(Rank& rank, std::optional<std::uint64_t> given) {

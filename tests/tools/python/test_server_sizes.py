@@ -123,3 +123,18 @@ def test_sizes_past_the_limits_are_refused(rank, device):
     three = torch.arange(3, device=device)
     with pytest.raises(Error, match="the batch must be from 1 to 2, not 3"):
         Drafter(rank, TINY_DRAFTER, max_batch=2).draft(Batch(three, three, three))
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"distribution": "none"}, "distribution none"),
+        ({"distribution": "top32"}, "distribution top32"),
+        ({"max_batch": 3}, "batches of 3"),
+    ],
+)
+def test_ranks_that_size_their_outputs_differently_are_refused(virtual_devices, options, named):
+    with pytest.raises(Error, match=named):
+        virtual_devices.group([0, 1]).run(
+            lambda rank: Drafter(rank, TINY_DRAFTER, **(options if rank.index == 1 else {}))
+        )

@@ -12,6 +12,7 @@
 #include "bindings/python/messages.hpp"
 #include "bindings/python/ordered_rank.hpp"
 #include "bindings/python/rank_bindings.hpp"
+#include "draft/draft_runner.hpp"
 #include "draftgraph/drafter.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/verifier.hpp"
@@ -102,10 +103,9 @@ void bind_options(nb::module_& module) {
       },
       "checkpoint"_a, "target"_a.none(), "draft_tokens"_a, "taps"_a);
   module.def("open_drafter", &open_drafter, "folder"_a, WithoutGil());
-  nb::enum_<DraftDistribution>(module, "DraftDistribution")
-      .value("dense", DraftDistribution::Dense)
-      .value("top32", DraftDistribution::Top32)
-      .value("none", DraftDistribution::None);
+  using enum DraftDistribution;
+  nb::enum_<DraftDistribution> distributions(module, "DraftDistribution");
+  for (const DraftDistribution one : {Dense, Top32, None}) distributions.value(name_of(one), one);
   nb::class_<DrafterOptions>(module, "DrafterOptions")
       .def(
           "__init__",
