@@ -9,7 +9,8 @@ draftgraph_layer(runtime
     model/checkpoint/checkpoint.cpp model/checkpoint/factoring.cpp model/checkpoint/fingerprint.cpp
     model/checkpoint/foreign_target.cpp model/checkpoint/generation_config.cpp
     model/checkpoint/given_config.cpp model/checkpoint/json_file.cpp model/checkpoint/key_audit.cpp
-    model/checkpoint/safetensors.cpp model/checkpoint/settings.cpp model/checkpoint/tensor_audit.cpp
+    model/checkpoint/random_weights.cpp model/checkpoint/safetensors.cpp
+    model/checkpoint/settings.cpp model/checkpoint/tensor_audit.cpp
     model/layers/layer_weights.cpp model/layers/linear.cpp model/layers/llama_config.cpp
     model/layers/rope.cpp model/layers/row_copier.cpp model/layers/sharding.cpp
     model/layers/token_tables.cpp model/layers/vocabulary.cpp model/layers/weight_loader.cpp
@@ -17,7 +18,7 @@ draftgraph_layer(runtime
     draft/config/block_config.cpp draft/config/conventions.cpp draft/config/drafter_config.cpp
     draft/config/find_dialect.cpp draft/config/tap_layers.cpp
     draft/methods/block_method.cpp draft/methods/chain_method.cpp draft/methods/eagle_method.cpp
-    draft/draft_runner.cpp draft/drafter.cpp
+    draft/draft_runner.cpp draft/drafter.cpp draft/proposer.cpp
     verify/verifier.cpp
     compress/compression.cpp compress/low_rank.cpp
     engine/acceptance.cpp engine/draft_budget.cpp engine/engine.cpp engine/graph_sizes.cpp

@@ -5,7 +5,7 @@ list(TRANSFORM nvidia_wheels REPLACE ".+" "$ORIGIN/../nvidia/\\0/lib")
 add_library(draftgraph_bench STATIC EXCLUDE_FROM_ALL
   bench/cache_flush.cpp bench/capture_cost.cpp bench/draft_step.cpp bench/engine_steps.cpp
   bench/exchanges.cpp bench/guard_cost.cpp bench/load.cpp bench/memory_moves.cpp
-  bench/random_checkpoint.cpp bench/select_chain.cpp bench/shapes.cpp
+  bench/random_values.cpp bench/select_chain.cpp bench/shapes.cpp
   bench/synthetic_schedule.cpp bench/target_pass.cpp bench/timing.cpp bench/whole_round.cpp)
 add_library(draftgraph_doctor STATIC EXCLUDE_FROM_ALL
   doctor/checked_sums.cpp doctor/checks.cpp doctor/long_contexts.cpp)

@@ -49,9 +49,16 @@ struct BatchColumns {
   }
 
   DRAFTGRAPH_PORTABLE Sequence at(int row) const {
-    Sequence sequence{slots.at(row), positions.at(row), anchors.exists() ? anchors.at(row) : 0};
+    Sequence sequence{slots.at(row), positions.at(row)};
     sequence.round =
         static_cast<std::uint32_t>(rounds.exists() ? rounds.whole(row) : sequence.position);
+    read_settings(row, sequence);
+    return sequence;
+  }
+
+  // The anchor, and how it samples.
+  DRAFTGRAPH_PORTABLE void read_settings(int row, Sequence& sequence) const {
+    if (anchors.exists()) sequence.anchor = anchors.at(row);
     if (temperatures.data != nullptr) {
       constexpr float kHottest = 1e30F;  // infinity would turn a masked logit into NaN
       sequence.sampling.temperature = std::min(*temperatures.row(row), +kHottest);
@@ -59,7 +66,6 @@ struct BatchColumns {
     if (seeds.exists()) sequence.sampling.seed = seeds.whole(row);
     if (top_k.exists()) sequence.sampling.top_k = top_k.at(row);
     if (top_p.data != nullptr) sequence.sampling.top_p = *top_p.row(row);
-    return sequence;
   }
 };
 

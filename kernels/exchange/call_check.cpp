@@ -15,7 +15,8 @@ void check_same_call(Recorder& recorder, const Workspace& workspace, std::string
                       BatchColumns::declare(launch, batch),
                       {reads<float>(launch, batch.repetition_penalties),
                        reads<float>(launch, batch.presence_penalties),
-                       reads<float>(launch, batch.frequency_penalties)}};
+                       reads<float>(launch, batch.frequency_penalties)},
+                      reads<float>(launch, batch.min_p)};
   });
 }
 

@@ -30,6 +30,7 @@ struct CallBallot {
   int requests = 0;
   BatchColumns batch;
   std::array<Strided<const float>, 3> penalties;
+  Strided<const float> min_p;
 
   DRAFTGRAPH_PORTABLE static int rows() { return kRows; }
   DRAFTGRAPH_PORTABLE static int votes() { return 1; }
@@ -58,6 +59,7 @@ struct CallBallot {
     mix(hash, ordered_bits(sampling.temperature));
     mix(hash, std::max(sampling.top_k, 0));
     mix(hash, ordered_bits(sampling.top_p));
+    if (min_p.data != nullptr) mix(hash, ordered_bits(*min_p.row(request) + 0.0F));
     mix(hash, static_cast<Vote>(sampling.seed));
     mix(hash, static_cast<Vote>(sampling.seed >> 32));
     mix(hash, sequence.round);

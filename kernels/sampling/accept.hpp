@@ -111,8 +111,13 @@ struct Acceptance {
     return logits.sequences[first_rows == nullptr ? index : first_row(index)];
   }
 
+  // Where there is none, the next token comes from p itself.
+  DRAFTGRAPH_PORTABLE bool has_draft(int index, int offset) const {
+    return offset < drafts(index) && tokens.row(index)[offset] >= 0;
+  }
+
   DRAFTGRAPH_PORTABLE DraftRow draft_row(int index, int offset) const {
-    if (offset == drafts(index)) return {};
+    if (!has_draft(index, offset)) return {};
     if (probabilities.data == nullptr) return {.only_choice = tokens.row(index)[offset]};
     const int row = index * drafts_each + offset;
     return {probabilities.row(row), top_count > 0 ? top_ids.row(row) : nullptr, top_count};
@@ -195,8 +200,9 @@ struct ProposalMass {
   DRAFTGRAPH_PORTABLE int rows() const { return acceptance.batch * acceptance.drafts_each; }
   DRAFTGRAPH_PORTABLE bool is_used(int row) const {
     const int index = row / acceptance.drafts_each;
+    const int offset = row % acceptance.drafts_each;
     return !is_greedy(acceptance.sequence_of(index).sampling) &&
-           row % acceptance.drafts_each <= acceptance.verdicts[index].accepted;
+           offset <= acceptance.verdicts[index].accepted && acceptance.has_draft(index, offset);
   }
   DRAFTGRAPH_PORTABLE Row open(int row) const {
     const int each = acceptance.drafts_each;

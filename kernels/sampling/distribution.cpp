@@ -7,8 +7,9 @@ namespace draftgraph::kernels {
 namespace {
 
 Normalisation declare_rows(Launch& launch, const TargetDistribution& distribution) {
-  return {LogitRows::declare(launch, distribution.logits, AccessMode::Read),
-          launch.writes<RowDistribution>(distribution.rows)};
+  return {.logits = LogitRows::declare(launch, distribution.logits, AccessMode::Read),
+          .distributions = launch.writes<RowDistribution>(distribution.rows),
+          .is_joint = distribution.is_joint};
 }
 
 using Histogram = FloorSearch::Histogram;
@@ -32,7 +33,7 @@ void truncate_on_cpu(Launch& launch, const Workspace& workspace, const Normalisa
   launch.cpu.emplace_back(Compute{[=] {
     searches->clear();
     for (int row = 0; row < rows.rows(); ++row) {
-      searches->emplace_back(rows.distributions[row], rows.sampling(row));
+      searches->emplace_back(rows, row);
     }
   }});
   const auto count = [=](std::span<Histogram> mine) {
@@ -93,11 +94,13 @@ void truncate_over_nccl(Recorder& recorder, const Communicator& nccl,
 }  // namespace
 
 TargetDistribution find_distribution(Recorder& recorder, const Workspace& workspace,
-                                     const ShardedLogits& logits, const RowHistories& histories) {
-  TargetDistribution distribution{logits,
-                                  recorder.scratch(logits.values.rows * sizeof(RowDistribution))};
+                                     const ShardedLogits& logits, const RowHistories& histories,
+                                     const Truncation& truncation) {
+  TargetDistribution distribution{
+      logits, recorder.scratch(logits.values.rows * sizeof(RowDistribution)), truncation.is_joint};
   launch_reduction(recorder, workspace, "normalise", [&](Launch& launch) {
     Normalisation rows = declare_rows(launch, distribution);
+    rows.min_p = reads<float>(launch, truncation.min_p);
     if (histories.histories.counts.empty()) return rows;
     launch.writes(logits.values.buffer);
     rows.histories = histories.histories.declare(launch, AccessMode::Read);

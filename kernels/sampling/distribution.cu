@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kThreads)
   if (!mailbox.has_peers()) let_next_launch_start();
   wait_for_previous_launch();
   for (int row = block_index(); row < rows.rows(); row += block_count()) {
-    FloorSearch search(rows.distributions[row], rows.sampling(row));
+    FloorSearch search(rows, row);
     if (search.done()) continue;
     while (!search.done()) {
       count_row(search, rows.logits.values.row(row), rows.logits.columns, histogram);

@@ -1,5 +1,5 @@
-// The target's distribution after penalties, temperature, top-k and top-p, without gathering its
-// logits.
+// The target's distribution after penalties, temperature, min-p, top-k and top-p, without gathering
+// its logits.
 #pragma once
 
 #include "rows/row_plan.hpp"
@@ -22,12 +22,20 @@ struct RowDistribution {
 struct TargetDistribution {
   ShardedLogits logits;
   Buffer rows;  // a RowDistribution for each row, the same on every rank; scratch
+  bool is_joint = false;
+};
+
+// What only a server asks for.
+struct Truncation {
+  Matrix min_p;           // by sequence; may be empty
+  bool is_joint = false;  // top-p is a share of the whole mass, and not of what the others keep
 };
 
 // With `histories`, it first changes the logits of penalised sequences in place.
 TargetDistribution find_distribution(Recorder& recorder, const Workspace& workspace,
                                      const ShardedLogits& logits,
-                                     const RowHistories& histories = {});
+                                     const RowHistories& histories = {},
+                                     const Truncation& truncation = {});
 
 // ---- Between distribution.cpp and distribution.cu.
 
@@ -38,6 +46,8 @@ struct Normalisation {
   Histories::View histories;
   const std::int32_t* row_tokens = nullptr;
   const kernels::Row* ragged_rows = nullptr;
+  Strided<const float> min_p;
+  bool is_joint = false;
 
   struct Row {
     float* values;
@@ -73,6 +83,10 @@ struct Normalisation {
   }
   DRAFTGRAPH_PORTABLE void finish(int row, const Summary& whole) const {
     distributions[row] = {whole};
+    if (min_p.data == nullptr || is_greedy(sampling(row))) return;
+    const float least = *min_p.row(row / logits.rows_each);
+    if (least > 0 && least <= 1 && whole.is_valid())
+      distributions[row].floor = whole.max + sampling(row).temperature * logf(least);
   }
 };
 
@@ -85,12 +99,13 @@ class FloorSearch {
   static constexpr int kMaxPasses = 16;
   using Histogram = std::array<float, kBuckets>;
 
-  DRAFTGRAPH_PORTABLE FloorSearch(const RowDistribution& row, const SeededSampling& sampling)
-      : row_(row), sampling_(sampling) {
-    if (is_greedy(sampling) || !row.summary.is_valid()) return;
-    if (sampling.top_k > 0) {
+  // It starts from the floor that min-p has set.
+  DRAFTGRAPH_PORTABLE FloorSearch(const Normalisation& rows, int row)
+      : row_(rows.distributions[row]), sampling_(rows.sampling(row)), is_joint_(rows.is_joint) {
+    if (is_greedy(sampling_) || !row_.summary.is_valid()) return;
+    if (sampling_.top_k > 0) {
       start(Phase::Count);
-    } else if (sampling.top_p < 1) {
+    } else if (sampling_.top_p < 1 || row_.floor > -INFINITY) {
       start(Phase::Mass);
     }
   }
@@ -113,8 +128,8 @@ class FloorSearch {
     if (shift_ == kFirstShift) {
       float total = 0;
       for (const float weight : histogram) total += weight;
-      needed_ =
-          phase_ == Phase::Count ? static_cast<float>(sampling_.top_k) : sampling_.top_p * total;
+      needed_ = phase_ == Phase::Count ? static_cast<float>(sampling_.top_k)
+                                       : sampling_.top_p * (is_joint_ ? row_.summary.sum : total);
       if (phase_ == Phase::Mass && !(sampling_.top_p < 1)) {
         row_.summary.sum = total;
         phase_ = Phase::Done;
@@ -156,6 +171,7 @@ class FloorSearch {
 
   RowDistribution row_;
   SeededSampling sampling_;
+  bool is_joint_ = false;
   Phase phase_ = Phase::Done;
   std::uint32_t prefix_ = 0;  // the floor's leading digits
   int shift_ = 0;
@@ -172,7 +188,7 @@ struct SearchStep {
 
   DRAFTGRAPH_PORTABLE void operator()(int row) const {
     FloorSearch& search = searches[row];
-    if (histograms.ranks == 0) search = {rows.distributions[row], rows.sampling(row)};
+    if (histograms.ranks == 0) search = {rows, row};
     if (histograms.ranks == 0 || search.done()) return;
     FloorSearch::Histogram whole{};
     for (int rank = 0; rank < histograms.ranks; ++rank) {

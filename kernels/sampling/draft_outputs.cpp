@@ -22,9 +22,8 @@ void draft_outputs_on_cpu(const DraftReport& report) {
     if (report.confidences.data != nullptr) {
       report.write_confidence(row, project_confidence(report, row));
     }
-    if (report.probabilities.data == nullptr) continue;
-    for (int column = 0; column < report.logits.columns; column += kTokensPerDraw) {
-      report.write_probabilities<1>(row, column, 0);
+    for (int column = 0; column < report.q_columns(); column += kTokensPerDraw) {
+      report.write_q<1>(row, column, 0);
     }
   }
 }
@@ -33,7 +32,7 @@ void draft_outputs_on_cpu(const DraftReport& report) {
 
 void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const ConfidenceHead& head,
                          const Matrix& probabilities, const Matrix& confidences,
-                         const Matrix& faults) {
+                         const Matrix& faults, const ServerOutputs& server) {
   const Matrix& hidden = drafts.hidden.values;
   const int batch = drafts.logits.base.batch();
   const int head_inputs = static_cast<int>(head.weight.size() / sizeof(float));
@@ -58,7 +57,13 @@ void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const C
       static_cast<int>(drafts.lost_rows.size() / sizeof(std::int32_t)),
       drafts.status.empty() ? nullptr
                             : launch.declare<std::uint32_t>(drafts.status, AccessMode::Exchange),
-      launch.reads<DraftFault>(drafts.refusals)};
+      launch.reads<DraftFault>(drafts.refusals),
+      writes<std::int64_t>(launch, server.checked_tokens),
+      launch.writes<std::uint32_t>(server.fault_counts),
+      writes<float>(launch, server.logits_by_slot),
+      has_aligned_quads(server.logits_by_slot),
+      reads<std::int32_t>(launch, server.top_ids),
+      reads<float>(launch, server.top_probabilities)};
   if constexpr (kHasCuda) launch.gpu = draft_outputs_on_gpu(recorder.rank(), report);
   launch.cpu = {Compute{[report] { draft_outputs_on_cpu(report); }}};
   recorder.launch(launch);

@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kThreads)
   if (blockIdx.y > 0) {
     const int column =
         static_cast<int>(blockIdx.y - 1) * kChunkColumns + thread_index() * kTokensPerDraw;
-    report.write_probabilities<kQuadsPerThread>(row, column, kPassColumns);
+    report.write_q<kQuadsPerThread>(row, column, kPassColumns);
     return;
   }
   if (report.confidences.data != nullptr) write_confidence<T>(report, row);
@@ -56,8 +56,7 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 GpuCode draft_outputs_on_gpu(const Rank& rank, const DraftReport& report) {
-  const int chunks =
-      report.probabilities.data == nullptr ? 0 : ceil_div(report.logits.columns, kChunkColumns);
+  const int chunks = ceil_div(report.q_columns(), kChunkColumns);
   return for_element(report.dtype, [&](auto element) {
     return kernel_code(rank, draft_outputs_kernel<decltype(element)>,
                        {dim3(report.logits.rows(), 1 + chunks), kThreads}, report);

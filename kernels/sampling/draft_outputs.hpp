@@ -20,11 +20,21 @@ struct ChosenDrafts {
   Buffer refusals;     // from open_block(); may be empty
 };
 
+// What only a server reads. Each may be empty; DraftOutputs and DrafterOptions describe them.
+struct ServerOutputs {
+  Matrix checked_tokens;
+  Buffer fault_counts;
+  Matrix logits_by_slot;
+  // The sparse q that the drafts were drawn from, if they were. Only `logits_by_slot` needs it.
+  Matrix top_ids;
+  Matrix top_probabilities;
+};
+
 // `probabilities` is like the logits and `confidences` is [batch, positions]; either may be empty.
 // `faults` is [batch, 1], of DraftFault.
 void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const ConfidenceHead& head,
                          const Matrix& probabilities, const Matrix& confidences,
-                         const Matrix& faults);
+                         const Matrix& faults, const ServerOutputs& server = {});
 
 // ---- Between draft_outputs.cpp and draft_outputs.cu.
 
@@ -47,6 +57,18 @@ struct DraftReport {
   int slots = 0;
   const std::uint32_t* status = nullptr;
   const DraftFault* refusals = nullptr;
+  Strided<std::int64_t> checked_tokens;
+  std::uint32_t* fault_counts = nullptr;
+  Strided<float> logits_by_slot;
+  bool has_aligned_logits = false;
+  Strided<const std::int32_t> top_ids;
+  Strided<const float> top_probabilities;
+
+  // Of the form of q that it writes, if any.
+  DRAFTGRAPH_PORTABLE int q_columns() const {
+    if (logits_by_slot.data != nullptr) return logits.vocabulary;
+    return probabilities.data != nullptr ? logits.columns : 0;
+  }
 
   // The token that comes before a row's draft.
   DRAFTGRAPH_PORTABLE int previous_token(int row) const {
@@ -76,10 +98,56 @@ struct DraftReport {
     return valid ? DraftFault::None : DraftFault::Logits;
   }
 
-  DRAFTGRAPH_PORTABLE void write_fault(int index) const { *faults.row(index) = find_fault(index); }
+  DRAFTGRAPH_PORTABLE void write_fault(int index) const {
+    const DraftFault fault = find_fault(index);
+    *faults.row(index) = fault;
+    if (checked_tokens.data == nullptr) return;
+    const bool is_usable = fault == DraftFault::None && logits.sequences[index].slot >= 0;
+    for (int i = 0; i < logits.rows_each; ++i)
+      checked_tokens.row(index)[i] = is_usable ? tokens.row(index)[i] : -1;
+    if (fault == DraftFault::None) return;
+#ifdef __CUDA_ARCH__
+    atomicAdd(&fault_counts[static_cast<int>(fault)], 1);
+#else
+    ++fault_counts[static_cast<int>(fault)];
+#endif
+  }
 
-  // `kQuads` of them, `step` columns apart. A greedy row's q does not depend on its logits, so
-  // those are not read.
+  // `kQuads` of a row's quads, `step` columns apart.
+  template <int kQuads>
+  DRAFTGRAPH_PORTABLE void write_q(int row, int first, int step) const {
+    if (logits_by_slot.data == nullptr) return write_probabilities<kQuads>(row, first, step);
+    const Sequence& sequence = logits.sequences[row / logits.rows_each];
+    if (sequence.slot < 0) return;
+    std::array<Quad, kQuads> quads{};
+    for (int n = 0; n < kQuads; ++n)
+      quads[n] = logits_of_q(row, first + n * step, sequence.sampling);
+    float* const out = logits_by_slot.row(logits.row(sequence.slot, row % logits.rows_each));
+    for (int n = 0; n < kQuads; ++n)
+      store_quad(out, first + n * step, logits.vocabulary, quads[n], has_aligned_logits);
+  }
+
+  // Divided by the temperature, their softmax is q.
+  DRAFTGRAPH_PORTABLE Quad logits_of_q(int row, int column, const SeededSampling& sampling) const {
+    if (!is_greedy(sampling) && top_ids.data == nullptr)
+      return load_quad(logits.values.row(row), column, logits.columns, 0);
+    Quad quad{-INFINITY, -INFINITY, -INFINITY, -INFINITY};
+    const auto set = [&](int token, float logit) {
+      for (int i = 0; i < kTokensPerDraw; ++i) quad[i] = token == column + i ? logit : quad[i];
+    };
+    if (is_greedy(sampling)) {
+      set(token_of(summaries[row].best), 0);
+      return quad;
+    }
+    for (int place = 0; place < kTopTokens; ++place) {
+      const int token = top_ids.row(row)[place];
+      if (token >= column && token < column + kTokensPerDraw)
+        set(token, sampling.temperature * logf(top_probabilities.row(row)[place]));
+    }
+    return quad;
+  }
+
+  // A greedy row's q does not depend on its logits, so those are not read.
   template <int kQuads>
   DRAFTGRAPH_PORTABLE void write_probabilities(int row, int first, int step) const {
     const SeededSampling sampling = logits.sequences[row / logits.rows_each].sampling;

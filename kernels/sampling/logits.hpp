@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cfloat>
 #include <cmath>
 #include <cstring>
@@ -89,6 +90,12 @@ struct alignas(16) Summary {
   }
 };
 
+// Whether its rows may be read and written a Quad at a time.
+inline bool has_aligned_quads(const Matrix& values) {
+  return values.stride % kTokensPerDraw == 0 &&
+         std::bit_cast<std::uintptr_t>(values.buffer.data()) % 16 == 0;
+}
+
 // The values of kTokensPerDraw consecutive tokens.
 using Quad = std::array<float, kTokensPerDraw>;
 
@@ -107,9 +114,10 @@ DRAFTGRAPH_PORTABLE inline Quad load_quad(const float* row, int column, int colu
 }
 
 // It pushes nothing out of L2.
-DRAFTGRAPH_PORTABLE inline void store_quad(float* row, int column, int columns, const Quad& quad) {
+DRAFTGRAPH_PORTABLE inline void store_quad(float* row, int column, int columns, const Quad& quad,
+                                           [[maybe_unused]] bool is_aligned = true) {
 #ifdef __CUDA_ARCH__
-  if (column + kTokensPerDraw <= columns) {
+  if (is_aligned && column + kTokensPerDraw <= columns) {
     __stcs(reinterpret_cast<float4*>(row + column), {quad[0], quad[1], quad[2], quad[3]});
     return;
   }

@@ -1,25 +1,32 @@
 #include "sampling/verification.hpp"
 
-#include <bit>
-
 #include "core/scalars.hpp"
 #include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::kernels {
 
-Matrix as_aligned_floats(Recorder& recorder, const Matrix& values, bool will_change) {
-  const bool is_aligned =
-      values.stride % 4 == 0 && std::bit_cast<std::uintptr_t>(values.buffer.data()) % 16 == 0;
-  if (values.dtype == DType::F32 && is_aligned && !will_change) return values;
+Matrix as_aligned_floats(Recorder& recorder, const Matrix& values, const LogitEdits& edits,
+                         bool will_change) {
+  const bool has_edits = !edits.bias.empty() || !edits.allowed.empty();
+  if (values.dtype == DType::F32 && has_aligned_quads(values) && !has_edits && !will_change)
+    return values;
   Matrix floats = Matrix::scratch(recorder, DType::F32, values.rows, values.columns);
   Launch launch{.name = "widen", .variant = concat("widen ", name_of(values.dtype))};
-  const Widening widening{reads(launch, values), writes<float>(launch, floats), values.rows,
-                          values.columns};
+  const Widening widening{reads(launch, values),
+                          writes<float>(launch, floats),
+                          values.rows,
+                          values.columns,
+                          reads<float>(launch, edits.bias),
+                          edits.bias.empty() ? 1 : values.rows / edits.bias.rows,
+                          reads<std::uint32_t>(launch, edits.allowed),
+                          edits.first_token};
   if constexpr (kHasCuda) launch.gpu = widen_on_gpu(recorder.rank(), values.dtype, widening);
-  launch.cpu = {Compute{[widening, dtype = values.dtype] {
+  launch.cpu = {Compute{[widening, has_edits, dtype = values.dtype] {
     for (int row = 0; row < widening.rows; ++row) {
-      load_floats(dtype, widening.from.data, widening.from.index(row),
-                  std::span(widening.to.row(row), widening.columns));
+      const std::span to(widening.to.row(row), widening.columns);
+      load_floats(dtype, widening.from.data, widening.from.index(row), to);
+      for (int column = 0; has_edits && column < widening.columns; ++column)
+        to[column] = widening.edited(row, column, to[column]);
     }
   }}};
   recorder.launch(launch);
@@ -41,7 +48,8 @@ OpenVerification open_verification(Recorder& recorder, const Batch& batch,
                                     drafts,
                                     launch.writes<Sequence>(opened.sequences),
                                     launch.writes<DraftFault>(opened.refusals),
-                                    launch.writes<std::int32_t>(tokens)};
+                                    launch.writes<std::int32_t>(tokens),
+                                    reads<float>(launch, batch.min_p)};
   launch_for_each(recorder, launch, opening, requests);
   return opened;
 }

@@ -24,7 +24,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int i = 0; i < kColumnsEach; ++i) {
     const int column = first + i * kThreads;
-    if (column < widening.columns) widening.to.row(row)[column] = values[i];
+    if (column < widening.columns)
+      widening.to.row(row)[column] = widening.edited(row, column, values[i]);
   }
 }
 

@@ -6,9 +6,17 @@
 
 namespace draftgraph::kernels {
 
+// Batch::logit_bias, cut to this rank's tokens, and Batch::allowed_tokens. Either may be empty.
+struct LogitEdits {
+  Matrix bias;
+  Matrix allowed;
+  int first_token = 0;
+};
+
 // `values` itself if it is fp32 with rows on 16-byte boundaries, or else such a copy in scratch.
-// One that `will_change` is always a copy.
-Matrix as_aligned_floats(Recorder& recorder, const Matrix& values, bool will_change);
+// One that has edits or `will_change` is always a copy.
+Matrix as_aligned_floats(Recorder& recorder, const Matrix& values, const LogitEdits& edits,
+                         bool will_change);
 
 // In scratch, but for a q that was given.
 struct OpenVerification {
@@ -39,6 +47,17 @@ struct Widening {
   Strided<float> to;
   int rows = 0;
   int columns = 0;
+  Strided<const float> bias;
+  int rows_each = 1;  // that share a row of the bias
+  Strided<const std::uint32_t> allowed;
+  int first_token = 0;
+
+  DRAFTGRAPH_PORTABLE float edited(int row, int column, float logit) const {
+    const int token = first_token + column;
+    if (allowed.data != nullptr && (allowed.row(row)[token / 32] >> (token % 32) & 1) == 0)
+      return -INFINITY;
+    return bias.data != nullptr ? logit + bias.row(row / rows_each)[column] : logit;
+  }
 };
 
 GpuCode widen_on_gpu(const Rank& rank, DType dtype, const Widening& widening);
@@ -51,12 +70,16 @@ struct VerificationOpening {
   Sequence* sequences = nullptr;
   DraftFault* refusals = nullptr;
   std::int32_t* tokens = nullptr;
+  Strided<const float> min_p;
 
   DRAFTGRAPH_PORTABLE void operator()(int index) const {
     Sequence sequence = batch.at(index);
     if (sequence.slot >= 0) sequence.slot = index;
     sequences[index] = sequence;
-    refusals[index] = is_valid(sequence.sampling) ? DraftFault::None : DraftFault::Sampling;
+    const float least =
+        min_p.data != nullptr && !is_greedy(sequence.sampling) ? *min_p.row(index) : 0;
+    const bool is_sound = is_valid(sequence.sampling) && least >= 0 && least <= 1;
+    refusals[index] = is_sound ? DraftFault::None : DraftFault::Sampling;
     for (int i = 0; i < drafts_each; ++i) {
       tokens[index * drafts_each + i] = drafts.at(index, i);
     }

@@ -88,6 +88,7 @@ void KvCache::use_pages(const LayerPages& pages) {
   contexts_.stamps = pages.stamps;
   std::vector<kernels::CacheGroup>& groups = contexts_.cache.groups;
   for (std::size_t i = 0; i < groups.size(); ++i) {
+    groups[i].page_tokens = layout_.page_tokens();
     groups[i].block_table = pages.block_tables[i % pages.block_tables.size()];
     const std::vector<void*> addresses = groups[i].list_addresses();
     rank_.upload(groups[i].plane_addresses, std::as_bytes(std::span(addresses)));
@@ -104,6 +105,7 @@ void KvCache::borrow(const LayerPages& pages) {
   ++contexts_.attachments;
   rank_.upload(contexts_.attachments_on_device,
                std::as_bytes(std::span(&contexts_.attachments, 1)));
+  layout_ = page_terms(pages.page_tokens).layout;
   use_pages(pages);
   max_context_ =
       std::ranges::min(pages.block_tables, {}, &Matrix::columns).columns * layout_.page_tokens();

@@ -53,7 +53,13 @@ class KvCache {
   // Until borrow(), such a cache has one page, which no table names.
   bool is_lent() const noexcept { return contexts_.is_lent; }
   bool awaits_pages() const noexcept { return is_lent() && contexts_.attachments == 0; }
-  PageTerms page_terms() const { return {rank_, layout_, dtype_, static_cast<int>(held_.size())}; }
+  int slots() const noexcept { return static_cast<int>(held_.size()); }
+  int max_context() const noexcept { return max_context_; }
+  // For pages of that size, or with 0 for those that it has.
+  PageTerms page_terms(int page_tokens = 0) const {
+    return {rank_, page_tokens != 0 ? PageLayout(layout_.layers(), page_tokens) : layout_, dtype_,
+            slots()};
+  }
   // They have passed check_pages(). Every slot must be free. It waits for the rank's stream.
   void borrow(const LayerPages& pages);
 

@@ -15,7 +15,7 @@ int whole_page_elements(const PageLayout& layout);
 // What they must fit.
 struct PageTerms {
   const Rank& rank;
-  const PageLayout& layout;
+  PageLayout layout;
   DType dtype;
   int slots;
 };

@@ -26,6 +26,11 @@ bool penalises_output(const Batch& batch) {
   return !batch.presence_penalties.empty() || !batch.frequency_penalties.empty();
 }
 
+void expect_seeds(const Matrix& temperatures, const Matrix& seeds) {
+  if (temperatures.empty() || !seeds.empty()) return;
+  fail(ErrorCode::InvalidInput, "seeds is missing; with temperatures, each request needs one");
+}
+
 int count_requests(const Rank& rank, const Matrix& slots, const Matrix& positions, int max_batch) {
   expect_within("the batch", slots.rows, 1, max_batch);
   expect_integers(rank, "slots", slots, slots.rows);
@@ -89,6 +94,10 @@ const Argument& Argument::with_aligned_rows() const {
   return *this;
 }
 
+bool has_aligned_rows(const Matrix& matrix) {
+  return matrix.stride % 8 == 0 && matrix.stride >= matrix.columns && address_of(matrix) % 16 == 0;
+}
+
 void expect_recorder_of(const Rank& rank, const Recorder& recorder, std::string_view owner) {
   if (&recorder.rank() == &rank) return;
   fail(ErrorCode::Misuse, "rank ", rank.index(), ": rank ownership: its ", owner,
@@ -106,6 +115,25 @@ int count_tokens(const Rank& rank, const Matrix& tokens) {
   return tokens.rows * tokens.columns;
 }
 
+int check_taps(const Rank& rank, std::span<const Matrix> taps, int count, int width) {
+  if (taps.size() == 1) {
+    Argument(rank, "taps", taps.front()).of_floats().of_shape(Argument::kAny, count * width);
+    return taps.front().rows;
+  }
+  if (std::ssize(taps) != count) {
+    fail(ErrorCode::InvalidInput, "taps has ", taps.size(), " matrices, but the drafter reads ",
+         count, ", or one with all side by side");
+  }
+  for (int i = 0; i < count; ++i) {
+    const std::string name = concat("taps[", i, "]");
+    Argument(rank, name, taps[i])
+        .of_floats()
+        .of_type({taps.front().dtype})
+        .of_shape(taps.front().rows, width);
+  }
+  return taps.front().rows;
+}
+
 bool has_penalties(const Batch& batch) {
   return !batch.repetition_penalties.empty() || penalises_output(batch);
 }
@@ -121,15 +149,21 @@ int check_batch(const Rank& rank, const Batch& batch, int max_batch) {
   }
   for (const auto& [name, column] : {std::pair("temperatures", &batch.temperatures),
                                      {"top_p", &batch.top_p},
+                                     {"min_p", &batch.min_p},
                                      {"repetition_penalties", &batch.repetition_penalties},
                                      {"presence_penalties", &batch.presence_penalties},
                                      {"frequency_penalties", &batch.frequency_penalties}}) {
     if (is_given(*column))
       Argument(rank, name, *column).of_type({DType::F32}).of_shape(requests, 1);
   }
-  if (!batch.temperatures.empty() && batch.seeds.empty()) {
-    fail(ErrorCode::InvalidInput, "seeds is missing; with temperatures, each request needs one");
+  expect_seeds(batch.temperatures, batch.seeds);
+  if (is_given(batch.logit_bias)) {
+    Argument(rank, "logit_bias", batch.logit_bias)
+        .of_type({DType::F32})
+        .of_shape(requests, Argument::kAny);
   }
+  if (is_given(batch.allowed_tokens))
+    Argument(rank, "allowed_tokens", batch.allowed_tokens).of_type({DType::I32});
   if (is_given(batch.history)) Argument(rank, "history", batch.history).of_integers();
   if (has_penalties(batch) && batch.history.empty()) {
     fail(ErrorCode::InvalidInput, "history is missing; penalties need each slot's tokens");
@@ -151,6 +185,23 @@ int check_tap_rows(const Rank& rank, const TapRows& rows, int tap_rows, int max_
     fail(ErrorCode::InvalidInput, "taps has ", tap_rows, " rows, which ", requests,
          " requests cannot share equally; give offsets");
   }
+  return requests;
+}
+
+int check_step(const Rank& rank, const TargetStep& step, int slots, int max_batch) {
+  const int requests = step.slots.rows;
+  expect_within("the batch", requests, 1, max_batch);
+  expect_integers(rank, "slots", step.slots, requests);
+  expect_integers(rank, "offsets", step.offsets, requests + 1);
+  expect_integers(rank, "positions", step.positions, Argument::kAny);
+  expect_within("the row count of positions", step.positions.rows, 1, kMaxRows);
+  if (is_given(step.rejected)) expect_integers(rank, "rejected", step.rejected, requests);
+  if (is_given(step.sampled)) expect_integers(rank, "sampled", step.sampled, requests);
+  expect_integers(rank, "anchors", step.anchors, slots);
+  if (is_given(step.seeds)) expect_integers(rank, "seeds", step.seeds, slots);
+  if (is_given(step.temperatures))
+    Argument(rank, "temperatures", step.temperatures).of_type({DType::F32}).of_shape(slots, 1);
+  expect_seeds(step.temperatures, step.seeds);
   return requests;
 }
 

@@ -19,6 +19,7 @@ inline constexpr int kMaxSlots = 4096;
 inline constexpr int kMaxBatch = 1024;
 inline constexpr int kMaxDrafts = 64;
 inline constexpr int kMaxRows = kMaxBatch * (kMaxDrafts + 1);
+inline constexpr int kMaxTopLogprobs = 20;
 inline constexpr int kMaxPageTokens = 1 << 14;
 
 // NaN is refused too.

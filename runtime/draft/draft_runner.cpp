@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "common/arguments.hpp"
 #include "common/dense_output.hpp"
 #include "common/limits.hpp"
 #include "draft/methods/block_method.hpp"
@@ -10,6 +11,7 @@
 #include "draft/methods/lookup_method.hpp"
 #include "exchange/call_check.hpp"
 #include "rows/row_admission.hpp"
+#include "rows/tap_join.hpp"
 
 namespace draftgraph {
 namespace {
@@ -55,7 +57,8 @@ DraftRunner::DraftRunner(const WeightLoader& loader, const DrafterConfig& config
     : config_(config),
       max_insert_rows_(options.max_insert_rows),
       largest_slice_(std::min(max_batch_of(options), most_in_primed_slice(config.rows))),
-      space_(loader.space()) {
+      space_(loader.space()),
+      logits_by_slot_(options.logits) {
   // With no q a draft counts as the only choice, and the likeliest one is then kept most often.
   config_.is_greedy |= options.distribution == DraftDistribution::None;
   tables.vocabulary = config.spec.vocabulary;
@@ -78,15 +81,20 @@ void DraftRunner::allocate_outputs(Rank& rank, const DrafterOptions& options, Ra
   const int drafts = config_.spec.drafts;
   const int batch = max_batch_of(options);
   const int top_count = options.distribution == DraftDistribution::Top32 ? kernels::kTopTokens : 0;
-  const int q_columns = options.distribution == DraftDistribution::Dense ? tokens.count : top_count;
-  outputs_ = {.tokens = dense_output(rank, DType::I32, batch, drafts),
-              .confidences =
-                  dense_output(rank, DType::F32, batch, config_.block.has_confidence ? drafts : 0),
-              .probabilities = Matrix::allocate(rank, DType::F32, batch * drafts, q_columns),
-              .top_ids = Matrix::allocate(rank, DType::I32, batch * drafts, top_count),
-              .first_token = tokens.first,
-              .faults = dense_output(rank, DType::I32, batch, 1),
-              .status = workspace().exchange().status().pinned};
+  const bool has_dense_q =
+      options.distribution == DraftDistribution::Dense && options.logits.empty();
+  const int q_columns = has_dense_q ? tokens.count : top_count;
+  outputs_ = {
+      .tokens = dense_output(rank, DType::I32, batch, drafts),
+      .confidences =
+          dense_output(rank, DType::F32, batch, config_.block.has_confidence ? drafts : 0),
+      .probabilities = Matrix::allocate(rank, DType::F32, batch * drafts, q_columns),
+      .top_ids = Matrix::allocate(rank, DType::I32, batch * drafts, top_count),
+      .first_token = tokens.first,
+      .faults = dense_output(rank, DType::I32, batch, 1),
+      .status = workspace().exchange().status().pinned,
+      .checked_tokens = dense_output(rank, DType::I64, batch, drafts),
+      .fault_counts = rank.allocate(sizeof(std::uint32_t) * kDraftFaultKinds, MemoryKind::Pinned)};
 }
 
 // Each size that goes to cuBLASLt has to be primed, so those are few: a whole round's rows, or a
@@ -110,9 +118,19 @@ bool DraftRunner::has_pages_on_peers() const {
   return kv().is_lent() && workspace().rank().world_size() > 1;
 }
 
-void DraftRunner::insert(Recorder& recorder, const Matrix& taps, TapRows rows) const {
+Matrix DraftRunner::joined(Recorder& recorder, std::span<const Matrix> taps, Slice rows) const {
+  if (spec().taps.empty()) return {};
+  if (taps.size() == 1 && taps.front().dtype == kv().dtype() && has_aligned_rows(taps.front()))
+    return taps.front().slice_rows(rows.first, rows.count);
+  Matrix side_by_side = Matrix::scratch(recorder, kv().dtype(), rows.count, tap_width());
+  kernels::join_taps(recorder, taps, rows.first, side_by_side);
+  return side_by_side;
+}
+
+void DraftRunner::insert(Recorder& recorder, std::span<const Matrix> taps, TapRows rows) const {
   if (!spec().reads_tokens) rows.tokens = {};
-  const int total = spec().reads_tokens ? rows.tokens.rows * rows.tokens.columns : taps.rows;
+  const int total =
+      spec().reads_tokens ? rows.tokens.rows * rows.tokens.columns : taps.front().rows;
   kernels::check_same_call(recorder, workspace(), "insert",
                            {rows.slots.rows, total, rows.offsets.rows});
   const auto admitted =
@@ -121,7 +139,7 @@ void DraftRunner::insert(Recorder& recorder, const Matrix& taps, TapRows rows) c
     count = next_pass(total - first);
     const ScratchScope scope(recorder.rank());
     // A server's prefix cache may give one request the pages that another is filling in this call.
-    method_->insert(recorder, {spec().taps.empty() ? Matrix{} : taps.slice_rows(first, count),
+    method_->insert(recorder, {joined(recorder, taps, {first, count}),
                                {part_of<std::int32_t>(admitted.rows.tokens, first, count),
                                 admitted.rows.plan.slice(first, count)},
                                kv().is_lent() && !rows.offsets.empty()});
@@ -165,7 +183,9 @@ void DraftRunner::draft_slice(Recorder& recorder, const Batch& batch, Slice slic
       {drafted.logits, chooser.outputs.summaries, chooser.chain(), drafted.hidden,
        kv().contexts().lost_rows, workspace().exchange().status().on_device, opened.refusals},
       drafted.confidence, is_sparse ? Matrix{} : q, part(outputs_.confidences),
-      part(outputs_.faults));
+      part(outputs_.faults),
+      {part(outputs_.checked_tokens), outputs_.fault_counts, logits_by_slot_,
+       chooser.outputs.top_ids, chooser.outputs.top_probabilities});
 }
 
 }  // namespace draftgraph

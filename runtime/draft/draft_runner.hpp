@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "common/slices.hpp"
@@ -34,7 +35,12 @@ class DraftRunner {
   // The row counts of the passes that make up any insert, largest first.
   std::vector<int> insert_sizes() const;
 
-  void insert(Recorder& recorder, const Matrix& taps, TapRows rows) const;
+  int tap_width() const noexcept {
+    return static_cast<int>(spec().taps.size()) * spec().hidden_size;
+  }
+
+  // `taps` is one matrix with all side by side, or one for each.
+  void insert(Recorder& recorder, std::span<const Matrix> taps, TapRows rows) const;
   // Given `chain`, [batch, drafts], each draft follows those tokens, whatever it picked itself.
   void draft(Recorder& recorder, const Batch& batch, const Matrix& chain = {}) const;
 
@@ -43,6 +49,8 @@ class DraftRunner {
   void allocate_outputs(Rank& rank, const DrafterOptions& options, Range tokens);
   // How many of an insert's remaining rows go in its next pass.
   int next_pass(int rows) const;
+  // One pass's rows as the projection takes them, in scratch if they are not so already.
+  Matrix joined(Recorder& recorder, std::span<const Matrix> taps, Slice rows) const;
   // The caller's pages outlive a request, and may be lost on one rank alone. The drafter's own
   // cannot, and so are spared the launches that guard against that.
   bool has_pages_on_peers() const;
@@ -53,6 +61,7 @@ class DraftRunner {
   SwapSpace space_;
   std::unique_ptr<DraftMethod> method_;
   DraftOutputs outputs_;
+  Matrix logits_by_slot_;
 };
 
 }  // namespace draftgraph

@@ -3,6 +3,7 @@
 #include "common/arguments.hpp"
 #include "common/limits.hpp"
 #include "draft/draft_runner.hpp"
+#include "draft/proposer.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/during_capture.hpp"
 #include "draftgraph/internal/fail.hpp"
@@ -23,6 +24,19 @@ void check_options(const Rank& rank, const DrafterOptions& options) {
   if (!is_half && (options.dtype != DType::F32 || !rank.device_info().is_virtual)) {
     fail(ErrorCode::InvalidInput, "dtype must be bf16 or fp16, or fp32 on the CPU model, not ",
          name_of(options.dtype));
+  }
+}
+
+void check_logits(const Rank& rank, const DrafterSpec& spec, const DrafterOptions& options) {
+  if (options.logits.rows == 0 && options.logits.columns == 0) return;
+  Argument(rank, "logits", options.logits)
+      .of_type({DType::F32})
+      .of_shape(options.slots * spec.drafts, spec.vocabulary);
+  if (options.logits.rows > 1 && options.logits.stride < spec.vocabulary)
+    fail(ErrorCode::InvalidInput, "logits has rows that overlap");
+  if (options.distribution == DraftDistribution::Dense && rank.world_size() > 1) {
+    fail(ErrorCode::InvalidInput, "logits takes all of q on every rank, but a dense q is sharded; ",
+         "set distribution to top32");
   }
 }
 
@@ -60,9 +74,33 @@ struct Drafter::State {
   std::shared_ptr<Rank> rank;
   DType dtype;
   DraftRunner runner;
+  Proposer proposer;
 
-  int tap_width() const {
-    return static_cast<int>(runner.spec().taps.size()) * runner.spec().hidden_size;
+  // Checks them, and returns their rows.
+  int count_taps(std::span<const Matrix> taps) const {
+    const DrafterSpec& spec = runner.spec();
+    return check_taps(*rank, taps, static_cast<int>(spec.taps.size()), spec.hidden_size);
+  }
+
+  // Checked, and cut to the rows and parts that the method reads.
+  TargetStep accepted(TargetStep step) const {
+    check_step(*rank, step, runner.kv().slots(), runner.max_batch());
+    const int rows = step.positions.rows;
+    if (runner.spec().taps.empty()) {
+      step.taps.clear();
+    } else {
+      count_taps(step.taps);
+      Argument(*rank, "taps", step.taps.front()).with_rows_for(rows);
+    }
+    for (Matrix& tap : step.taps) tap = tap.slice_rows(0, rows);
+    if (!runner.spec().reads_tokens) {
+      step.tokens = {};
+      return step;
+    }
+    count_tokens(*rank, step.tokens);
+    Argument(*rank, "tokens", step.tokens).of_shape(Argument::kAny, 1).with_rows_for(rows);
+    step.tokens = step.tokens.slice_rows(0, rows);
+    return step;
   }
 
   KvCache& attached_kv() const {
@@ -104,6 +142,7 @@ Drafter::Drafter(std::shared_ptr<Rank> rank, const Checkpoint& checkpoint,
                  const DrafterOptions& options) {
   check_options(*rank, options);
   const DrafterConfig config = read_drafter_config(checkpoint, options);
+  check_logits(*rank, config.spec, options);
   if (options.target != nullptr) expect_same_tokens(checkpoint, *options.target);
   rank->agree(describe_load(config.spec, options));
   const FingerprintedCheckpoint own(*rank, checkpoint, "drafter");
@@ -134,8 +173,12 @@ const DraftOutputs& Drafter::outputs() const noexcept { return state_->runner.ou
 void Drafter::prime(StreamView stream) {
   const DraftRunner& runner = state_->runner;
   const std::vector<int> sizes = runner.insert_sizes();
-  Matrix taps = Matrix::allocate(rank(), state_->dtype, sizes.front(), state_->tap_width());
+  Matrix taps = Matrix::allocate(rank(), state_->dtype, 1, runner.tap_width());
   const Step every_size = [&](Recorder& recorder) {
+    // What a proposal takes besides its insert and its draft.
+    const kernels::StagedStep staged{1, recorder.scratch(sizeof(Span) * runner.max_batch()),
+                                     recorder.scratch(sizeof(Sequence) * runner.max_batch())};
+    kernels::stage_step(recorder, {}, 0, staged);
     for (int requests = runner.largest_slice(); requests > 0; --requests) {
       const ScratchScope scope(rank());
       const Matrix any = outputs().faults.slice_rows(0, requests);
@@ -153,7 +196,9 @@ void Drafter::prime(StreamView stream) {
         if (requests > 1 && !spec().taps.empty()) continue;
         const ScratchScope scope(rank());
         const Matrix each{any.buffer, DType::I32, requests, 1, 0};
-        runner.insert(recorder, taps.slice_rows(0, rows),
+        // With no stride they have to be joined first, which takes the most scratch.
+        const Matrix apart{taps.buffer, taps.dtype, rows, taps.columns, 0};
+        runner.insert(recorder, {&apart, 1},
                       {each, each, {}, requests > 1 ? each : Matrix{}, tokens});
       }
     }
@@ -185,11 +230,13 @@ std::vector<PageLayer> Drafter::page_layers() const {
 void Drafter::attach_pages(const Matrix& pages, const Matrix& block_table) {
   KvCache& kv = state_->kv_to_attach();
   kv.borrow(check_pages(kv.page_terms(), pages, block_table));
+  state_->proposer.drop_graphs();
 }
 
 void Drafter::attach_pages(const LayerPages& pages) {
   KvCache& kv = state_->kv_to_attach();
-  kv.borrow(check_pages(kv.page_terms(), pages));
+  kv.borrow(check_pages(kv.page_terms(pages.page_tokens), pages));
+  state_->proposer.drop_graphs();
 }
 
 bool Drafter::has_room(int positions) const noexcept {
@@ -210,17 +257,15 @@ void Drafter::release(StreamView stream, int slot) {
 }
 
 void Drafter::insert(Recorder& recorder, const Matrix& taps, const TapRows& rows) {
+  insert(recorder, {&taps, 1}, rows);
+}
+
+void Drafter::insert(Recorder& recorder, std::span<const Matrix> taps, const TapRows& rows) {
   state_->expect_ready(recorder, "insert");
-  if (!spec().taps.empty()) {
-    Argument(rank(), "taps", taps)
-        .of_type({state_->dtype})
-        .of_shape(Argument::kAny, state_->tap_width())
-        .with_aligned_rows();
-  }
-  const int count = spec().reads_tokens ? count_tokens(rank(), rows.tokens) : taps.rows;
-  if (!spec().taps.empty() && count != taps.rows) {
-    fail(ErrorCode::InvalidInput, "there are ", count, " tokens, but taps has ", taps.rows,
-         " rows");
+  const int tap_rows = spec().taps.empty() ? 0 : state_->count_taps(taps);
+  const int count = spec().reads_tokens ? count_tokens(rank(), rows.tokens) : tap_rows;
+  if (!spec().taps.empty() && count != tap_rows) {
+    fail(ErrorCode::InvalidInput, "there are ", count, " tokens, but taps has ", tap_rows, " rows");
   }
   check_tap_rows(rank(), rows, count, state_->runner.max_batch());
   const ScratchScope scope(rank());
@@ -233,6 +278,23 @@ void Drafter::draft(Recorder& recorder, const Batch& batch) {
   Argument(rank(), "anchors", batch.anchors).of_integers();
   const ScratchScope scope(rank());
   state_->runner.draft(recorder, batch);
+}
+
+void Drafter::propose(Recorder& recorder, const TargetStep& step) {
+  state_->expect_ready(recorder, "propose");
+  Proposer::record(recorder, state_->runner, state_->accepted(step));
+}
+
+void Drafter::propose(StreamView stream, const TargetStep& step) {
+  Recorder recorder(rank(), stream);
+  state_->expect_ready(recorder, "propose");
+  state_->proposer.run(recorder, state_->runner, state_->accepted(step));
+}
+
+void Drafter::capture_proposals() {
+  refuse_during_capture("capturing proposals");
+  state_->expect_ready(Recorder(rank()), "capture");
+  state_->proposer.capture(state_->runner);
 }
 
 void Drafter::capture(const GraphKey& key, const Step& step) {

@@ -8,6 +8,7 @@
 #include "exchange/call_check.hpp"
 #include "model/layers/vocabulary.hpp"
 #include "rows/token_rows.hpp"
+#include "sampling/logprobs.hpp"
 #include "sampling/verification.hpp"
 
 namespace draftgraph {
@@ -18,7 +19,8 @@ VerifierOptions agreed(Rank& rank, const VerifierOptions& options) {
   expect_within("max_drafts", options.max_drafts, 0, kMaxDrafts);
   expect_within("max_batch", options.max_batch, 1, kMaxBatch);
   rank.agree(concat("to make a verifier for ", options.max_batch, " requests of ",
-                    options.max_drafts, " drafts among ", options.vocabulary, " tokens"));
+                    options.max_drafts, " drafts among ", options.vocabulary, " tokens",
+                    options.joint_top_p ? ", with joint top-p" : ""));
   return options;
 }
 
@@ -27,13 +29,16 @@ bool needs_q(const Batch& batch, const Proposal& proposal) {
 }
 
 // The history is by slot, and so stays whole.
-Batch slice_of(Batch batch, Slice slice) {
+Batch slice_of(Batch batch, Slice slice, int rows_each) {
   for (Matrix* column :
        {&batch.slots, &batch.positions, &batch.anchors, &batch.temperatures, &batch.seeds,
         &batch.top_k, &batch.top_p, &batch.rounds, &batch.repetition_penalties,
-        &batch.presence_penalties, &batch.frequency_penalties, &batch.prompt_lengths}) {
+        &batch.presence_penalties, &batch.frequency_penalties, &batch.prompt_lengths, &batch.min_p,
+        &batch.logit_bias}) {
     *column = column->slice_rows(slice.first, slice.count);
   }
+  batch.allowed_tokens =
+      batch.allowed_tokens.slice_rows(slice.first * rows_each, slice.count * rows_each);
   return batch;
 }
 
@@ -49,11 +54,27 @@ struct Verifier::State {
         outputs{dense_output(*rank, DType::I32, options.max_batch, options.max_drafts + 1),
                 dense_output(*rank, DType::I32, options.max_batch, 1),
                 dense_output(*rank, DType::I32, options.max_batch, 1),
-                dense_output(*rank, DType::I32, options.max_batch, 1)} {}
+                dense_output(*rank, DType::I32, options.max_batch, 1),
+                dense_output(*rank, DType::F32, options.max_batch * (options.max_drafts + 1),
+                             kMaxTopLogprobs + 1),
+                dense_output(*rank, DType::I32, options.max_batch * (options.max_drafts + 1),
+                             kMaxTopLogprobs + 1)} {}
 
   Matrix my_columns(std::string_view name, const Matrix& matrix) const {
     const Range columns = vocabulary.find_in(name, matrix.columns);
     return matrix.slice_columns(columns.first, columns.count);
+  }
+
+  // Checked against `rows` of logits, and cut to this rank's tokens.
+  Batch my_part(Batch batch, int rows) const {
+    if (!batch.logit_bias.empty()) batch.logit_bias = my_columns("logit_bias", batch.logit_bias);
+    if (batch.allowed_tokens.empty()) return batch;
+    Argument(*rank, "allowed_tokens", batch.allowed_tokens).of_shape(rows, Argument::kAny);
+    if (std::int64_t{batch.allowed_tokens.columns} * 32 < options.vocabulary) {
+      fail(ErrorCode::InvalidInput, "allowed_tokens has ", batch.allowed_tokens.columns,
+           " words in a row, which is less than a bit for each of ", options.vocabulary, " tokens");
+    }
+    return batch;
   }
 
   // Checked, and cut to these requests and this rank's tokens.
@@ -86,31 +107,34 @@ struct Verifier::State {
   }
 
   void record(Recorder& recorder, const Batch& batch, const Matrix& logits,
-              const Proposal& proposal) const {
+              const Proposal& proposal, int logprob_columns) const {
     const int requests = batch.slots.rows;
     const int rows_each = logits.rows / requests;
-    kernels::check_same_call(recorder, workspace, "verify",
-                             {requests, rows_each, proposal.top_ids.columns,
-                              needs_q(batch, proposal) ? 1 : 0, has_penalties(batch) ? 1 : 0},
-                             batch);
+    kernels::check_same_call(
+        recorder, workspace, "verify",
+        {requests, rows_each, proposal.top_ids.columns, needs_q(batch, proposal) ? 1 : 0,
+         has_penalties(batch) ? 1 : 0, logprob_columns},
+        batch);
     for (const Slice slice : cut_into_slices(requests, largest_slice)) {
       const auto part = [&](const Matrix& all, int each) {
         return all.slice_rows(slice.first * each, slice.count * each);
       };
-      record_slice(recorder, slice_of(batch, slice), part(logits, rows_each),
+      record_slice(recorder, slice_of(batch, slice, rows_each), part(logits, rows_each),
                    {part(proposal.tokens, 1), part(proposal.probabilities, rows_each - 1),
                     part(proposal.top_ids, rows_each - 1)},
-                   slice);
+                   slice, logprob_columns);
     }
   }
 
   void record_slice(Recorder& recorder, const Batch& batch, const Matrix& logits,
-                    const Proposal& proposal, Slice slice) const {
+                    const Proposal& proposal, Slice slice, int logprob_columns) const {
     const ScratchScope scope(*rank);
     const int requests = slice.count;
     const int rows_each = logits.rows / requests;
     const bool penalises = has_penalties(batch);
-    const Matrix floats = kernels::as_aligned_floats(recorder, logits, penalises);
+    const Matrix floats = kernels::as_aligned_floats(
+        recorder, logits, {batch.logit_bias, batch.allowed_tokens, vocabulary.tokens().first},
+        penalises);
     const kernels::OpenVerification opened = kernels::open_verification(recorder, batch, proposal);
     const kernels::ShardedLogits mine{floats, opened.sequences, rows_each,
                                       vocabulary.tokens().first, options.vocabulary};
@@ -122,8 +146,8 @@ struct Verifier::State {
               .tokens};
     }
     const Buffer verdicts = recorder.scratch(requests * sizeof(kernels::Verdict));
-    const kernels::TargetDistribution target =
-        kernels::find_distribution(recorder, workspace, mine, histories);
+    const kernels::TargetDistribution target = kernels::find_distribution(
+        recorder, workspace, mine, histories, {batch.min_p, options.joint_top_p});
     kernels::judge_drafts(recorder, workspace, target, opened.proposal, verdicts);
     if (needs_q(batch, proposal))
       kernels::check_proposal(recorder, workspace, target, opened.proposal, verdicts);
@@ -134,6 +158,14 @@ struct Verifier::State {
     kernels::report_verdicts(recorder, opened, verdicts, workspace.exchange().status().on_device,
                              {used(outputs.tokens), used(outputs.counts), used(outputs.next_tokens),
                               used(outputs.faults)});
+    if (logprob_columns == 0) return;
+    const int each = options.max_drafts + 1;
+    const auto asked = [&](const Matrix& output) {
+      return output.slice_rows(slice.first * each, requests * each)
+          .slice_columns(0, logprob_columns);
+    };
+    kernels::find_logprobs(recorder, workspace, mine, used(outputs.tokens),
+                           {asked(outputs.logprobs), asked(outputs.logprob_ids), each});
   }
 
   std::shared_ptr<Rank> rank;
@@ -168,12 +200,12 @@ void Verifier::prime(StreamView stream) {
                                 .temperatures = any,
                                 .repetition_penalties = any,
                                 .history = any};
-    state_->record(recorder, with_everything, logits, {tokens});
+    state_->record(recorder, with_everything, logits, {tokens}, 1);
     if (drafts == 0) return;
     const int columns = state_->options.vocabulary;
     const Buffer row = Buffer::borrow(any.buffer.data(), sizeof(float) * columns, rank().device());
     state_->record(recorder, with_everything, logits,
-                   {tokens, {row, DType::F32, requests * drafts, columns, 0}});
+                   {tokens, {row, DType::F32, requests * drafts, columns, 0}}, 0);
   };
   const Step every_size = [&](Recorder& recorder) {
     for (int requests = state_->largest_slice; requests > 0; --requests) {
@@ -187,14 +219,16 @@ void Verifier::prime(StreamView stream) {
 }
 
 void Verifier::verify(Recorder& recorder, const Batch& batch, const Matrix& logits,
-                      const Proposal& proposal) {
+                      const Proposal& proposal, std::optional<int> logprobs) {
   expect_recorder_of(rank(), recorder, "verifier");
+  expect_within("logprobs", logprobs.value_or(0), 0, kMaxTopLogprobs);
   const int requests = check_batch(rank(), batch, state_->options.max_batch);
   const Proposal mine = state_->my_part(proposal, requests);
   Argument(rank(), "logits", logits)
-      .of_type({DType::BF16, DType::F16, DType::F32})
+      .of_floats()
       .of_shape(requests * (mine.tokens.columns + 1), Argument::kAny);
-  state_->record(recorder, batch, state_->my_columns("logits", logits), mine);
+  state_->record(recorder, state_->my_part(batch, logits.rows),
+                 state_->my_columns("logits", logits), mine, logprobs ? *logprobs + 1 : 0);
 }
 
 }  // namespace draftgraph

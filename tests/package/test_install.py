@@ -12,6 +12,12 @@ from manual_support import ROOT
 from package_support import run
 
 BUILD_SECONDS = 3600
+LOAD_PLUG_INS = """
+from importlib.metadata import distribution
+for entry in distribution("draftgraph").entry_points:
+    if "plugins" in entry.group and entry.load():
+        print(entry.group)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +47,8 @@ def test_a_fresh_environment_generates_and_simulates(source, tmp_path):
     about = run(programs / "pip", "show", "--files", "draftgraph")
     assert "licenses/LICENSE" in about
     assert [name for name in about.split() if name.endswith((".a", ".h", ".hpp"))] == []
+    groups = run(programs / "python", "-c", LOAD_PLUG_INS, cwd=empty).split()
+    assert sorted(groups) == ["sglang.srt.plugins", "vllm.general_plugins"]
     record = run(programs / "draftgraph", "generate", "--json", "--max-tokens", 8, cwd=empty)
     assert json.loads(record)["evidence"] == "cpu-model"
     assert len(json.loads(record)["output_ids"]) == 8

@@ -1,6 +1,6 @@
 #include "support/matrices.hpp"
 
-#include "bench/random_checkpoint.hpp"
+#include "bench/random_values.hpp"
 #include "core/scalars.hpp"
 
 namespace draftgraph::test {
@@ -29,13 +29,13 @@ std::vector<float> download_matrix(Rank& rank, const Matrix& matrix) {
 Matrix random_matrix(Rank& rank, DType dtype, int rows, int columns, float deviation, int seed) {
   Matrix matrix = Matrix::allocate(rank, dtype, rows, columns);
   const std::size_t bytes = matrix.buffer.size();
-  const HostTensor values = bench::random_tensor(dtype, bytes / size_of(dtype), 0, deviation, seed);
+  const HostTensor values = random_tensor(dtype, bytes / size_of(dtype), 0, deviation, seed);
   rank.upload(matrix.buffer, {values.data.get(), bytes});
   return matrix;
 }
 
 std::vector<float> random_floats(int count, float mean, float deviation, int seed) {
-  const HostTensor values = bench::random_tensor(DType::F32, count, mean, deviation, seed);
+  const HostTensor values = random_tensor(DType::F32, count, mean, deviation, seed);
   return kernels::load_floats(DType::F32, values.data.get(), 0, count);
 }
 

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "bench/random_checkpoint.hpp"
+#include "bench/random_values.hpp"
 
 namespace draftgraph::test {
 namespace {

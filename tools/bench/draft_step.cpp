@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "bench/random_checkpoint.hpp"
+#include "bench/random_values.hpp"
 #include "common/limits.hpp"
 #include "draft/draft_runner.hpp"
 #include "draftgraph/internal/fail.hpp"
@@ -54,7 +54,8 @@ class DraftStep::Shard {
     const Step step = [&](Recorder& recorder) {
       {
         const ScratchScope scope(rank_);
-        drafter_.insert(recorder, taps_.slice_rows(0, load.batch * round_rows_), inserted);
+        const Matrix taps = taps_.slice_rows(0, load.batch * round_rows_);
+        drafter_.insert(recorder, {&taps, 1}, inserted);
       }
       drafter_.draft(recorder, batch);
     };

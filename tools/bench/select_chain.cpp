@@ -2,7 +2,7 @@
 
 #include "bench/cache_flush.hpp"
 #include "bench/draft_step.hpp"
-#include "bench/random_checkpoint.hpp"
+#include "bench/random_values.hpp"
 #include "common/limits.hpp"
 #include "sampling/draft_outputs.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "bench/random_checkpoint.hpp"
+#include "bench/random_values.hpp"
 #include "compress/compression.hpp"
 #include "draftgraph/internal/fail.hpp"
 

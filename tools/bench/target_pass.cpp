@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "bench/random_checkpoint.hpp"
+#include "bench/random_values.hpp"
 #include "bench/row_plans.hpp"
 #include "common/limits.hpp"
 #include "draftgraph/internal/fail.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "bench/cache_flush.hpp"
-#include "bench/random_checkpoint.hpp"
+#include "bench/random_values.hpp"
 #include "common/limits.hpp"
 #include "draftgraph/capture_context.hpp"
 #include "draftgraph/internal/fail.hpp"

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "draftgraph/matrix.hpp"
 
@@ -30,6 +31,14 @@ struct Batch {
   // anchor.
   Matrix history;
   Matrix prompt_lengths;  // where the output starts; needed with presence or frequency penalties
+  // From 0, which is off, to 1. It drops tokens less likely than this fraction of the likeliest,
+  // after the temperature and before top-k and top-p.
+  Matrix min_p;
+  // These two change the target's logits first of all.
+  Matrix logit_bias;  // [requests, tokens], with the whole vocabulary or this rank's shard
+  // [requests x (drafts + 1), words], int32, as grammar libraries make it: a row may give token t
+  // if bit t % 32 of its word t / 32 is set.
+  Matrix allowed_tokens;
 };
 
 // Which rows of the taps to insert. The first three are [requests, 1] integers, like a Batch's.
@@ -45,9 +54,32 @@ struct TapRows {
   Matrix tokens;
 };
 
+// One pass of the target, once the server has sampled from it. Its rows are flat: those of one
+// request after another. All but the taps have one column, of the types that a Batch has.
+struct TargetStep {
+  // By row. Rows past those of `positions` are not read.
+  std::vector<Matrix> taps;  // one for each of the spec's taps, or one with all side by side
+  Matrix tokens;             // that the target ran on; only for a spec with `reads_tokens`
+  Matrix positions;
+
+  // By request.
+  Matrix slots;
+  Matrix offsets;   // where its rows begin; one more entry says where the last one's end
+  Matrix rejected;  // how many of its last rows the target did not keep; empty: none
+  Matrix sampled;   // zero if it has no anchor yet, as in an unfinished prefill; empty: all have
+
+  // By slot.
+  Matrix anchors;
+  Matrix temperatures;  // empty: greedy
+  Matrix seeds;         // needed with temperatures
+
+  // No request has more rows than an anchor and its drafts, or reads a page that another fills now.
+  bool is_decode = false;
+};
+
 // Drafts, and the distribution q that they were drawn from. There may be more rows than requests.
 struct Proposal {
-  Matrix tokens;  // [requests, drafts]
+  Matrix tokens;  // [requests, drafts]; a negative one ends a request's drafts
   // [requests x drafts, tokens] in fp32, or like `top_ids`. Empty: each draft was the only choice.
   Matrix probabilities;
   Matrix top_ids;  // [requests x drafts, any], int32; empty when q is dense
@@ -69,6 +101,7 @@ enum class DraftFault : std::int32_t {
   Proposal,   // a sampled draft's q is zero, or is no distribution
   Sampling,   // a setting is NaN or out of its range, or the history does not fit the request
 };
+inline constexpr int kDraftFaultKinds = static_cast<int>(DraftFault::Sampling) + 1;
 
 // A rank's part of a vocabulary that the caller has split. It may run past the end, as padding.
 struct VocabularyShard {

@@ -41,6 +41,11 @@ DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_checkpoint(const std::filesystem
 // That is enough for most drafters' `target`.
 DRAFTGRAPH_API std::shared_ptr<Checkpoint> open_config(const std::filesystem::path& folder);
 
+// The same settings, but it makes up any tensor that it is asked for, in bf16, at a scale that
+// keeps activations near 1. For timing a model whose weights are not at hand.
+DRAFTGRAPH_API std::shared_ptr<Checkpoint> with_random_weights(
+    std::shared_ptr<Checkpoint> settings);
+
 // The same model, with a JSON object merged into its config.json. A null there removes a key.
 // Throws InvalidInput if either is not a JSON object, or if there is no such key to remove.
 DRAFTGRAPH_API std::shared_ptr<Checkpoint> override_config(std::shared_ptr<Checkpoint> checkpoint,

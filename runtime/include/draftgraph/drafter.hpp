@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -59,6 +60,10 @@ struct DrafterOptions {
   // The most requests in one call, which sizes the outputs; at most 1,024. 0 is `slots`, up to
   // that.
   int max_batch = 0;
+  // The caller's [slots x drafts, vocabulary] in fp32. Each draft then writes q there, by slot, as
+  // logits before the temperature, and there are no dense probabilities. A rank with peers does not
+  // hold a whole dense q, and so needs Top32 for this.
+  Matrix logits;
 };
 
 // At fixed addresses for the drafter's life, by place in the batch. Ranks hold the same bits in all
@@ -72,8 +77,10 @@ struct DraftOutputs {
   Matrix probabilities;
   Matrix top_ids;  // [max_batch x drafts, 32], int32; only with Top32
   int first_token = 0;
-  Matrix faults;  // [max_batch, 1], int32: a DraftFault, which is zero for usable drafts
-  Buffer status;  // a pinned uint32; nonzero from a missed deadline until reset()
+  Matrix faults;          // [max_batch, 1], int32: a DraftFault, which is zero for usable drafts
+  Buffer status;          // a pinned uint32; nonzero from a missed deadline until reset()
+  Matrix checked_tokens;  // [max_batch, drafts], int64: `tokens`, but -1 for a fault or padding
+  Buffer fault_counts;    // a pinned uint32 for each DraftFault: how many requests have had it
 
   Proposal proposal() const { return {tokens, probabilities, top_ids}; }
 };
@@ -96,6 +103,7 @@ struct LayerPages {
   // [pages, 1], int32, with one table. The drafter notes here how far each page is filled, so move
   // a page's stamp with it. If this is empty, it trusts any page that a table names.
   Matrix stamps;
+  int page_tokens = 0;  // if set, it replaces the option of that name from now on
 };
 
 // open_checkpoint(), except that the name "ngram" stands for prompt lookup, which has no files.
@@ -121,7 +129,7 @@ class DRAFTGRAPH_API Drafter {
   // What loading found that may make it draft poorly, such as a matrix of zeros. Log them.
   const std::vector<std::string>& warnings() const noexcept;
 
-  // Collective. Primes insert() and draft() at every size, for eager calls and for captures of
+  // Collective. Primes the calls that enqueue, at every size, for eager calls and for captures of
   // `stream`. They allocate nothing afterwards, so Rank::device_bytes() is then final.
   void prime(StreamView stream);
 
@@ -141,7 +149,7 @@ class DRAFTGRAPH_API Drafter {
   void attach_pages(const Matrix& pages, const Matrix& block_table);
   void attach_pages(const LayerPages& pages);
 
-  // The calls from here to draft() only enqueue. The first three cannot be captured.
+  // The calls from here to propose() only enqueue. The first three cannot be captured.
 
   // Whether add() would find room for this many.
   bool has_room(int positions) const noexcept;
@@ -156,8 +164,19 @@ class DRAFTGRAPH_API Drafter {
   // for a method with none. A request's rows must leave no gap after what it holds, and replace all
   // that it holds from there on.
   void insert(Recorder& recorder, const Matrix& taps, const TapRows& rows);
+  // The same, from one matrix for each tap. In both forms they may have any floating-point type.
+  void insert(Recorder& recorder, std::span<const Matrix> taps, const TapRows& rows);
   // Each slot must hold all positions before its anchor, and forgets any others.
   void draft(Recorder& recorder, const Batch& batch);
+  // Inserts the rows that the target kept, and then drafts for each request that has an anchor and
+  // room for its spare positions.
+  void propose(Recorder& recorder, const TargetStep& step);
+  // The same. After capture_proposals(), a decode step of up to 256 requests is one launch that
+  // gathers its arguments, wherever they are, and one graph.
+  void propose(StreamView stream, const TargetStep& step);
+  // Collective, once the rank's stream is primed. It takes memory for those arguments and graphs.
+  // Attaching other pages drops the graphs.
+  void capture_proposals();
 
   // Captures a step into the rank's graph cache, on the rank's stream or the one given.
   void capture(const GraphKey& key, const Step& step);

@@ -117,7 +117,7 @@ class TeacherForcing {
           kernels::find_distribution(recorder, target_.workspace(),
                                      target_.logits(recorder, hidden, greedy, rows))
               .rows);
-      drafter_.insert(recorder, taps.values, as_tap_rows(spans, 1, input.tokens, rows));
+      drafter_.insert(recorder, {&taps.values, 1}, as_tap_rows(spans, 1, input.tokens, rows));
     });
     std::vector<int> best;
     for (const auto& row : download_all<kernels::RowDistribution>(rank_, distributions.back())) {

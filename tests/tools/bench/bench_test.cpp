@@ -5,7 +5,7 @@
 #include "bench/draft_step.hpp"
 #include "bench/engine_steps.hpp"
 #include "bench/exchanges.hpp"
-#include "bench/random_checkpoint.hpp"
+#include "bench/random_values.hpp"
 #include "bench/select_chain.hpp"
 #include "bench/target_pass.hpp"
 #include "bench/whole_round.hpp"

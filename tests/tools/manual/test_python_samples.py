@@ -81,6 +81,17 @@ def test_a_requests_life(execute, device):
     assert torch.from_dlpack(names["verifier"].outputs.counts)[0] == DRAFTS + 1
 
 
+@runs("embedding: A step in one call")
+def test_a_step_in_one_call(execute, rank, device):
+    drafter, request = Server(rank).drafter, request_on(device)
+    drafter.add(0)
+    rows = torch.arange(8, device=device)
+    step = {"tokens": rows, "positions": rows, "anchors": rows[:3], "rejected": rows[2:3]}
+    names = execute(drafter=drafter, offsets=rows[:2] * 8, **request | step)
+    assert_drafted(drafter)
+    assert names["drafts"][0].min() >= 0
+
+
 @runs("embedding: Inside your own graph")
 def test_on_a_gpu_your_own_graph(execute):
     needs_gpu()

@@ -44,14 +44,16 @@ DrafterOptions as_options(const dg_drafter_options& given, const Checkpoint* tar
           as_int("draft_tokens", given.draft_tokens),
           target,
           {taps, taps + given.tap_count},
-          as_int("max_batch", given.max_batch)};
+          as_int("max_batch", given.max_batch),
+          as_matrix("logits", given.logits)};
 }
 
 VerifierOptions as_options(const dg_verifier_options& given) {
   return {as_int("vocabulary", given.vocabulary),
           given.max_drafts,
           given.max_batch != 0 ? given.max_batch : VerifierOptions().max_batch,
-          {given.shard_first_token, given.shard_tokens}};
+          {given.shard_first_token, given.shard_tokens},
+          given.joint_top_p != 0};
 }
 
 Batch as_batch(const dg_batch* theirs) {
@@ -68,7 +70,10 @@ Batch as_batch(const dg_batch* theirs) {
           as_matrix("presence_penalties", batch.presence_penalties),
           as_matrix("frequency_penalties", batch.frequency_penalties),
           as_matrix("history", batch.history),
-          as_matrix("prompt_lengths", batch.prompt_lengths)};
+          as_matrix("prompt_lengths", batch.prompt_lengths),
+          as_matrix("min_p", batch.min_p),
+          as_matrix("logit_bias", batch.logit_bias),
+          as_matrix("allowed_tokens", batch.allowed_tokens)};
 }
 
 std::vector<Matrix> as_matrices(std::string_view name, const dg_matrix* first, std::int64_t count) {
@@ -85,8 +90,10 @@ std::vector<Matrix> as_matrices(std::string_view name, const dg_matrix* first, s
 // Calls use(checkpoint, options).
 template <typename Use>
 auto with_drafter(const char* folder, const dg_drafter_options* options, const Use& use) {
-  const std::shared_ptr<Checkpoint> drafter = open_drafter(&required("folder", folder));
+  const char* const name = &required("folder", folder);
   const dg_drafter_options given = read_sized("options", options);
+  const std::shared_ptr<Checkpoint> drafter =
+      given.random_weights != 0 ? with_random_weights(open_config(name)) : open_drafter(name);
   const auto target = given.target != nullptr ? open_config(given.target) : nullptr;
   return use(*drafter, as_options(given, target.get()));
 }
@@ -147,7 +154,8 @@ dg_status dg_drafter_get_outputs(const dg_drafter* drafter, dg_draft_outputs* ou
     write_sized("outputs", outputs,
                 {0, view_of(ours.tokens), view_of(ours.confidences), view_of(ours.probabilities),
                  view_of(ours.top_ids), view_of(ours.faults), ours.first_token,
-                 ours.status.data<std::uint32_t>()});
+                 ours.status.data<std::uint32_t>(), view_of(ours.checked_tokens),
+                 ours.fault_counts.data<std::uint32_t>()});
   });
 }
 
@@ -202,7 +210,8 @@ dg_status dg_drafter_attach_layer_pages(dg_drafter* drafter, const dg_layer_page
     required("drafter", drafter)
         .part.attach_pages({as_matrices("layers", given.layers, given.layer_count),
                             as_matrices("block_tables", given.block_tables, given.table_count),
-                            as_matrix("stamps", given.stamps)});
+                            as_matrix("stamps", given.stamps),
+                            as_int("page_tokens", given.page_tokens)});
   });
 }
 
@@ -261,6 +270,28 @@ dg_status dg_drafter_draft(dg_drafter* drafter, void* stream, const dg_batch* ba
                 [&](Drafter& part, Recorder& recorder) { part.draft(recorder, as_batch(batch)); });
 }
 
+dg_status dg_drafter_propose(dg_drafter* drafter, void* stream, const dg_target_step* step) {
+  return status_of([&] {
+    const dg_target_step given = read_sized("step", &required("step", step));
+    Drafter& part = required("drafter", drafter).part;
+    part.propose(
+        drafter->rank->view(stream),
+        {part.spec().taps.empty() ? std::vector<Matrix>()
+                                  : as_matrices("taps", given.taps, given.tap_count),
+         as_matrix("tokens", given.tokens), as_matrix("positions", given.positions),
+         as_matrix("slots", given.slots), as_matrix("offsets", given.offsets),
+         as_matrix("rejected", given.rejected), as_matrix("sampled", given.sampled),
+         as_matrix("anchors", given.anchors), as_matrix("temperatures", given.temperatures),
+         as_matrix("seeds", given.seeds), given.is_decode != 0});
+  });
+}
+
+dg_status dg_drafter_capture_proposals(dg_drafter* drafter) {
+  return status_of([&] {
+    required("drafter", drafter).rank->collectively([&] { drafter->part.capture_proposals(); });
+  });
+}
+
 dg_status dg_verifier_create(dg_rank* rank, const dg_verifier_options* options,
                              dg_verifier** verifier) {
   return status_of([&] {
@@ -281,7 +312,7 @@ dg_status dg_verifier_get_outputs(const dg_verifier* verifier, dg_verifier_outpu
     const VerifierOutputs& ours = required("verifier", verifier).part.outputs();
     write_sized("outputs", outputs,
                 {0, view_of(ours.tokens), view_of(ours.counts), view_of(ours.next_tokens),
-                 view_of(ours.faults)});
+                 view_of(ours.faults), view_of(ours.logprobs), view_of(ours.logprob_ids)});
   });
 }
 
@@ -292,10 +323,12 @@ dg_status dg_verifier_prime(dg_verifier* verifier, void* stream) {
 dg_status dg_verifier_verify(dg_verifier* verifier, void* stream, const dg_batch* batch,
                              const dg_matrix* logits, const dg_proposal* proposal) {
   return record("verifier", verifier, stream, [&](Verifier& part, Recorder& recorder) {
+    const dg_batch given = read_sized("batch", &required("batch", batch));
     const dg_proposal drafts = read_sized("proposal", proposal);
     part.verify(
         recorder, as_batch(batch), as_matrix("logits", required("logits", logits)),
         {as_matrix("the drafts' tokens", drafts.tokens),
-         as_matrix("probabilities", drafts.probabilities), as_matrix("top_ids", drafts.top_ids)});
+         as_matrix("probabilities", drafts.probabilities), as_matrix("top_ids", drafts.top_ids)},
+        given.logprobs != 0 ? std::optional(given.top_logprobs) : std::nullopt);
   });
 }

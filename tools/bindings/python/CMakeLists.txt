@@ -45,6 +45,7 @@ else()
     cmake_path(GET source FILENAME name)
     file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
   endforeach()
+  file(CREATE_LINK ${python_sources}_servers ${package}_servers SYMBOLIC)
   nanobind_add_stub(_native_stub MODULE draftgraph._native OUTPUT ${package}/_native.pyi
                     PYTHON_PATH ${PROJECT_BINARY_DIR}/python DEPENDS _native)
 endif()

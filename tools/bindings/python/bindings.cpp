@@ -146,6 +146,7 @@ void bind_models(nb::module_& module) {
   nb::class_<Checkpoint>(module, "Checkpoint").def_prop_ro("name", &Checkpoint::name);
   module.def("open_config", &open_config, "folder"_a);
   module.def("open_checkpoint", &open_checkpoint, "folder"_a);
+  module.def("with_random_weights", &with_random_weights, "settings"_a);
   module.def("override_config", &override_config, "checkpoint"_a, "json"_a);
   module.def("override_generation_config", &override_generation_config, "target"_a, "json"_a);
   module.def("advised_sampling", &advised_sampling, "target"_a);

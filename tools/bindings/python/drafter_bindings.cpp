@@ -1,6 +1,7 @@
 #include "bindings/python/drafter_bindings.hpp"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -66,15 +67,49 @@ Batch import_batch(TensorImport& tensors, const nb::tuple& batch) {
           tensors.column("presence_penalties", batch[9]),
           tensors.column("frequency_penalties", batch[10]),
           tensors.rows("history", batch[11]),
-          tensors.column("prompt_lengths", batch[12])};
+          tensors.column("prompt_lengths", batch[12]),
+          tensors.column("min_p", batch[13]),
+          tensors.rows("logit_bias", batch[14]),
+          tensors.rows("allowed_tokens", batch[15])};
+}
+
+// One tensor or a list of them, or nothing for a method that reads none.
+std::vector<Matrix> import_taps(TensorImport& tensors, const DrafterSpec& spec, nb::handle taps,
+                                int equal_shares = 0) {
+  if (spec.taps.empty()) return {};
+  if (!nb::isinstance<nb::list>(taps) && !nb::isinstance<nb::tuple>(taps))
+    return {tensors.rows("taps", taps, equal_shares)};
+  std::vector<Matrix> parts;
+  for (const nb::handle one : taps) parts.push_back(tensors.rows("taps", one, equal_shares));
+  return parts;
+}
+
+void propose(RankDrafter& self, const StreamPair& stream, const nb::tuple& given) {
+  TensorImport tensors = self.tensors_for(stream);
+  const DrafterSpec& spec = self.part.spec();
+  const TargetStep step{import_taps(tensors, spec, given[0]),
+                        spec.reads_tokens ? tensors.column("tokens", given[1]) : Matrix{},
+                        tensors.column("positions", given[2]),
+                        tensors.column("slots", given[3]),
+                        tensors.column("offsets", given[4]),
+                        tensors.column("rejected", given[6]),
+                        tensors.column("sampled", given[7]),
+                        tensors.column("anchors", given[5]),
+                        tensors.column("temperatures", given[8]),
+                        tensors.column("seeds", given[9]),
+                        nb::cast<bool>(nb::bool_(given[10]))};
+  const GilRelease released;
+  self.rank->enqueue(tensors, [&] { self.part.propose(tensors.stream(), step); });
 }
 
 std::shared_ptr<RankDrafter> load_drafter(const std::shared_ptr<OrderedRank>& rank,
                                           const Checkpoint& checkpoint, DrafterOptions options,
-                                          nb::handle embedding, nb::handle lm_head) {
+                                          nb::handle embedding, nb::handle lm_head,
+                                          nb::handle logits) {
   TensorImport tensors(*rank->rank(), rank->rank()->stream());
   options.embedding = tensors.rows("embedding", embedding);
   options.lm_head = tensors.rows("lm_head", lm_head);
+  options.logits = tensors.written_rows("logits", logits);
   const GilRelease released;
   rank->enqueue(tensors, [] {});
   std::shared_ptr<RankDrafter> drafter;
@@ -158,7 +193,7 @@ double time_bare_draft(RankDrafter& self, const StreamPair& stream, const nb::tu
 
 // Lists are for pages that lie by layer.
 void attach_pages(RankDrafter& self, const StreamPair& stream, nb::handle pages, nb::handle tables,
-                  nb::handle stamps) {
+                  nb::handle stamps, int page_tokens) {
   TensorImport tensors = self.tensors_for(stream);
   const bool is_by_layer = nb::isinstance<nb::list>(pages);
   const auto import_each = [](nb::handle given, const auto& import) {
@@ -175,12 +210,14 @@ void attach_pages(RankDrafter& self, const StreamPair& stream, nb::handle pages,
   const LayerPages given{
       import_each(pages, import_pool),
       import_each(tables, [&](nb::handle one) { return tensors.rows("block_table", one); }),
-      tensors.written_column("stamps", stamps)};
+      tensors.written_column("stamps", stamps), page_tokens};
   if (!is_by_layer && (given.block_tables.size() != 1 || !stamps.is_none())) {
     fail(ErrorCode::InvalidInput,
          "pages that hold all layers take one block_table, and hold their own stamps; "
          "give a list of pages by layer instead");
   }
+  if (!is_by_layer && page_tokens != 0)
+    fail(ErrorCode::InvalidInput, "page_tokens can change only with a list of pages by layer");
   self.record(tensors, [&](Recorder& recorder) {
     // Work on the pages that this replaces must have ended.
     if (!tensors.is_captured()) self.part.rank().driver()->synchronize(recorder.stream());
@@ -200,13 +237,19 @@ void bind_drafter(nb::module_& module) {
                                      {"confidences", &DraftOutputs::confidences},
                                      {"probabilities", &DraftOutputs::probabilities},
                                      {"top_ids", &DraftOutputs::top_ids},
-                                     {"faults", &DraftOutputs::faults}}) {
+                                     {"faults", &DraftOutputs::faults},
+                                     {"checked_tokens", &DraftOutputs::checked_tokens}}) {
     drafter.def_prop_ro(name,
                         [output](RankDrafter& self) { return lend(self.part.outputs().*output); });
   }
   drafter
       .def_static("load", &load_drafter, "rank"_a, "checkpoint"_a, "options"_a,
-                  "embedding"_a.none(), "lm_head"_a.none())
+                  "embedding"_a.none(), "lm_head"_a.none(), "logits"_a.none())
+      .def_prop_ro(
+          "fault_counts",
+          [](RankDrafter& self) {
+            return lend({self.part.outputs().fault_counts, DType::I32, kDraftFaultKinds, 1, 1});
+          })
       .def_prop_ro(
           "status",
           [](RankDrafter& self) { return lend({self.part.outputs().status, DType::I32, 1, 1, 1}); })
@@ -230,7 +273,11 @@ void bind_drafter(nb::module_& module) {
       .def("truncate", slot_call(&Drafter::truncate), "stream"_a, "slot"_a, "length"_a)
       .def("release", slot_call(&Drafter::release), "stream"_a, "slot"_a)
       .def("attach_pages", &attach_pages, "stream"_a, "pages"_a.none(), "block_table"_a.none(),
-           "stamps"_a.none())
+           "stamps"_a.none(), "page_tokens"_a)
+      .def("propose", &propose, "stream"_a, "step"_a)
+      .def(
+          "capture_proposals", [](RankDrafter& self) { self.part.capture_proposals(); },
+          WithoutGil())
       .def(
           "insert",
           [](RankDrafter& self, const StreamPair& stream, nb::handle taps, const nb::tuple& where) {
@@ -240,8 +287,8 @@ void bind_drafter(nb::module_& module) {
                 tensors.column("counts", where[2]), tensors.column("offsets", where[3]),
                 self.part.spec().reads_tokens ? tensors.list("tokens", where[4]) : Matrix{}};
             const int equal_shares = rows.offsets.empty() ? rows.slots.rows : 0;
-            const Matrix values =
-                self.part.spec().taps.empty() ? Matrix{} : tensors.rows("taps", taps, equal_shares);
+            const std::vector<Matrix> values =
+                import_taps(tensors, self.part.spec(), taps, equal_shares);
             self.record(tensors,
                         [&](Recorder& recorder) { self.part.insert(recorder, values, rows); });
           },
@@ -259,8 +306,9 @@ void bind_drafter(nb::module_& module) {
 
 std::shared_ptr<RankVerifier> make_verifier(const std::shared_ptr<OrderedRank>& rank,
                                             int vocabulary, int max_drafts, int max_batch,
-                                            Shard shard) {
-  const VerifierOptions options{vocabulary, max_drafts, max_batch, {shard.first, shard.second}};
+                                            Shard shard, bool joint_top_p) {
+  const VerifierOptions options{
+      vocabulary, max_drafts, max_batch, {shard.first, shard.second}, joint_top_p};
   std::shared_ptr<RankVerifier> verifier;
   rank->collectively([&] { verifier = make_shared_without_gil<RankVerifier>(rank, options); });
   return verifier;
@@ -271,18 +319,20 @@ void bind_verifier(nb::module_& module) {
   for (const auto& [name, output] : {std::pair("tokens", &VerifierOutputs::tokens),
                                      {"counts", &VerifierOutputs::counts},
                                      {"next_tokens", &VerifierOutputs::next_tokens},
-                                     {"faults", &VerifierOutputs::faults}}) {
+                                     {"faults", &VerifierOutputs::faults},
+                                     {"logprobs", &VerifierOutputs::logprobs},
+                                     {"logprob_ids", &VerifierOutputs::logprob_ids}}) {
     verifier.def_prop_ro(
         name, [output](RankVerifier& self) { return lend(self.part.outputs().*output); });
   }
   verifier
       .def_static("make", &make_verifier, "rank"_a, "vocabulary"_a, "max_drafts"_a, "max_batch"_a,
-                  "vocabulary_shard"_a, WithoutGil())
+                  "vocabulary_shard"_a, "joint_top_p"_a, WithoutGil())
       .def("prime", &RankVerifier::prime_for, "stream"_a, WithoutGil())
       .def(
           "verify",
           [](RankVerifier& self, const StreamPair& stream, const nb::tuple& columns,
-             nb::handle target_logits, const nb::tuple& drafts) {
+             nb::handle target_logits, const nb::tuple& drafts, std::optional<int> logprobs) {
             TensorImport tensors = self.tensors_for(stream);
             const Batch batch = import_batch(tensors, columns);
             const Matrix logits = tensors.rows("logits", target_logits, batch.slots.rows);
@@ -290,10 +340,10 @@ void bind_verifier(nb::module_& module) {
             const Proposal proposal{tokens, tensors.rows("probabilities", drafts[1], tokens.rows),
                                     tensors.rows("top_ids", drafts[2], tokens.rows)};
             self.record(tensors, [&](Recorder& recorder) {
-              self.part.verify(recorder, batch, logits, proposal);
+              self.part.verify(recorder, batch, logits, proposal, logprobs);
             });
           },
-          "stream"_a, "batch"_a, "logits"_a.none(), "proposal"_a);
+          "stream"_a, "batch"_a, "logits"_a.none(), "proposal"_a, "logprobs"_a.none());
 }
 
 }  // namespace

@@ -37,7 +37,8 @@ Exported export_as(const Matrix& matrix, const OrderedRank& rank, const Shape& s
   if (shape.size() == 3)
     strides.insert(strides.begin(), std::int64_t{matrix.stride} * static_cast<int>(shape[1]));
   const ElementType type =
-      ElementType::named(matrix.dtype == DType::I32 ? "i32" : name_of(matrix.dtype));
+      ElementType::named(is_float(matrix.dtype) ? std::string(name_of(matrix.dtype))
+                                                : concat("i", 8 * size_of(matrix.dtype)));
   return export_buffer(matrix.buffer, rank, nb::find(matrix), {type.code, type.bits, 1}, shape,
                        strides.data());
 }

@@ -1,7 +1,7 @@
 """A tensor-parallel speculative-decoding drafter, captured in CUDA graphs."""
 
 from draftgraph._arena import PinnedArena
-from draftgraph._batch import PADDING_SLOT, Batch, DraftFault, Proposal
+from draftgraph._batch import PADDING_SLOT, Batch, DraftFault, Proposal, TargetStep
 from draftgraph._blocks import Block, BlockCounts, BlockList, BlockManager, TierCounts
 from draftgraph._bundled import TINY_DRAFTER, TINY_TARGET
 from draftgraph._capture import CaptureContext, Graph
@@ -59,6 +59,7 @@ __all__ = [
     "RankGroup",
     "Stream",
     "SwapSpace",
+    "TargetStep",
     "Tensor",
     "TierCounts",
     "Verifier",

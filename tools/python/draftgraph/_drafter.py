@@ -6,7 +6,7 @@ from typing import Literal
 
 from draftgraph import _native
 from draftgraph._arguments import Folder, graph_key, int32, of_kind, one_of, shard
-from draftgraph._batch import Batch, Proposal
+from draftgraph._batch import Batch, DraftFault, Proposal, TargetStep
 from draftgraph._capture import on_stream
 from draftgraph._models import ConfigOverride, ModelSource, open_foreign_target, tap_list
 from draftgraph._rank import Rank, submit
@@ -41,6 +41,12 @@ class DrafterSpec:
     taps_source: str  # a config key, "caller", or "default" where the config names no layers
 
 
+def _open(
+    name: Folder, config: ConfigOverride | None, taps: list[int], random_weights: bool
+) -> _native.Checkpoint:
+    return ModelSource(name, config, True, taps, random_weights=bool(random_weights)).open()
+
+
 def _spec_of(
     checkpoint: _native.Checkpoint,
     target: _native.Checkpoint | None,
@@ -73,6 +79,8 @@ class DraftOutputs:
     first_token: int
     faults: Array  # [max_batch], int32: a DraftFault, which is zero for usable drafts
     status: Array  # [1], in host memory; nonzero from a missed deadline until Rank.reset()
+    checked_tokens: Array  # [max_batch, drafts], int64: `tokens`, but -1 for a fault or padding
+    fault_counts: Array  # by DraftFault, in host memory: how many requests have had each
 
     @property
     def proposal(self) -> Proposal:
@@ -102,9 +110,10 @@ class Drafter:
         taps: Iterable[int] | None = None,
         drafter_config: ConfigOverride | None = None,
         target_config: ConfigOverride | None = None,
+        random_weights: bool = False,
     ) -> DrafterSpec:
         layers = tap_list(taps)
-        own = ModelSource(checkpoint, drafter_config, is_drafter=True, taps=layers).open()
+        own = _open(checkpoint, drafter_config, layers, random_weights)
         return _spec_of(own, open_foreign_target(target, target_config), draft_tokens, layers)
 
     def __init__(
@@ -130,6 +139,8 @@ class Drafter:
         taps: Iterable[int] | None = None,
         drafter_config: ConfigOverride | None = None,
         target_config: ConfigOverride | None = None,
+        logits: Tensor | None = None,
+        random_weights: bool = False,
     ) -> None:
         """Collective. Loads a folder and primes every size, so Rank.device_bytes is then final.
 
@@ -155,11 +166,15 @@ class Drafter:
         pin_host_memory: for what sleep() keeps.
         taps: the target layers whose outputs the drafter reads, in place of its config's.
         drafter_config, target_config: keys to change in that config.json; None removes one.
+        logits: your [slots, drafts, vocabulary] in fp32. Each draft then writes q there, by slot,
+            as logits before the temperature, and there are no dense probabilities. With several
+            ranks it needs "top32".
+        random_weights: read only the checkpoint's settings, and make up its weights.
         """
 
         def load() -> None:
             layers = tap_list(taps)
-            own = ModelSource(checkpoint, drafter_config, is_drafter=True, taps=layers).open()
+            own = _open(checkpoint, drafter_config, layers, random_weights)
             its_target = open_foreign_target(target, target_config)
             self.spec: DrafterSpec = _spec_of(own, its_target, draft_tokens, layers)
             outline = _native.outline(own, True, its_target, taps=layers)
@@ -183,7 +198,9 @@ class Drafter:
                 layers,
                 int32("max_batch", max_batch),
             )
-            self._native = _native.Drafter.load(rank._native, own, options, embedding, lm_head)
+            self._native = _native.Drafter.load(
+                rank._native, own, options, embedding, lm_head, logits
+            )
 
         of_kind("rank", rank, Rank)._native.collectively(load)
         self.rank = rank
@@ -203,6 +220,8 @@ class Drafter:
             native.first_token,
             Array(rank, native.faults, batch),
             Array(rank, native.status, 1),
+            Array(rank, native.checked_tokens, *each_draft),
+            Array(rank, native.fault_counts, len(DraftFault)),
         )
 
     def prime(self, stream: StreamLike | None = None) -> None:
@@ -233,6 +252,7 @@ class Drafter:
         block_table: Tensor | Sequence[Tensor],
         *,
         stamps: Tensor | None = None,
+        page_tokens: int = 0,
     ) -> None:
         """`pages` is [any, page_elements], and `block_table` is [slots, any] in int32. The table
         names each slot's pages in order, and then has -1. A page may be shared, copied or moved
@@ -242,13 +262,15 @@ class Drafter:
         page_layers, or with two that are half as wide, for its K and then its V. A page may have
         several axes. `block_table` may then be a list too, with a table for each group. With one
         table, `stamps` may be an int32 for each page, in which the drafter notes how far that page
-        is filled.
+        is filled. `page_tokens` may then replace the option of that name.
 
         To attach other pages later, release every slot first. A graph from before then touches no
         page, and gives its requests the fault NO_ROOM.
         """
         given = (list(one) if isinstance(one, Sequence) else one for one in (pages, block_table))
-        submit(self, self._native.attach_pages, None, *given, stamps)
+        submit(
+            self, self._native.attach_pages, None, *given, stamps, int32("page_tokens", page_tokens)
+        )
 
     def has_room(self, positions: int) -> bool:
         return self._native.has_room(int32("positions", positions))
@@ -274,7 +296,7 @@ class Drafter:
     @noting_refusals
     def insert(
         self,
-        taps: Tensor | None,
+        taps: Tensor | Sequence[Tensor] | None,
         slots: Tensor,
         positions: Tensor,
         *,
@@ -283,9 +305,10 @@ class Drafter:
         offsets: Tensor | None = None,
         stream: StreamLike | None = None,
     ) -> None:
-        """`taps` is [..., taps x hidden size]: the target's tapped outputs, side by side.
-        `tokens` has the token that the target ran on in each of those rows. The spec says which of
-        the two a drafter reads, and it ignores the other.
+        """`taps` is [..., taps x hidden size]: the target's tapped outputs, side by side. Or it
+        is a list with one for each tap. They may have any floating-point type. `tokens` has the
+        token that the target ran on in each of those rows. The spec says which of the two a drafter
+        reads, and it ignores the other.
 
         The rows are shared equally among the requests, or cut at `offsets`, of [requests + 1].
         A request's rows start at its position, must leave no gap after what the slot holds, and
@@ -298,6 +321,19 @@ class Drafter:
     def draft(self, batch: Batch, *, stream: StreamLike | None = None) -> None:
         """Each slot must hold all positions before its anchor, and forgets any others."""
         submit(self, self._native.draft, stream, of_kind("batch", batch, Batch))
+
+    @noting_refusals
+    def propose(self, step: TargetStep, *, stream: StreamLike | None = None) -> None:
+        """Inserts the rows that the target kept, and then drafts for each request that has an
+        anchor and room for its spare positions."""
+        submit(self, self._native.propose, stream, of_kind("step", step, TargetStep))
+
+    @not_captured
+    def capture_proposals(self) -> None:
+        """Collective. From now on propose() runs a decode step of up to 256 requests as one launch
+        that gathers its arguments, wherever they are, and one graph. This takes memory for both.
+        Attaching other pages drops the graphs."""
+        self.rank._native.collectively(self._native.capture_proposals)
 
     @not_captured
     def sleep(self) -> None:

@@ -63,6 +63,7 @@ class ModelSource:
     is_drafter: bool = False
     taps: Iterable[int] = ()
     is_foreign: bool = False  # a target that a server runs, and so may be of any architecture
+    random_weights: bool = False  # so only its settings are read
 
     @property
     def is_lookup(self) -> bool:
@@ -81,12 +82,15 @@ class ModelSource:
         place = Path(LOOKUP) if self.is_lookup else locate(self.name)
         if isinstance(place, Path):
             return place
-        self.fetch_settings(place)
-        return place.fetch_weights(show_progress=show_progress)
+        settings = self.fetch_settings(place)
+        return settings if self.random_weights else place.fetch_weights(show_progress=show_progress)
 
     def open(self, found: Path | None = None) -> _native.Checkpoint:
         if self.is_lookup and self.config is not None:
             raise Error("prompt lookup has no config to override")
+        if self.random_weights and not self.is_lookup:
+            settings = overridden(_native.open_config(found or self.find()), self.config)
+            return _native.with_random_weights(settings)
         opener = _native.open_drafter if self.is_lookup else _native.open_checkpoint
         return overridden(opener(found or self.find()), self.config)
 

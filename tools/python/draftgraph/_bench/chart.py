@@ -20,6 +20,7 @@ _SERIES: list[tuple[str, str, Callable[[Result], float | None]]] = [
     ("PyTorch eager", "#f5d7b5", lambda result: result.pytorch_ms.get("eager")),
     ("PyTorch graph", "#eda75c", lambda result: result.pytorch_ms.get("graph")),
     ("torch.compile in a graph", "#c2600a", lambda result: result.pytorch_ms.get("compile")),
+    ("vLLM", "#7b3fa0", attrgetter("vllm_ms")),
     ("draftgraph", "#1f6fb5", attrgetter("ms")),
     ("reach", "#a9c9e6", attrgetter("reach_ms")),
     ("floor", "#8c8c8c", attrgetter("floor_ms")),

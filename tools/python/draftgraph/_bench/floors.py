@@ -91,7 +91,7 @@ def work_of(row: Row, cards: int = 1) -> Work | None:
     """Of each card, given the `cards` that a sharded step runs on. None where no floor applies."""
     shape = _native.find_shape(row.model, row.drafter)
     match row.workload:
-        case Workload.DRAFT | Workload.PROJECTION:
+        case Workload.DRAFT | Workload.PLUGIN | Workload.PROJECTION:
             return _draft_step(shape, row).times(1 / row.shards)
         case Workload.SHARDED_DRAFT:
             return _draft_step(shape, row).times(1 / cards)

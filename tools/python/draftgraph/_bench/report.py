@@ -25,9 +25,13 @@ class Result:
     ms: float | None = None
     floor_ms: float | None = None
     reach_ms: float | None = None
+    vllm_ms: float | None = None
     pytorch_ms: dict[str, float] = field(default_factory=dict)  # by baseline
     details: dict[str, float | str] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)  # by "draftgraph", "floor" or baseline
+
+    def ms_of(self, baseline: Baseline) -> float | None:
+        return self.vllm_ms if baseline is Baseline.VLLM else self.pytorch_ms.get(baseline)
 
     @property
     def slower_than_graph(self) -> bool:
@@ -41,6 +45,7 @@ class Report:
     tflops: float
     bytes_per_second: float | None = None
     pytorch: str = "not asked for"  # its version, or why it did not run
+    vllm: str = "not asked for"  # likewise
     results: list[Result] = field(default_factory=list)
 
     @property

@@ -14,6 +14,7 @@ _SHORTLISTED = ("dspark-shortlist", "dflash-shortlist", "eagle3-shortlist")
 
 
 class Baseline(StrEnum):
+    VLLM = "vllm"
     EAGER = "eager"
     GRAPH = "graph"
     COMPILE = "compile"
@@ -21,6 +22,7 @@ class Baseline(StrEnum):
 
 class Workload(Enum):
     DRAFT = auto()
+    PLUGIN = auto()
     SELECT = auto()
     TARGET = auto()
     PREFILL = auto()
@@ -53,6 +55,7 @@ class Row:
     longest: int = 0  # if set, the first request's context
     tokens: int = 1  # that a target runs on
     shards: int = 1
+    is_greedy: bool = False  # only the plug-in's rows have a choice
     reach_ms: float | None = None  # the aim on an H100
     reach_mib: float | None = None
     reach_floors: float | None = None  # the aim, as a multiple of its floor
@@ -72,6 +75,7 @@ class Row:
         longest = f", but {self.longest} in one request" if self.longest else ""
         return {
             Workload.DRAFT: f"{step}, context {self.context}{share}",
+            Workload.PLUGIN: f"{step}, {'greedy' if self.is_greedy else 'sampled'}, inside vLLM",
             Workload.SELECT: f"dspark-{self.model} select chain, batch {self.batch}, cold L2",
             Workload.TARGET: f"{self.model} {tokens}{batch}, context {self.context}",
             Workload.PREFILL: f"{self.model} prefill of {self.tokens} tokens",
@@ -94,7 +98,11 @@ class Row:
         }[self.workload]
 
     @property
-    def has_baselines(self) -> bool:
+    def baselines(self) -> list[Baseline]:
+        """Those that can do its work."""
+        if self.shards > 1 or self.drafter != "dspark":
+            return []
+        in_vllm = (Workload.DRAFT, Workload.PLUGIN, Workload.WHOLE_ROUND)
         in_pytorch = (
             Workload.DRAFT,
             Workload.SELECT,
@@ -102,8 +110,9 @@ class Row:
             Workload.PREFILL,
             Workload.WHOLE_ROUND,
         )
-        is_plain = self.shards == 1 and self.drafter == "dspark" and not self.longest
-        return self.workload in in_pytorch and is_plain
+        vllm, *pytorch = Baseline
+        found = pytorch if self.workload in in_pytorch and not self.longest else []
+        return [vllm, *found] if self.workload in in_vllm else found
 
     def shrunk(self) -> "Row":
         """The same work at a size for the CPU model, where no aim applies."""
@@ -163,6 +172,11 @@ def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
             for name in _SHORTLISTED
             for n in (1, 8)
         ),
+        *(
+            Row(f"vllm-{kind}-b{n}", "vllm", Workload.PLUGIN, batch=n, is_greedy=kind == "greedy")
+            for kind in ("greedy", "sampled")
+            for n in (1, 8, 32, 128)
+        ),
         *(Row(f"tp{n}-share", "tp", draft, shards=n) for n in (2, 4)),
         Row("exchange", "tp", Workload.EXCHANGE),
         *(Row(f"tp{n}-projection", "tp", Workload.PROJECTION, shards=n) for n in (2, 4)),
@@ -179,7 +193,7 @@ def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
 
 def names_for(name: str, group: str) -> set[str]:
     """All that ask for the row with this name and group."""
-    is_sweep = group not in ("main", "drafters", "tp", "python", "memory")
+    is_sweep = group not in ("main", "drafters", "vllm", "tp", "python", "memory")
     return {name, group, "all"} | ({"sweeps"} if is_sweep else set())
 
 

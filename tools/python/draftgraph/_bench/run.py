@@ -1,4 +1,4 @@
-"""A whole run: our side of every row, the floors, and then PyTorch's side."""
+"""A whole run: our side of every row, the floors, and then vLLM's and PyTorch's."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,7 @@ from draftgraph import Error
 from draftgraph._bench import baselines, floors, ours
 from draftgraph._bench.report import Report, Result
 from draftgraph._bench.rows import Baseline, Row, Workload
+from draftgraph._bench.vllm import engines
 from draftgraph._bench.worker import Worker, WorkerError
 from draftgraph._commands.placement import Backend, Placement
 
@@ -26,6 +27,12 @@ class Run:
         self._say = say
         if asked and self._on_cpu and Baseline.GRAPH in asked:
             raise Error("the graph baseline needs a GPU; on the CPU there are eager and compile")
+        if asked and Baseline.VLLM in asked and not engines.is_installed():
+            raise Error("--baselines vllm needs vLLM, which is not installed")
+        if not engines.is_installed():
+            rows = [row for row in rows if row.workload is not Workload.PLUGIN]
+            if not rows:
+                raise Error("the group vllm needs vLLM, which is not installed")
         if asked and not baselines.is_installed():
             raise Error("--baselines needs PyTorch, which is not installed")
         if not baselines.is_installed():
@@ -40,7 +47,8 @@ class Run:
 
     def measure(self) -> Report:
         self._measure_ours()
-        self._measure_baselines()
+        self._measure_in_vllm()
+        self._measure_in_pytorch()
         return self._report
 
     def _empty_result(self, row: Row) -> Result:
@@ -64,7 +72,7 @@ class Run:
         # other main rows follow, since a card stays a little slower for a while after heavy work.
         # The guards leave it nearly idle, which is no state to time a kernel from either.
         rows = sorted(
-            self._results,
+            (row for row in self._results if row.workload is not Workload.PLUGIN),
             key=lambda row: (
                 row.workload is not Workload.CAPTURE,
                 row.group != "main",
@@ -112,19 +120,33 @@ class Run:
                     result.reach_ms = row.reach_floors * result.floor_ms
 
     def _baselines_for(self, row: Row) -> list[Baseline]:
-        if not row.has_baselines:
-            return []
         if self._asked is not None:
-            return self._asked
-        if self._on_cpu:
-            return [Baseline.EAGER]
-        return list(Baseline) if row.group == "main" else [Baseline.GRAPH]
+            wanted = self._asked
+        elif self._on_cpu:
+            wanted = [Baseline.EAGER]
+        else:
+            wanted = list(Baseline) if row.group == "main" else [Baseline.VLLM, Baseline.GRAPH]
+        return [baseline for baseline in row.baselines if baseline in wanted]
 
-    def _measure_baselines(self) -> None:
+    def _measure_in_vllm(self) -> None:
+        results = self._results.items()
+        plugged_in = {row: result for row, result in results if row.workload is Workload.PLUGIN}
+        peers = {
+            row: result for row, result in results if Baseline.VLLM in self._baselines_for(row)
+        }
+        if peers and not engines.is_installed():
+            self._report.vllm = "not installed"
+            return
+        device = None if self._on_cpu else self._placement.devices[0]
+        vllm = engines.Engines(device, self._report, self._say)
+        vllm.run(plugged_in, is_ours=True)
+        vllm.run(peers, is_ours=False)
+
+    def _measure_in_pytorch(self) -> None:
         jobs = [
             baselines.Job(row, chosen, result)
             for row, result in self._results.items()
-            if (chosen := self._baselines_for(row))
+            if (chosen := [one for one in self._baselines_for(row) if one is not Baseline.VLLM])
         ]
         if not jobs:
             return

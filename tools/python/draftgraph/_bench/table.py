@@ -34,6 +34,8 @@ def _notes(result: Result) -> list[str]:
         _format_detail(*item) for item in result.details.items() if item[0] not in _ONLY_IN_JSON
     ]
     notes = ["; ".join(details)] if details else []
+    if result.ms is not None and result.vllm_ms is not None and result.ms > result.vllm_ms:
+        notes.append("SLOWER than vLLM")
     if result.slower_than_graph:
         notes.append("SLOWER than the PyTorch graph")
     return notes + [f"{who} FAILED: {error}" for who, error in result.errors.items()]
@@ -43,13 +45,21 @@ def print_report(report: Report) -> None:
     baselines = [
         baseline
         for baseline in Baseline
-        if any(baseline in {*result.pytorch_ms, *result.errors} for result in report.results)
+        if any(
+            result.ms_of(baseline) is not None or baseline in result.errors
+            for result in report.results
+        )
     ]
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _WIDTH_WITHOUT_TERMINAL
     titled = console.width >= _WIDTH_FOR_TITLES
-    headings = ["draftgraph", "floor", "H100\nreach", *(f"PyTorch\n{name}" for name in baselines)]
+    headings = [
+        "draftgraph",
+        "floor",
+        "H100\nreach",
+    ]
+    headings += ["vLLM" if name is Baseline.VLLM else f"PyTorch\n{name}" for name in baselines]
     table = Table(
         Column("row", overflow="fold"),
         *["what"] * titled,
@@ -60,13 +70,16 @@ def print_report(report: Report) -> None:
     )
     for result in report.results:
         times = {"draftgraph": result.ms, "floor": result.floor_ms, "reach": result.reach_ms}
-        times |= {baseline: result.pytorch_ms.get(baseline) for baseline in baselines}
+        times |= {baseline: result.ms_of(baseline) for baseline in baselines}
         cells = ["failed" if who in result.errors else format_time(ms) for who, ms in times.items()]
         row = result.name, *[result.title] * titled, *cells, result.evidence
         table.add_row(*map(printable, row))
 
     console.print(
-        printable(f"{report.device}, random bf16 weights, medians. PyTorch: {report.pytorch}.")
+        printable(
+            f"{report.device}, random bf16 weights, medians. "
+            f"vLLM: {report.vllm}. PyTorch: {report.pytorch}."
+        )
     )
     if report.bytes_per_second is not None:
         console.print(

@@ -25,8 +25,8 @@ def bench(
         Argument(
             metavar="[ROW|GROUP]...",
             help="Rows, or the groups main (the default), draft-batch, verify-batch, round-batch, "
-            "draft-context, verify-context, large, sweeps (those six), drafters, tp, python, "
-            "memory and all.",
+            "draft-context, verify-context, large, sweeps (those six), drafters, vllm, tp, "
+            "python, memory and all.",
         ),
     ] = None,
     every_batch: Annotated[
@@ -35,8 +35,9 @@ def bench(
     baselines: Annotated[
         str | None,
         Option(
-            metavar="eager,graph,compile|none",
-            help="PyTorch's. Default: all three for main, graph for sweeps, and eager on the CPU.",
+            metavar="vllm,eager,graph,compile|none",
+            help="vLLM, and PyTorch's three. Default, where installed: all for main, vllm and "
+            "graph for the rest, and eager on the CPU.",
         ),
     ] = None,
     tp: Annotated[
@@ -62,7 +63,7 @@ def bench(
         ),
     ] = None,
 ) -> None:
-    """Time parts of a round on random weights, beside their floors and PyTorch."""
+    """Time parts of a round on random weights, beside their floors, vLLM and PyTorch."""
     if chart_file is not None:
         chart.check_drawable(chart_file)
     if not 0 < tflops < math.inf:

@@ -153,6 +153,11 @@ typedef struct dg_batch {
   dg_matrix frequency_penalties;
   dg_matrix history;
   dg_matrix prompt_lengths;
+  dg_matrix min_p;
+  dg_matrix logit_bias;
+  dg_matrix allowed_tokens;
+  int32_t logprobs; /* nonzero: dg_verifier_verify() writes them, with `top_logprobs` likeliest */
+  int32_t top_logprobs;
 } dg_batch;
 
 typedef struct dg_tap_rows {
@@ -163,6 +168,22 @@ typedef struct dg_tap_rows {
   dg_matrix offsets;
   dg_matrix tokens;
 } dg_tap_rows;
+
+typedef struct dg_target_step {
+  size_t size;
+  const dg_matrix* taps; /* `tap_count` of them */
+  int64_t tap_count;
+  dg_matrix tokens;
+  dg_matrix positions;
+  dg_matrix slots;
+  dg_matrix offsets;
+  dg_matrix rejected;
+  dg_matrix sampled;
+  dg_matrix anchors;
+  dg_matrix temperatures;
+  dg_matrix seeds;
+  int64_t is_decode;
+} dg_target_step;
 
 typedef struct dg_proposal {
   size_t size;
@@ -209,6 +230,8 @@ typedef struct dg_drafter_options {
   const int32_t* taps; /* `tap_count` of them */
   int64_t tap_count;
   int64_t max_batch;
+  dg_matrix logits;
+  int64_t random_weights; /* nonzero: only the folder's settings are read */
 } dg_drafter_options;
 
 typedef struct dg_page_layer {
@@ -226,6 +249,7 @@ typedef struct dg_layer_pages {
   const dg_matrix* block_tables; /* `table_count` of them */
   int64_t table_count;
   dg_matrix stamps;
+  int64_t page_tokens;
 } dg_layer_pages;
 
 typedef struct dg_draft_outputs {
@@ -237,6 +261,8 @@ typedef struct dg_draft_outputs {
   dg_matrix faults;
   int32_t first_token;
   const volatile uint32_t* status; /* the host may read it at any time */
+  dg_matrix checked_tokens;
+  const volatile uint32_t* fault_counts; /* likewise, by DG_FAULT_* */
 } dg_draft_outputs;
 
 /* The folder "ngram" stands for prompt lookup. `options` may be null. */
@@ -268,6 +294,9 @@ dg_status dg_drafter_release(dg_drafter* drafter, void* stream, int32_t slot);
 dg_status dg_drafter_insert(dg_drafter* drafter, void* stream, const dg_matrix* taps,
                             const dg_tap_rows* rows);
 dg_status dg_drafter_draft(dg_drafter* drafter, void* stream, const dg_batch* batch);
+dg_status dg_drafter_propose(dg_drafter* drafter, void* stream, const dg_target_step* step);
+/* Collective. */
+dg_status dg_drafter_capture_proposals(dg_drafter* drafter);
 
 /* Both are collective. */
 dg_status dg_drafter_sleep(dg_drafter* drafter);
@@ -285,6 +314,7 @@ typedef struct dg_verifier_options {
   int32_t max_batch;
   int32_t shard_first_token;
   int32_t shard_tokens;
+  int64_t joint_top_p;
 } dg_verifier_options;
 
 typedef struct dg_verifier_outputs {
@@ -293,6 +323,8 @@ typedef struct dg_verifier_outputs {
   dg_matrix counts;
   dg_matrix next_tokens;
   dg_matrix faults;
+  dg_matrix logprobs;
+  dg_matrix logprob_ids;
 } dg_verifier_outputs;
 
 /* Collective. It also primes the rank's own stream. */

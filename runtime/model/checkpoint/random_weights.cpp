@@ -1,4 +1,4 @@
-#include "bench/random_checkpoint.hpp"
+#include "model/checkpoint/random_weights.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -11,7 +11,7 @@
 #include "core/scalars.hpp"
 #include "model/checkpoint/json_file.hpp"
 
-namespace draftgraph::bench {
+namespace draftgraph {
 namespace {
 
 // Drawing a billion normals takes too long, so each value is picked from a table by 16 random bits.
@@ -29,16 +29,13 @@ HostTensor pick_from_table(DType dtype, const std::vector<float>& table, std::si
   return {dtype, {values, reinterpret_cast<const std::byte*>(values->data())}};
 }
 
-// Billions of weights as windows into one repeating run of random values. The period is a prime
-// above any row count, so no two rows of a matrix are alike.
+// Billions of weights as windows into one repeating run of random values.
 class WeightPool {
  public:
-  static constexpr std::size_t kPeriod = 4'194'301;
-
   HostTensor window(std::size_t count, std::uint64_t seed) {
     const std::scoped_lock lock(mutex_);
-    if (count + kPeriod > size_) grow(count + kPeriod);
-    return {DType::BF16, {values_, values_.get() + kValueBytes * (seed % kPeriod)}};
+    if (count + kRandomPeriod > size_) grow(count + kRandomPeriod);
+    return {DType::BF16, {values_, values_.get() + kValueBytes * (seed % kRandomPeriod)}};
   }
 
  private:
@@ -46,12 +43,12 @@ class WeightPool {
   static constexpr float kDeviation = 0.02F;  // 1 / sqrt(width), for the widths of real models
 
   void grow(std::size_t size) {
-    const HostTensor period = random_tensor(DType::BF16, kPeriod, 0, kDeviation, 0);
+    const HostTensor period = random_tensor(DType::BF16, kRandomPeriod, 0, kDeviation, 0);
     values_ = std::make_unique_for_overwrite<std::byte[]>(kValueBytes * size);
     size_ = size;
-    for (std::size_t first = 0; first < size; first += kPeriod) {
+    for (std::size_t first = 0; first < size; first += kRandomPeriod) {
       std::memcpy(values_.get() + kValueBytes * first, period.data.get(),
-                  kValueBytes * std::min(kPeriod, size - first));
+                  kValueBytes * std::min(kRandomPeriod, size - first));
     }
   }
 
@@ -62,16 +59,16 @@ class WeightPool {
 
 class RandomCheckpoint final : public Checkpoint {
  public:
-  explicit RandomCheckpoint(std::string config_json) : config_json_(std::move(config_json)) {
-    const JsonFile config("a random config", config_json_);
+  explicit RandomCheckpoint(std::shared_ptr<Checkpoint> settings) : settings_(std::move(settings)) {
+    const JsonFile config = JsonFile::read(*settings_, "config.json");
     is_tied_ = config.flag("tie_word_embeddings", false);
     vocabulary_ = config.integer("vocab_size", 1, kMaxVocabulary, 0);
   }
 
-  std::string name() const override { return "random weights"; }
+  std::string name() const override { return settings_->name(); }
 
   std::optional<std::string> read_text(const std::string& file) const override {
-    return file == "config.json" ? std::optional(config_json_) : std::nullopt;
+    return settings_->read_text(file);
   }
 
   // No tensor exists until it is asked for, so the config decides which are. A model has its own
@@ -96,13 +93,13 @@ class RandomCheckpoint final : public Checkpoint {
   static constexpr std::size_t kFewestPooled = std::size_t{1} << 20;
 
   HostTensor evenly_spaced_tokens(std::size_t count) const {
-    const auto gap = static_cast<std::int64_t>(vocabulary_ / count) - 1;
+    const auto gap = std::max<std::int64_t>(static_cast<std::int64_t>(vocabulary_ / count) - 1, 0);
     const auto offsets = std::make_shared<std::vector<std::int64_t>>(count);
     for (std::int64_t id = 0; id < std::ssize(*offsets); ++id) (*offsets)[id] = id * gap;
     return {DType::I64, {offsets, reinterpret_cast<const std::byte*>(offsets->data())}};
   }
 
-  std::string config_json_;
+  std::shared_ptr<Checkpoint> settings_;
   bool is_tied_ = false;
   int vocabulary_ = 0;
   mutable WeightPool pool_;
@@ -120,27 +117,8 @@ HostTensor random_tensor(DType dtype, std::size_t count, float mean, float devia
                              : pick_from_table<std::uint32_t>(dtype, table, count, generator);
 }
 
-void fill_random(Rank& rank, const Buffer& buffer, DType dtype, float deviation) {
-  const std::size_t element = size_of(dtype);
-  std::size_t filled = std::min(buffer.size(), element * WeightPool::kPeriod);
-  const HostTensor values = random_tensor(dtype, filled / element, 0, deviation, buffer.size());
-  rank.upload(buffer, {values.data.get(), filled});
-  // The device repeats them far faster than the host could send more.
-  for (; filled < buffer.size(); filled *= 2) {
-    rank.driver()->copy(rank.stream(), buffer.data() + filled, buffer.data(),
-                        std::min(filled, buffer.size() - filled));
-  }
-  rank.synchronize();
+std::shared_ptr<Checkpoint> with_random_weights(std::shared_ptr<Checkpoint> settings) {
+  return std::make_shared<RandomCheckpoint>(std::move(settings));
 }
 
-Matrix random_matrix(Rank& rank, DType dtype, int rows, int columns, float deviation) {
-  Matrix matrix = Matrix::allocate(rank, dtype, rows, columns);
-  fill_random(rank, matrix.buffer, dtype, deviation);
-  return matrix;
-}
-
-std::shared_ptr<Checkpoint> make_random_checkpoint(std::string config_json) {
-  return std::make_shared<RandomCheckpoint>(std::move(config_json));
-}
-
-}  // namespace draftgraph::bench
+}  // namespace draftgraph

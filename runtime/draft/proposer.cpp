@@ -1,0 +1,90 @@
+#include "draft/proposer.hpp"
+
+#include "draftgraph/capture_context.hpp"
+
+namespace draftgraph {
+namespace {
+
+// A larger batch takes the device far longer than its launches take the host.
+constexpr int kLargestBucket = 256;
+
+// Padding costs as much as real requests do, so none is more than a ninth of its bucket.
+int bucket_after(int bucket) {
+  if (bucket < 32) return bucket + 1;
+  return bucket + (bucket < 128 ? 4 : 8);
+}
+
+int last_anchor(const DraftRunner& runner) {
+  return runner.kv().max_context() - 1 - runner.spec().spare_positions;
+}
+
+}  // namespace
+
+void Proposer::record(Recorder& recorder, const DraftRunner& runner, const TargetStep& step) {
+  const ScratchScope scope(recorder.rank());
+  const int requests = step.slots.rows;
+  const kernels::StagedStep staged{requests, recorder.scratch(sizeof(Span) * requests),
+                                   recorder.scratch(sizeof(Sequence) * requests)};
+  kernels::stage_step(recorder, step, last_anchor(runner), staged);
+  TapRows rows = as_tap_rows(staged.spans, requests);
+  rows.offsets = step.offsets;
+  rows.tokens = step.tokens;
+  {
+    const ScratchScope insert_scope(recorder.rank());
+    runner.insert(recorder, step.taps, rows);
+  }
+  runner.draft(recorder, as_batch(staged.sequences, requests));
+}
+
+void Proposer::run(Recorder& recorder, const DraftRunner& runner, const TargetStep& step) const {
+  const auto found = graphs_.lower_bound(step.slots.rows);
+  if (!step.is_decode || found == graphs_.end() || CaptureContext::active())
+    return record(recorder, runner, step);
+  kernels::stage_step(recorder, step, last_anchor(runner), staged_for(found->first));
+  found->second.replay(recorder.stream());
+}
+
+kernels::StagedStep Proposer::staged_for(int bucket) const {
+  kernels::StagedStep part = staged_;
+  part.requests = bucket;
+  part.taps = staged_.taps.slice_rows(0, bucket * staged_.rows_each);
+  return part;
+}
+
+void Proposer::capture(const DraftRunner& runner) {
+  Rank& rank = runner.workspace().rank();
+  const DrafterSpec& spec = runner.spec();
+  const int largest = std::min(runner.max_batch(), kLargestBucket);
+  rank.together("to capture the drafter's proposals", [&] {
+    rank.synchronize();
+    drop_graphs();
+    if (staged_.requests > 0) return;
+    const int rows = largest * (spec.drafts + 1);
+    staged_ = {largest,
+               rank.allocate(sizeof(Span) * largest),
+               rank.allocate(sizeof(Sequence) * largest),
+               spec.drafts + 1,
+               Matrix::allocate(rank, runner.kv().dtype(), rows, runner.tap_width()),
+               spec.reads_tokens ? rank.allocate(sizeof(std::int32_t) * rows) : Buffer()};
+  });
+  std::map<int, Graph> graphs;
+  rank.together("to keep the drafter's proposals", [&] {
+    for (int bucket = 0; bucket < largest;) {
+      bucket = std::min(bucket_after(bucket), largest);
+      const kernels::StagedStep staged = staged_for(bucket);
+      const int token_rows = spec.reads_tokens ? bucket * staged.rows_each : 0;
+      graphs.emplace(bucket, CaptureContext(rank).capture(rank.stream(), [&] {
+        Recorder recorder(rank);
+        {
+          const ScratchScope insert_scope(rank);
+          runner.insert(recorder, {&staged.taps, 1},
+                        as_tap_rows(staged.spans, bucket, staged.tokens, token_rows));
+        }
+        runner.draft(recorder, as_batch(staged.sequences, bucket));
+      }));
+    }
+  });
+  graphs_ = std::move(graphs);
+}
+
+}  // namespace draftgraph

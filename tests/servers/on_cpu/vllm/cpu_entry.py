@@ -1,0 +1,5 @@
+"""Apart from the platform, whose module cannot be imported until vLLM has chosen one."""
+
+
+def find_platform():
+    return "cpu_platform.Platform"

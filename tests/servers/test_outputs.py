@@ -1,0 +1,105 @@
+"""With any drafter, a server's greedy output is its own. The references are transformers'."""
+
+import json
+
+import pytest
+
+from live_servers import COUNTS, DRAFTERS, OUTPUTS, PROMPTS, TARGET, Sglang, Vllm
+
+
+def expect_the_references(server, method):
+    assert server.generate() == (OUTPUTS, *COUNTS[method], 0)
+    *warm, cached = server.generate()
+    assert warm == [OUTPUTS, *COUNTS[method]]
+    assert cached > sum(map(len, PROMPTS)) / 2
+    assert "fault" not in "".join(server.said())
+
+
+@pytest.mark.parametrize("method", DRAFTERS)
+def test_outputs_and_counts_with_and_without_prefix_hits(kind, method, tmp_path):
+    with kind(tmp_path, DRAFTERS[method]) as server:
+        expect_the_references(server, method)
+
+
+@pytest.mark.parametrize("method", DRAFTERS)
+def test_the_same_in_vllm_at_two_ranks(method, tmp_path):
+    with Vllm(tmp_path, DRAFTERS[method], tensor_parallel_size=2) as server:
+        expect_the_references(server, method)
+
+
+@pytest.mark.parametrize("method", ["dspark", "eagle3"])
+def test_chunked_prefill_and_preemption(kind, method, tmp_path):
+    tight = {
+        Vllm: {"max_num_batched_tokens": 40, "num_gpu_blocks_override": 18},
+        Sglang: {
+            "chunked_prefill_size": 32,
+            "max_total_tokens": 560,
+            "page_size": 16 if method == "dspark" else 1,
+            "schedule_conservativeness": 0,
+        },
+    }
+    with kind(tmp_path, DRAFTERS[method], **tight[kind]) as server:
+        outputs, rounds, accepted, _ = server.generate()
+        assert outputs == OUTPUTS
+        assert accepted / rounds > 0.9 * COUNTS[method][1] / COUNTS[method][0]
+        assert server.preemptions() > 0
+        assert "fault" not in "".join(server.said())
+
+
+def test_fewer_drafts_than_a_block_up_to_the_last_position(kind, tmp_path):
+    """The whole block runs all the same, and must not write past a request's pages."""
+    longest = max(map(len, PROMPTS)) + 64
+    settings = {
+        Vllm: {"draft": {"num_speculative_tokens": 2}, "max_model_len": longest},
+        Sglang: {"speculative_num_draft_tokens": 3, "context_length": longest + 4},
+    }
+    with kind(tmp_path, DRAFTERS["dspark"], **settings[kind]) as server:
+        outputs, rounds, accepted, _ = server.generate()
+        assert outputs == OUTPUTS
+        assert 1 < accepted / rounds <= 2
+        assert "fault" not in "".join(server.said())
+
+
+def test_a_bf16_drafter_beside_an_fp16_target(kind, tmp_path):
+    with kind(tmp_path, DRAFTERS["dflash"], dtype="float16") as server:
+        outputs, rounds, accepted, _ = server.generate()
+        assert sum(map(list.__eq__, outputs, OUTPUTS)) >= 7  # one has a near tie
+        assert accepted / rounds == pytest.approx(305 / 208, rel=0.1)
+
+
+def test_a_language_model_drafts(kind, tmp_path):
+    with kind(tmp_path, TARGET) as server:
+        outputs, rounds, accepted, _ = server.generate(max_tokens=21)
+        assert outputs == [output[:21] for output in OUTPUTS]
+        assert accepted == 4 * rounds
+
+
+def test_prompt_lookup_drafts_in_vllm(tmp_path):
+    with Vllm(tmp_path, "ngram") as server:
+        outputs, _, accepted, _ = server.generate()
+        assert outputs == OUTPUTS
+        assert accepted > 0
+
+
+def test_a_target_with_windows_in_some_layers(kind, edited, tmp_path):
+    """Its layers have several block tables. The window is too wide to change the output."""
+    layers = json.loads((TARGET / "config.json").read_text())["num_hidden_layers"]
+    kinds = ["sliding_attention", "full_attention"] * layers
+    windows = {"use_sliding_window": True, "sliding_window": 400, "layer_types": kinds[:layers]}
+    with kind(tmp_path, DRAFTERS["dspark"], target=edited(TARGET, windows)) as server:
+        assert server.generate() == (OUTPUTS, *COUNTS["dspark"], 0)
+
+
+def test_a_pair_from_the_hub_in_vllm(tmp_path):
+    target, drafter = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "135M"))
+    question = [{"role": "user", "content": "Name the first four planets of the solar system."}]
+    answers = []
+    for model in (None, drafter):
+        with Vllm(tmp_path, model, target=target, kv_cache_memory_bytes=128 << 20) as server:
+            chat = server.client.chat.completions
+            reply = chat.create(model="target", messages=question, max_tokens=32, temperature=0)
+            answers.append(reply.choices[0].message.content)
+            accepted = server.metric("vllm:spec_decode_num_accepted_tokens_total")
+    assert answers[0] == answers[1]
+    assert "Mercury" in answers[0]
+    assert accepted >= 10

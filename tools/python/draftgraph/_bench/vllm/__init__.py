@@ -1,0 +1,1 @@
+"""The rows that run in vLLM: with its own DSpark drafter, and with ours."""

@@ -1,0 +1,94 @@
+"""Times a speculator where it runs: inside vLLM's steps, straight after the target."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from typing import Any
+
+import torch
+
+from draftgraph import Batch, CaptureContext
+
+
+class _HostEvent:
+    """A virtual device has finished when its call returns."""
+
+    def record(self) -> None:
+        self.ms = time.perf_counter() * 1e3
+
+    def elapsed_time(self, end: "_HostEvent") -> float:
+        return end.ms - self.ms
+
+
+class BareStep:
+    """Our insert and draft as one graph, on arguments that are already as the drafter wants."""
+
+    def __init__(self, speculator: Any) -> None:
+        self._drafter = speculator.drafter
+        self._is_sampled = speculator.draft_logits is not None
+        self._fixed: list[torch.Tensor] = []
+
+    def prepare(self, batch: Any, *arguments: Any) -> Callable[[], torch.Tensor]:
+        """Takes propose()'s arguments, and returns what is left to do."""
+        _, _, _, taps, _, rejected, anchors, _, temperatures, seeds = arguments
+        slots, offsets = batch.idx_mapping, batch.query_start_loc[: batch.num_reqs + 1]
+        starts, counts = batch.positions[offsets[:-1]], offsets.diff() - rejected
+        joined = torch.cat([tap[: batch.num_tokens] for tap in taps], dim=-1)
+        values = [joined, starts, counts, slots, starts + counts, anchors.view(-1)[slots]]
+        values += [temperatures[slots], seeds[slots]] if self._is_sampled else []
+        if not self._fixed:
+            self._fixed = [value.clone() for value in values]
+            self._graph = CaptureContext(self._drafter.rank).capture(self._record)
+        for fixed, value in zip(self._fixed, values, strict=True):
+            fixed.copy_(value)
+        return partial(self._replay, torch.from_dlpack(self._drafter.outputs.checked_tokens))
+
+    def _record(self) -> None:
+        taps, starts, counts, *columns = self._fixed
+        self._drafter.insert(taps, columns[0], starts, counts=counts)
+        self._drafter.draft(Batch(*columns))
+
+    def _replay(self, drafts: torch.Tensor) -> torch.Tensor:
+        self._graph.replay()
+        return drafts[: len(self._fixed[1])]
+
+
+class Stopwatch:
+    """While it is open, it stands in for the speculator's propose()."""
+
+    def __init__(self, speculator: Any, with_bare_step: bool) -> None:
+        """With the bare step, the two take turns, so that both meet the same card."""
+        self._speculator = speculator
+        self._propose = speculator.propose
+        self._bare = BareStep(speculator) if with_bare_step else None
+        self._spans: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
+        is_gpu = speculator.device.type == "cuda"
+        self._event = partial(torch.cuda.Event, enable_timing=True) if is_gpu else _HostEvent
+
+    def __enter__(self) -> "Stopwatch":
+        self._speculator.propose = self._timed
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._speculator.propose = self._propose
+
+    def medians(self) -> dict[str, float]:
+        """Once the device has caught up."""
+        return {
+            name: median(start.elapsed_time(end) for start, end in spans)
+            for name, spans in self._spans.items()
+        }
+
+    def _timed(self, *arguments: Any, **options: Any) -> torch.Tensor:
+        name = "propose_ms"
+        call: Callable[[], torch.Tensor] = partial(self._propose, *arguments, **options)
+        if self._bare is not None and len(self._spans["bare_ms"]) < len(self._spans[name]):
+            name, call = "bare_ms", self._bare.prepare(*arguments)
+        start, end = self._event(), self._event()
+        start.record()
+        drafts = call()
+        end.record()
+        self._spans[name].append((start, end))
+        return drafts

@@ -1,0 +1,1 @@
+"""The algorithm DRAFTGRAPH of SGLang's --speculative-algorithm."""

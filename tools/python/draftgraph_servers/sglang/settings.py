@@ -1,0 +1,82 @@
+"""Checks SGLang's arguments, and fills in those that follow from the checkpoint."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from draftgraph import Error
+from draftgraph_servers._loading import MAX_REQUESTS, Choice, at_revision, refuse
+
+_USUAL_REQUESTS = 48  # SGLang's default beside its own drafters
+
+# Each argument, with the values at which it asks for nothing that we lack.
+_LIMITED: dict[str, tuple[object, ...]] = {
+    # These move or keep KV without the drafter's part of it.
+    "disaggregation_mode": ("null",),
+    "enable_flexkv": (),
+    "enable_hierarchical_cache": (),
+    "enable_hisparse": (),
+    "enable_lmcache": (),
+    "enable_unified_cache_external_linker": (),
+    "enable_unified_memory": (),
+    # With these a rank does not see whole requests.
+    "attn_cp_size": (1,),
+    "attn_dp_size": (1,),
+    "dcp_size": (1,),
+    "enable_kv_cache_sharding": (),
+    "pp_size": (1,),
+    # These are for other drafters, or would change the target's distribution.
+    "speculative_accept_threshold_acc": (1,),
+    "speculative_accept_threshold_single": (1,),
+    "speculative_adaptive": (),
+    "speculative_dflash_block_size": (),
+    "speculative_dflash_draft_kv_ring": (),
+    "speculative_draft_attention_backend": (),
+    "speculative_draft_kv_cache_dtype": (),
+    "speculative_draft_window_size": (),
+    "speculative_dspark_block_size": (),
+    "speculative_eagle_topk": (1,),
+    "speculative_num_steps": (1,),
+    "speculative_token_map": (),
+}
+
+
+def choice_of(arguments: Any) -> Choice:
+    width = arguments.speculative_num_draft_tokens
+    return Choice(
+        at_revision(
+            arguments.speculative_draft_model_path, arguments.speculative_draft_model_revision
+        ),
+        at_revision(arguments.model_path, arguments.revision),
+        0 if width is None else width - 1,
+        (arguments.speculative_draft_load_format or arguments.load_format) == "dummy",
+        os.environ.get("DRAFTGRAPH_OPTIONS", json.dumps({})),
+    )
+
+
+def _unsupported(arguments: Any) -> Iterator[str]:
+    for name, harmless in _LIMITED.items():
+        if (value := getattr(arguments, name)) not in (None, False, *harmless):
+            yield f"--{name.replace('_', '-')}" + ("" if value is True else f" {value}")
+    if (arguments.max_running_requests or 0) > MAX_REQUESTS:
+        yield f"--max-running-requests above {MAX_REQUESTS}"
+
+
+def complete(arguments: Any) -> None:
+    if arguments.speculative_draft_model_path is None:
+        raise Error("draftgraph needs --speculative-draft-model-path")
+    width = arguments.speculative_num_draft_tokens
+    if width is not None and width < 2:
+        raise Error("--speculative-num-draft-tokens counts the anchor, so it is at least 2")
+    refuse(_unsupported(arguments))
+    spec = choice_of(arguments).describe()
+    arguments.speculative_num_draft_tokens = spec.drafts + 1
+    arguments.speculative_eagle_topk = 1
+    # SGLang allocates for a round the larger of this and the above. A block needs all of its rows,
+    # however few of its drafts are used.
+    arguments.speculative_num_steps = (
+        1 if spec.spare_positions == spec.drafts else spec.spare_positions + 1
+    )
+    if arguments.max_running_requests is None:
+        arguments.max_running_requests = _USUAL_REQUESTS
