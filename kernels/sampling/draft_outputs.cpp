@@ -1,5 +1,6 @@
 #include "sampling/draft_outputs.hpp"
 
+#include "core/for_each.hpp"
 #include "core/scalars.hpp"
 #include "draftgraph/internal/fail.hpp"
 
@@ -59,6 +60,7 @@ void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const C
                             : launch.declare<std::uint32_t>(drafts.status, AccessMode::Exchange),
       launch.reads<DraftFault>(drafts.refusals),
       writes<std::int64_t>(launch, server.checked_tokens),
+      server.filler_token,
       launch.writes<std::uint32_t>(server.fault_counts),
       writes<float>(launch, server.logits_by_slot),
       has_aligned_quads(server.logits_by_slot),
@@ -67,6 +69,21 @@ void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const C
   if constexpr (kHasCuda) launch.gpu = draft_outputs_on_gpu(recorder.rank(), report);
   launch.cpu = {Compute{[report] { draft_outputs_on_cpu(report); }}};
   recorder.launch(launch);
+}
+
+void write_filler_logits(Recorder& recorder, const Matrix& slots, const ChosenDrafts& drafts,
+                         int first, const Matrix& faults, const ServerOutputs& server) {
+  if (server.logits_by_slot.empty() || server.filler_token < 0) return;
+  const ShardedLogits& logits = drafts.logits.base;
+  Launch launch{.name = "filler_logits"};
+  const FillerLogits filler{LogitRows::declare(launch, logits, AccessMode::Read),
+                            Integers::declare(launch, slots),
+                            first,
+                            server.logits_by_slot.rows / logits.rows_each,
+                            reads<DraftFault>(launch, faults),
+                            server.filler_token,
+                            writes<float>(launch, server.logits_by_slot)};
+  launch_for_cells(recorder, launch, filler, logits.values.rows, FillerLogits::kLanes);
 }
 
 }  // namespace draftgraph::kernels

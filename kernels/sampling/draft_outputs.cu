@@ -2,7 +2,7 @@
 // q.
 #include <cub/block/block_reduce.cuh>
 
-#include "core/gpu_code.cuh"
+#include "core/for_each.cuh"
 #include "sampling/draft_outputs.hpp"
 
 namespace draftgraph::kernels {
@@ -54,6 +54,8 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 }  // namespace
+
+template GpuCode for_cells_on_gpu(const Rank&, const FillerLogits&, int, int);
 
 GpuCode draft_outputs_on_gpu(const Rank& rank, const DraftReport& report) {
   const int chunks = ceil_div(report.q_columns(), kChunkColumns);

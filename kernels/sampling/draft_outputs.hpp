@@ -1,6 +1,7 @@
 // What follows the select chain: dense q, the confidences, and each sequence's DraftFault.
 #pragma once
 
+#include "rows/slot_contexts.hpp"
 #include "sampling/select.hpp"
 
 namespace draftgraph::kernels {
@@ -23,6 +24,7 @@ struct ChosenDrafts {
 // What only a server reads. Each may be empty; DraftOutputs and DrafterOptions describe them.
 struct ServerOutputs {
   Matrix checked_tokens;
+  int filler_token = -1;
   Buffer fault_counts;
   Matrix logits_by_slot;
   // The sparse q that the drafts were drawn from, if they were. Only `logits_by_slot` needs it.
@@ -35,6 +37,11 @@ struct ServerOutputs {
 void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const ConfidenceHead& head,
                          const Matrix& probabilities, const Matrix& confidences,
                          const Matrix& faults, const ServerOutputs& server = {});
+
+// After that, makes q certain of the filler for each request that has no drafts. Any other q would
+// not be the one that its tokens came from. `slots` has all the batch's, those too.
+void write_filler_logits(Recorder& recorder, const Matrix& slots, const ChosenDrafts& drafts,
+                         int first, const Matrix& faults, const ServerOutputs& server);
 
 // ---- Between draft_outputs.cpp and draft_outputs.cu.
 
@@ -58,6 +65,7 @@ struct DraftReport {
   const std::uint32_t* status = nullptr;
   const DraftFault* refusals = nullptr;
   Strided<std::int64_t> checked_tokens;
+  int filler_token = -1;
   std::uint32_t* fault_counts = nullptr;
   Strided<float> logits_by_slot;
   bool has_aligned_logits = false;
@@ -104,7 +112,7 @@ struct DraftReport {
     if (checked_tokens.data == nullptr) return;
     const bool is_usable = fault == DraftFault::None && logits.sequences[index].slot >= 0;
     for (int i = 0; i < logits.rows_each; ++i)
-      checked_tokens.row(index)[i] = is_usable ? tokens.row(index)[i] : -1;
+      checked_tokens.row(index)[i] = is_usable ? tokens.row(index)[i] : filler_token;
     if (fault == DraftFault::None) return;
 #ifdef __CUDA_ARCH__
     atomicAdd(&fault_counts[static_cast<int>(fault)], 1);
@@ -161,6 +169,29 @@ struct DraftReport {
         quads[n][i] = summary.probability(quads[n][i], logits.first_token + column + i, sampling);
       store_quad(probabilities.row(row), column, logits.columns, quads[n]);
     }
+  }
+};
+
+// Called for each row of the logits, and each lane.
+struct FillerLogits {
+  static constexpr int kLanes = 256;
+
+  LogitRows logits;
+  Integers slots;
+  int first = 0;
+  int slot_count = 0;
+  Strided<const DraftFault> faults;
+  int filler_token = 0;
+  Strided<float> logits_by_slot;
+
+  DRAFTGRAPH_PORTABLE void operator()(int row, int lane) const {
+    const int index = row / logits.rows_each;
+    if (logits.sequences[index].slot >= 0 && *faults.row(index) == DraftFault::None) return;
+    const int slot = slots.at(first + index);
+    if (slot < 0 || slot >= slot_count || Contexts::repeats(slots, first + index, slot)) return;
+    float* const out = logits_by_slot.row(logits.row(slot, row % logits.rows_each));
+    for (int token = lane; token < logits.vocabulary; token += kLanes)
+      out[token] = token == filler_token ? 0 : -INFINITY;
   }
 };
 

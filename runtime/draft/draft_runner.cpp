@@ -58,7 +58,8 @@ DraftRunner::DraftRunner(const WeightLoader& loader, const DrafterConfig& config
       max_insert_rows_(options.max_insert_rows),
       largest_slice_(std::min(max_batch_of(options), most_in_primed_slice(config.rows))),
       space_(loader.space()),
-      logits_by_slot_(options.logits) {
+      logits_by_slot_(options.logits),
+      filler_token_(options.filler_token) {
   // With no q a draft counts as the only choice, and the likeliest one is then kept most often.
   config_.is_greedy |= options.distribution == DraftDistribution::None;
   tables.vocabulary = config.spec.vocabulary;
@@ -149,17 +150,18 @@ void DraftRunner::insert(Recorder& recorder, std::span<const Matrix> taps, TapRo
   }
 }
 
-void DraftRunner::draft(Recorder& recorder, const Batch& batch, const Matrix& chain) const {
+void DraftRunner::draft(Recorder& recorder, const Batch& batch, const Matrix& chain,
+                        const Matrix& owners) const {
   const int requests = batch.slots.rows;
   kernels::check_same_call(recorder, workspace(), "draft", {requests});
   for (const Slice slice : cut_into_slices(requests, largest_slice_)) {
     const ScratchScope scope(recorder.rank());
-    draft_slice(recorder, batch, slice, chain);
+    draft_slice(recorder, batch, slice, chain, owners.empty() ? batch.slots : owners);
   }
 }
 
 void DraftRunner::draft_slice(Recorder& recorder, const Batch& batch, Slice slice,
-                              const Matrix& chain) const {
+                              const Matrix& chain, const Matrix& owners) const {
   const auto part = [&](const Matrix& all, int rows_each = 1) {
     return all.slice_rows(slice.first * rows_each, slice.count * rows_each);
   };
@@ -178,14 +180,18 @@ void DraftRunner::draft_slice(Recorder& recorder, const Batch& batch, Slice slic
       part(chain)};
   const Drafted drafted = method_->draft(recorder, opened, chooser);
   if (has_pages_on_peers()) kernels::share_refusals(recorder, workspace(), kv().contexts(), opened);
-  kernels::write_draft_outputs(
-      recorder,
-      {drafted.logits, chooser.outputs.summaries, chooser.chain(), drafted.hidden,
-       kv().contexts().lost_rows, workspace().exchange().status().on_device, opened.refusals},
-      drafted.confidence, is_sparse ? Matrix{} : q, part(outputs_.confidences),
-      part(outputs_.faults),
-      {part(outputs_.checked_tokens), outputs_.fault_counts, logits_by_slot_,
-       chooser.outputs.top_ids, chooser.outputs.top_probabilities});
+  const kernels::ChosenDrafts chosen{
+      drafted.logits, chooser.outputs.summaries, chooser.chain(),
+      drafted.hidden, kv().contexts().lost_rows, workspace().exchange().status().on_device,
+      opened.refusals};
+  const kernels::ServerOutputs server{
+      part(outputs_.checked_tokens), filler_token_,
+      outputs_.fault_counts,         logits_by_slot_,
+      chooser.outputs.top_ids,       chooser.outputs.top_probabilities};
+  kernels::write_draft_outputs(recorder, chosen, drafted.confidence, is_sparse ? Matrix{} : q,
+                               part(outputs_.confidences), part(outputs_.faults), server);
+  kernels::write_filler_logits(recorder, owners, chosen, slice.first, part(outputs_.faults),
+                               server);
 }
 
 }  // namespace draftgraph

@@ -42,10 +42,13 @@ class DraftRunner {
   // `taps` is one matrix with all side by side, or one for each.
   void insert(Recorder& recorder, std::span<const Matrix> taps, TapRows rows) const;
   // Given `chain`, [batch, drafts], each draft follows those tokens, whatever it picked itself.
-  void draft(Recorder& recorder, const Batch& batch, const Matrix& chain = {}) const;
+  // `owners` has the slots of requests that are padding in `batch`, but still need a q.
+  void draft(Recorder& recorder, const Batch& batch, const Matrix& chain = {},
+             const Matrix& owners = {}) const;
 
  private:
-  void draft_slice(Recorder& recorder, const Batch& batch, Slice slice, const Matrix& chain) const;
+  void draft_slice(Recorder& recorder, const Batch& batch, Slice slice, const Matrix& chain,
+                   const Matrix& owners) const;
   void allocate_outputs(Rank& rank, const DrafterOptions& options, Range tokens);
   // How many of an insert's remaining rows go in its next pass.
   int next_pass(int rows) const;
@@ -62,6 +65,7 @@ class DraftRunner {
   std::unique_ptr<DraftMethod> method_;
   DraftOutputs outputs_;
   Matrix logits_by_slot_;
+  int filler_token_;
 };
 
 }  // namespace draftgraph

@@ -27,7 +27,8 @@ void check_options(const Rank& rank, const DrafterOptions& options) {
   }
 }
 
-void check_logits(const Rank& rank, const DrafterSpec& spec, const DrafterOptions& options) {
+void check_outputs(const Rank& rank, const DrafterSpec& spec, const DrafterOptions& options) {
+  expect_within("filler_token", options.filler_token, -1, spec.vocabulary - 1);
   if (options.logits.rows == 0 && options.logits.columns == 0) return;
   Argument(rank, "logits", options.logits)
       .of_type({DType::F32})
@@ -142,7 +143,7 @@ Drafter::Drafter(std::shared_ptr<Rank> rank, const Checkpoint& checkpoint,
                  const DrafterOptions& options) {
   check_options(*rank, options);
   const DrafterConfig config = read_drafter_config(checkpoint, options);
-  check_logits(*rank, config.spec, options);
+  check_outputs(*rank, config.spec, options);
   if (options.target != nullptr) expect_same_tokens(checkpoint, *options.target);
   rank->agree(describe_load(config.spec, options));
   const FingerprintedCheckpoint own(*rank, checkpoint, "drafter");

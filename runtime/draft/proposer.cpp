@@ -33,7 +33,7 @@ void Proposer::record(Recorder& recorder, const DraftRunner& runner, const Targe
     const ScratchScope insert_scope(recorder.rank());
     runner.insert(recorder, step.taps, rows);
   }
-  runner.draft(recorder, as_batch(staged.sequences, requests));
+  runner.draft(recorder, as_batch(staged.sequences, requests), {}, rows.slots);
 }
 
 void Proposer::run(Recorder& recorder, const DraftRunner& runner, const TargetStep& step) const {
@@ -75,12 +75,12 @@ void Proposer::capture(const DraftRunner& runner) {
       const int token_rows = spec.reads_tokens ? bucket * staged.rows_each : 0;
       graphs.emplace(bucket, CaptureContext(rank).capture(rank.stream(), [&] {
         Recorder recorder(rank);
+        const TapRows rows = as_tap_rows(staged.spans, bucket, staged.tokens, token_rows);
         {
           const ScratchScope insert_scope(rank);
-          runner.insert(recorder, {&staged.taps, 1},
-                        as_tap_rows(staged.spans, bucket, staged.tokens, token_rows));
+          runner.insert(recorder, {&staged.taps, 1}, rows);
         }
-        runner.draft(recorder, as_batch(staged.sequences, bucket));
+        runner.draft(recorder, as_batch(staged.sequences, bucket), {}, rows.slots);
       }));
     }
   });

@@ -39,6 +39,7 @@ _ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
     "SGLANG_USE_CPU_ENGINE": "1",
+    "TORCHDYNAMO_DISABLE": "1",
     "TRITON_INTERPRET": "1",
     "VLLM_NO_USAGE_STATS": "1",
     # Without these they find their address by aiming a socket at a public one.

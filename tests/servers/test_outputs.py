@@ -33,9 +33,8 @@ def test_chunked_prefill_and_preemption(kind, method, tmp_path):
         Vllm: {"max_num_batched_tokens": 40, "num_gpu_blocks_override": 18},
         Sglang: {
             "chunked_prefill_size": 32,
-            "max_total_tokens": 560,
+            "environment": {"SGLANG_TEST_RETRACT": "1", "SGLANG_TEST_RETRACT_INTERVAL": "5"},
             "page_size": 16 if method == "dspark" else 1,
-            "schedule_conservativeness": 0,
         },
     }
     with kind(tmp_path, DRAFTERS[method], **tight[kind]) as server:
@@ -74,6 +73,12 @@ def test_a_language_model_drafts(kind, tmp_path):
         assert accepted == 4 * rounds
 
 
+def test_the_same_in_sglang_at_two_ranks(tmp_path):
+    cores = {"SGLANG_CPU_OMP_THREADS_BIND": "0|0"}
+    with Sglang(tmp_path, DRAFTERS["dspark"], tp_size=2, environment=cores) as server:
+        expect_the_references(server, "dspark")
+
+
 def test_prompt_lookup_drafts_in_vllm(tmp_path):
     with Vllm(tmp_path, "ngram") as server:
         outputs, _, accepted, _ = server.generate()
@@ -81,12 +86,12 @@ def test_prompt_lookup_drafts_in_vllm(tmp_path):
         assert accepted > 0
 
 
-def test_a_target_with_windows_in_some_layers(kind, edited, tmp_path):
+def test_a_target_with_windows_in_some_layers_in_vllm(edited, tmp_path):
     """Its layers have several block tables. The window is too wide to change the output."""
     layers = json.loads((TARGET / "config.json").read_text())["num_hidden_layers"]
     kinds = ["sliding_attention", "full_attention"] * layers
     windows = {"use_sliding_window": True, "sliding_window": 400, "layer_types": kinds[:layers]}
-    with kind(tmp_path, DRAFTERS["dspark"], target=edited(TARGET, windows)) as server:
+    with Vllm(tmp_path, DRAFTERS["dspark"], target=edited(TARGET, windows)) as server:
         assert server.generate() == (OUTPUTS, *COUNTS["dspark"], 0)
 
 

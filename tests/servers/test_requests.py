@@ -1,6 +1,6 @@
 """A request's settings mean the same with the drafter as without, through the `openai` client."""
 
-import json
+import re
 from collections import Counter
 
 import pytest
@@ -81,9 +81,11 @@ def test_greedy_requests_of_every_kind_in_one_batch(server, own_answers):
 
 
 def test_a_sampled_request_keeps_to_its_grammar(server):
-    case = GREEDY_CASES["grammar"]
-    answer = server.complete(PROMPT, max_tokens=64, temperature=1, seed=1, **case)
-    assert set(json.loads(answer.text)) == {"self", "name"}
+    pattern = r"return (self|other)\.[a-z]{3,8} == [0-9]{2}"
+    grammar = {"regex": pattern, "structured_outputs": {"regex": pattern}}  # SGLang's, and vLLM's
+    for seed in range(4):
+        answer = server.complete(PROMPT, max_tokens=64, temperature=1, seed=seed, extra=grammar)
+        assert re.fullmatch(pattern, answer.text)
 
 
 def test_a_stream_has_the_same_text(server, own_answers):
@@ -129,11 +131,11 @@ def test_sampled_drafts_leave_the_targets_distribution(server, kind):
                 model, [*prompt, *start], kind, **settings
             ).items()
         }
-    outputs, rounds, accepted, _ = server.generate([prompt] * count, max_tokens=3, **settings)
+    outputs, _, accepted, _ = server.generate([prompt] * count, max_tokens=3, **settings)
     found = Counter(map(tuple, outputs))
     assert len(expected) > 5
     assert set(found) <= set(expected)
-    assert accepted > rounds / 4
+    assert accepted > count / 4
     for tokens, mean in expected.items():
         assert abs(found[tokens] - mean) < 5 * mean**0.5 + 3, tokens
 

@@ -64,6 +64,9 @@ struct DrafterOptions {
   // logits before the temperature, and there are no dense probabilities. A rank with peers does not
   // hold a whole dense q, and so needs Top32 for this.
   Matrix logits;
+  // What `checked_tokens` has for a request with no drafts. A server that would embed -1 gives a
+  // real token, of which `logits` is then certain, so that verifying it is exact.
+  int filler_token = -1;
 };
 
 // At fixed addresses for the drafter's life, by place in the batch. Ranks hold the same bits in all
@@ -79,7 +82,7 @@ struct DraftOutputs {
   int first_token = 0;
   Matrix faults;          // [max_batch, 1], int32: a DraftFault, which is zero for usable drafts
   Buffer status;          // a pinned uint32; nonzero from a missed deadline until reset()
-  Matrix checked_tokens;  // [max_batch, drafts], int64: `tokens`, but -1 for a fault or padding
+  Matrix checked_tokens;  // [max_batch, drafts], int64: `tokens`, or else the filler
   Buffer fault_counts;    // a pinned uint32 for each DraftFault: how many requests have had it
 
   Proposal proposal() const { return {tokens, probabilities, top_ids}; }

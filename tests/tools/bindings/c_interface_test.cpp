@@ -160,6 +160,55 @@ TEST_P(CInterface, GraphDraftsWhatACallDoesOnTwoRanks) {
   EXPECT_THAT(drafts[0], testing::Contains(testing::Gt(0)));
 }
 
+TEST_P(CInterface, AProposalIsAnInsertAndADraftOnTwoRanks) {
+  start(2);
+  const Task propose = [&](dg_rank* rank) {
+    const OneRequest request(rank);
+    const dg_target_step step{.size = sizeof step,
+                              .taps = &request.taps,
+                              .tap_count = 1,
+                              .positions = create(rank, DG_I32, 1, std::vector{0, 1, 2, 3}),
+                              .slots = request.batch.slots,
+                              .offsets = create(rank, DG_I32, 1, std::vector{0, 4}),
+                              .anchors = request.batch.anchors,
+                              .is_decode = 1};
+    EXPECT_THAT(dg_drafter_capture_proposals(request.drafter), succeeds());
+    EXPECT_THAT(request.draft(), succeeds());
+    const std::vector<int> expected = read(rank, request.outputs.tokens);
+    EXPECT_THAT(dg_drafter_truncate(request.drafter, request.stream, 0, 0), succeeds());
+    EXPECT_THAT(request.draft(), succeeds());
+    EXPECT_THAT(dg_drafter_propose(request.drafter, request.stream, &step), succeeds());
+    EXPECT_EQ(read(rank, request.outputs.tokens), expected);
+    EXPECT_THAT(read(rank, request.outputs.faults), ElementsAre(DG_FAULT_NONE));
+    EXPECT_EQ(+request.outputs.fault_counts[DG_FAULT_NO_CONTEXT], 1);
+    return dg_rank_barrier(rank);  // before anything is freed
+  };
+  EXPECT_THAT(run(propose), succeeds());
+}
+
+TEST_P(CInterface, AVerifierTakesABiasAndAMaskAndGivesLogprobs) {
+  dg_rank* rank = start();
+  const dg_verifier_options options{sizeof options, 4, 0, 1};
+  const dg_batch batch{.size = sizeof batch,
+                       .slots = integer(rank, 0),
+                       .positions = integer(rank, 0),
+                       .logit_bias = create(rank, DG_F32, 4, std::vector<float>{0, 0, 5, 0}),
+                       .allowed_tokens = integer(rank, 0b1110),
+                       .logprobs = 1,
+                       .top_logprobs = 2};
+  const dg_matrix logits = create(rank, DG_F32, 4, std::vector<float>{9, 1, 0, 2});
+  dg_verifier_outputs verdicts{.size = sizeof verdicts};
+  dg_verifier* verifier = nullptr;
+  ASSERT_THAT(dg_verifier_create(rank, &options, &verifier), succeeds());
+  EXPECT_THAT(dg_verifier_get_outputs(verifier, &verdicts), succeeds());
+  EXPECT_THAT(dg_verifier_verify(verifier, dg_rank_stream(rank), &batch, &logits, nullptr),
+              succeeds());
+  std::vector<int> ids = read(rank, verdicts.logprob_ids);
+  ids.resize(3);
+  EXPECT_THAT(ids, ElementsAre(2, 2, 3));
+  dg_verifier_destroy(verifier);
+}
+
 TEST_P(CInterface, DrafterIsRefusedWhileAsleepAndDraftsTheSameAfterwards) {
   dg_rank* rank = start();
   const OneRequest request(rank);

@@ -212,6 +212,22 @@ def test_logits_by_slot_are_the_q_that_was_drawn_from(device, method, form, rank
     RankGroup([0] * ranks, virtual=device == "cpu").run(check)
 
 
+@pytest.mark.parametrize("is_decode", [False, True])
+def test_a_real_filler_is_certain_in_the_logits(rank, device, is_decode):
+    logits = torch.zeros(SLOTS, 7, VOCABULARY, device=device)
+    server = Server(rank, max_context=16, logits=logits, filler_token=9)
+    server.drafter.capture_proposals()
+    server.restart()
+    server.propose([(1, 0, 6, 0)])
+    server.taps[:, 3] = torch.nan
+    runs = [(1, 6, 3, 0), (2, 5, 2, 0), (3, 0, 4, 0), (5, 0, 8, 0)]
+    drafts = server.propose(runs, is_decode=is_decode)
+    assert (drafts == 9).all(1).tolist() == [True, True, True, False]
+    assert (logits[1:4].softmax(-1)[..., 9] == 1).all()
+    assert logits[5].isfinite().all()
+    assert not logits[[0, 4, 6]].any()
+
+
 def test_graphs_follow_pages_that_are_attached_again_at_another_size(rank):
     server = Server(rank, page_tokens=16)
     runs, results = [(1, 0, 8, 2), (0, 0, 8, 0)], []

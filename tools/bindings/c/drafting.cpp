@@ -45,7 +45,8 @@ DrafterOptions as_options(const dg_drafter_options& given, const Checkpoint* tar
           target,
           {taps, taps + given.tap_count},
           as_int("max_batch", given.max_batch),
-          as_matrix("logits", given.logits)};
+          as_matrix("logits", given.logits),
+          given.has_filler_token != 0 ? given.filler_token : defaults.filler_token};
 }
 
 VerifierOptions as_options(const dg_verifier_options& given) {

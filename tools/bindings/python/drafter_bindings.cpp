@@ -147,7 +147,7 @@ void bind_options(nb::module_& module) {
           [](DrafterOptions* self, DType dtype, int slots, int max_context, int kv_tokens,
              int max_insert_rows, DraftDistribution distribution, int page_tokens, Shard shard,
              bool embedding_offload, bool pin_host_memory, int draft_tokens,
-             const Checkpoint* target, std::vector<int> taps, int max_batch) {
+             const Checkpoint* target, std::vector<int> taps, int max_batch, int filler_token) {
             new (self) DrafterOptions{dtype,
                                       slots,
                                       max_context,
@@ -163,11 +163,14 @@ void bind_options(nb::module_& module) {
                                       draft_tokens,
                                       target,
                                       std::move(taps),
-                                      max_batch};
+                                      max_batch,
+                                      {},
+                                      filler_token};
           },
           "dtype"_a, "slots"_a, "max_context"_a, "kv_tokens"_a, "max_insert_rows"_a,
           "distribution"_a, "page_tokens"_a, "vocabulary_shard"_a, "embedding_offload"_a,
-          "pin_host_memory"_a, "draft_tokens"_a, "target"_a.none(), "taps"_a, "max_batch"_a);
+          "pin_host_memory"_a, "draft_tokens"_a, "target"_a.none(), "taps"_a, "max_batch"_a,
+          "filler_token"_a);
 }
 
 template <typename... Values>

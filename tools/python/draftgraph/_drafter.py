@@ -79,7 +79,7 @@ class DraftOutputs:
     first_token: int
     faults: Array  # [max_batch], int32: a DraftFault, which is zero for usable drafts
     status: Array  # [1], in host memory; nonzero from a missed deadline until Rank.reset()
-    checked_tokens: Array  # [max_batch, drafts], int64: `tokens`, but -1 for a fault or padding
+    checked_tokens: Array  # [max_batch, drafts], int64: `tokens`, or with no drafts the filler
     fault_counts: Array  # by DraftFault, in host memory: how many requests have had each
 
     @property
@@ -140,6 +140,7 @@ class Drafter:
         drafter_config: ConfigOverride | None = None,
         target_config: ConfigOverride | None = None,
         logits: Tensor | None = None,
+        filler_token: int = -1,
         random_weights: bool = False,
     ) -> None:
         """Collective. Loads a folder and primes every size, so Rank.device_bytes is then final.
@@ -169,6 +170,8 @@ class Drafter:
         logits: your [slots, drafts, vocabulary] in fp32. Each draft then writes q there, by slot,
             as logits before the temperature, and there are no dense probabilities. With several
             ranks it needs "top32".
+        filler_token: what `checked_tokens` has for a request with no drafts. If your target would
+            embed -1, give a real token. `logits` is then certain of it, so verifying it is exact.
         random_weights: read only the checkpoint's settings, and make up its weights.
         """
 
@@ -197,6 +200,7 @@ class Drafter:
                 its_target,
                 layers,
                 int32("max_batch", max_batch),
+                int32("filler_token", filler_token),
             )
             self._native = _native.Drafter.load(
                 rank._native, own, options, embedding, lm_head, logits

@@ -18,7 +18,7 @@ class Monitor:
         self._rank = drafter.rank
         self._log = log
         self._status = np.from_dlpack(drafter.outputs.status)
-        self._counts = np.from_dlpack(drafter.outputs.fault_counts)
+        self._counts = np.from_dlpack(drafter.outputs.fault_counts).view(np.uint32)
         self.reset()
 
     def reset(self) -> None:

@@ -143,10 +143,11 @@ class Run:
         vllm.run(peers, is_ours=False)
 
     def _measure_in_pytorch(self) -> None:
+        _, *in_pytorch = Baseline
         jobs = [
             baselines.Job(row, chosen, result)
             for row, result in self._results.items()
-            if (chosen := [one for one in self._baselines_for(row) if one is not Baseline.VLLM])
+            if (chosen := [one for one in self._baselines_for(row) if one in in_pytorch])
         ]
         if not jobs:
             return

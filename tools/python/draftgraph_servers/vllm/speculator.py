@@ -63,6 +63,7 @@ class Speculator(DraftModelSpeculator):
             _log,
             slots=self.max_num_reqs,
             page_tokens=self.vllm_config.cache_config.block_size,
+            filler_token=0,  # vLLM's sampler takes -1 for no draft, but its target cannot embed it
             **q,
         )
         self.model.size_for(self.drafter)

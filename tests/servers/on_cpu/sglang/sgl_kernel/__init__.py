@@ -3,6 +3,8 @@
 import sys
 from importlib.machinery import ModuleSpec
 
+import torch
+
 
 def __getattr__(name):
     if name.startswith("__"):
@@ -45,6 +47,15 @@ def assign_req_to_token_pool_cpu(slots, req_to_token, starts, ends, flat, *unuse
 def assign_extend_cache_locs_cpu(slots, req_to_token, starts, ends, flat, *unused):
     for in_table, in_flat in _runs(slots, starts, ends):
         flat[in_flat] = req_to_token[in_table]
+
+
+@torch.library.custom_op("sgl_kernel::murmur_hash32_cpu", mutates_args=())
+def _hash(seeds: torch.Tensor, positions: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+    """Seeded sampling needs only some hash of the three."""
+    keys = zip(seeds.tolist(), positions.tolist(), strict=True)
+    generators = (torch.Generator().manual_seed(hash(key)) for key in keys)
+    rows = [torch.randint(2**32, columns.shape, generator=one) for one in generators]
+    return torch.stack(rows).to(torch.uint32)
 
 
 def copy_all_layer_kv_cache_cpu(*args, **kwargs):

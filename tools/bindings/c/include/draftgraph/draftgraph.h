@@ -232,6 +232,8 @@ typedef struct dg_drafter_options {
   int64_t max_batch;
   dg_matrix logits;
   int64_t random_weights; /* nonzero: only the folder's settings are read */
+  int32_t has_filler_token;
+  int32_t filler_token;
 } dg_drafter_options;
 
 typedef struct dg_page_layer {
