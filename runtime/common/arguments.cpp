@@ -85,6 +85,11 @@ const Argument& Argument::with_rows_for(int rows) const {
          " rows");
 }
 
+const Argument& Argument::with_separate_rows() const {
+  if (matrix_.rows == 1 || matrix_.stride >= matrix_.columns) return *this;
+  refuse("has a row stride of ", matrix_.stride, ", so its rows of ", matrix_.columns, " overlap");
+}
+
 const Argument& Argument::with_aligned_rows() const {
   if (matrix_.stride % 8 != 0 || matrix_.stride < matrix_.columns) {
     refuse("has a row stride of ", matrix_.stride, ", but it must be a multiple of 8 and at least ",
@@ -117,7 +122,10 @@ int count_tokens(const Rank& rank, const Matrix& tokens) {
 
 int check_taps(const Rank& rank, std::span<const Matrix> taps, int count, int width) {
   if (taps.size() == 1) {
-    Argument(rank, "taps", taps.front()).of_floats().of_shape(Argument::kAny, count * width);
+    Argument(rank, "taps", taps.front())
+        .of_floats()
+        .of_shape(Argument::kAny, count * width)
+        .with_separate_rows();
     return taps.front().rows;
   }
   if (std::ssize(taps) != count) {
@@ -129,7 +137,8 @@ int check_taps(const Rank& rank, std::span<const Matrix> taps, int count, int wi
     Argument(rank, name, taps[i])
         .of_floats()
         .of_type({taps.front().dtype})
-        .of_shape(taps.front().rows, width);
+        .of_shape(taps.front().rows, width)
+        .with_separate_rows();
   }
   return taps.front().rows;
 }

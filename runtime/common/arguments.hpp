@@ -22,6 +22,7 @@ class Argument {
   const Argument& of_floats() const { return of_type({DType::BF16, DType::F16, DType::F32}); }
   const Argument& of_shape(int rows, int columns) const;
   const Argument& with_rows_for(int rows) const;
+  const Argument& with_separate_rows() const;
   // As the operand of a product needs.
   const Argument& with_aligned_rows() const;
 

@@ -32,9 +32,8 @@ void check_outputs(const Rank& rank, const DrafterSpec& spec, const DrafterOptio
   if (options.logits.rows == 0 && options.logits.columns == 0) return;
   Argument(rank, "logits", options.logits)
       .of_type({DType::F32})
-      .of_shape(options.slots * spec.drafts, spec.vocabulary);
-  if (options.logits.rows > 1 && options.logits.stride < spec.vocabulary)
-    fail(ErrorCode::InvalidInput, "logits has rows that overlap");
+      .of_shape(options.slots * spec.drafts, spec.vocabulary)
+      .with_separate_rows();
   if (options.distribution == DraftDistribution::Dense && rank.world_size() > 1) {
     fail(ErrorCode::InvalidInput, "logits takes all of q on every rank, but a dense q is sharded; ",
          "set distribution to top32");

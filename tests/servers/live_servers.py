@@ -48,7 +48,7 @@ _ENVIRONMENT = {
 }
 _ENTRY_POINTS_FOR_A_CPU = {
     "vllm": ("vllm.platform_plugins", "cpu_entry:find_platform"),
-    "sglang": ("sglang.srt.plugins", "cpu_attention:register"),
+    "sglang": ("sglang.srt.plugins", "cpu_hooks:register"),
 }
 _START_SECONDS = 600
 
@@ -73,7 +73,8 @@ def environment_of(server, folder):
         for group, entries in groups.items():
             print(f"[{group}]", *map(" = ".join, entries.items()), sep="\n", file=file)
     paths = [folder, HERE / "on_cpu" / server, Path(draftgraph.__file__).parents[1]]
-    return os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    ours = {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    return os.environ | _ENVIRONMENT | ours
 
 
 def _flags(settings):

@@ -79,8 +79,26 @@ def test_the_same_in_sglang_at_two_ranks(tmp_path):
         expect_the_references(server, "dspark")
 
 
-def test_prompt_lookup_drafts_in_vllm(tmp_path):
-    with Vllm(tmp_path, "ngram") as server:
+def test_a_drafter_whose_config_the_server_cannot_read(kind, edited, tmp_path):
+    """It is in the dialect of `speculators`, with no model_type at its top."""
+    folder = edited(DRAFTERS["dflash"])
+    layers = json.loads((folder / "config.json").read_text())
+    own = layers.pop("dflash_config")
+    config = {
+        "architectures": layers.pop("architectures"),
+        "aux_hidden_state_layer_ids": [tap + 1 for tap in own["target_layer_ids"]],
+        "block_size": layers.pop("block_size"),
+        "mask_token_id": own["mask_token_id"],
+        "speculators_model_type": "dflash",
+        "transformer_layer_config": layers,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    with kind(tmp_path, folder) as server:
+        assert server.generate() == (OUTPUTS, *COUNTS["dflash"], 0)
+
+
+def test_prompt_lookup_drafts(kind, tmp_path):
+    with kind(tmp_path, "ngram") as server:
         outputs, _, accepted, _ = server.generate()
         assert outputs == OUTPUTS
         assert accepted > 0

@@ -312,10 +312,10 @@ TEST_P(CInterface, BadMatricesAreRefusedByName) {
   EXPECT_THAT(insert_with(&dg_matrix::columns, 8),
               refuses(DG_INVALID_INPUT, "taps has shape [4, 8]"));
   EXPECT_THAT(insert_with(&dg_matrix::rows, -1), refuses(DG_INVALID_INPUT, "taps has shape [-1,"));
-  EXPECT_THAT(insert_with(&dg_matrix::dtype, DG_F16),
-              refuses(DG_INVALID_INPUT, "taps has type fp16"));
+  EXPECT_THAT(insert_with(&dg_matrix::dtype, DG_I32),
+              refuses(DG_INVALID_INPUT, "taps has type int32"));
   EXPECT_THAT(insert_with(&dg_matrix::dtype, 9), refuses(DG_INVALID_INPUT, "taps has dtype 9"));
-  EXPECT_THAT(insert_with(&dg_matrix::stride, 577),
+  EXPECT_THAT(insert_with(&dg_matrix::stride, 8),
               refuses(DG_INVALID_INPUT, "taps has a row stride"));
   EXPECT_THAT(insert_with(&dg_matrix::data, nullptr),
               refuses(DG_INVALID_INPUT, "taps has null data"));

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 
 import pytest
 
@@ -58,7 +59,9 @@ def test_without_pytorch_the_main_rows_run_and_say_so():
 
 def test_every_row_runs(cli):
     results = bench(cli, "all", "--tp", 2, "--baselines", "none")
-    assert list(results) == [row.name for row in rows.all_rows(2)]
+    assert list(results) == [
+        row.name for row in rows.all_rows(2) if row.group != "vllm" or find_spec("vllm")
+    ]
     for name, result in results.items():
         assert isinstance(result["ms"], float), name
         assert (result["evidence"], result["errors"]) == ("cpu-model", {})

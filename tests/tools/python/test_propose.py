@@ -134,12 +134,14 @@ def test_an_insert_takes_a_list_of_taps_in_several_passes(rank):
     server = Server(rank, max_insert_rows=16)
     zero, results = server.tensor(0), []
     apart = list(server.taps[:, 0, :40].half())
-    for taps in (apart, torch.cat(apart, -1).bfloat16()):
+    joined = torch.cat(apart, -1).bfloat16()
+    unaligned = torch.cat([joined[:, :1], joined], -1)[:, 1:]
+    for taps in (joined, apart, unaligned):
         server.restart()
         server.drafter.insert(taps, zero, zero)
         server.drafter.draft(Batch(zero, zero + 40, zero))
         results.append(server.output("confidences", 1))
-    assert results[0].equal(results[1])
+    assert all(result.equal(results[0]) for result in results)
 
 
 @pytest.mark.parametrize("is_decode", [False, True])

@@ -1,11 +1,17 @@
 """What SGLang is told of the algorithm. Every SGLang process imports this, so it stays light."""
 
+from collections.abc import Callable
 from typing import Any
 
+from sglang.srt.arg_groups.model_override_base import resolving_view
+from sglang.srt.arg_groups.overrides import record_foreign_defaults
+from sglang.srt.arg_groups.resolution_hooks import register_resolution_hook
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 from sglang.srt.speculative.spec_registry import CustomSpecAlgo
 
 from draftgraph_servers._versions import expect_tested
+
+_NAME = "DRAFTGRAPH"
 
 
 class _Algorithm(CustomSpecAlgo):
@@ -25,10 +31,19 @@ class _Algorithm(CustomSpecAlgo):
         return False
 
     def handle_server_args(self, server_args: Any) -> None:
-        expect_tested("sglang")
         from draftgraph_servers.sglang.settings import complete
 
         complete(server_args)
+
+
+def _resolve_paths(server_args: Any, previous: Callable[[Any], None]) -> None:
+    """SGLang reads the drafter's config before it asks the algorithm anything."""
+    previous(server_args)
+    if (resolving_view(server_args).speculative_algorithm or "").upper() == _NAME:
+        expect_tested("sglang")
+        from draftgraph_servers.sglang.settings import choose
+
+        record_foreign_defaults(server_args, __name__, choose)
 
 
 def _find_worker(server_args: Any) -> type:
@@ -38,5 +53,6 @@ def _find_worker(server_args: Any) -> type:
 
 
 def register() -> None:
-    add = SpeculativeAlgorithm.register("DRAFTGRAPH", supports_overlap=True, spec_class=_Algorithm)
+    add = SpeculativeAlgorithm.register(_NAME, supports_overlap=True, spec_class=_Algorithm)
     add(_find_worker)
+    register_resolution_hook("handle_model_source_paths")(_resolve_paths)

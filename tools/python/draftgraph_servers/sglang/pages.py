@@ -15,7 +15,7 @@ class Pages:
         self._widths = [2 * layer.kv_heads * layer.head_size for layer in drafter.page_layers]
 
     def charge(self, runner: ModelRunner) -> None:
-        """SGLang budgets by the layers of the drafter's config, but EAGLE-3 keeps more."""
+        """SGLang budgets in layers of the stand-in's size."""
         taps = runner.spec_aux_config
         layer_bytes = resolve_dflash_draft_cell_size(
             draft_model_config=taps.draft_model_config,

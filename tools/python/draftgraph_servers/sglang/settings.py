@@ -1,12 +1,12 @@
 """Checks SGLang's arguments, and fills in those that follow from the checkpoint."""
 
-import json
 import os
 from collections.abc import Iterator
 from typing import Any
 
 from draftgraph import Error
 from draftgraph_servers._loading import MAX_REQUESTS, Choice, at_revision, refuse
+from draftgraph_servers.sglang.stand_in import is_stand_in, read_choice, write_stand_in
 
 _USUAL_REQUESTS = 48  # SGLang's default beside its own drafters
 
@@ -42,17 +42,23 @@ _LIMITED: dict[str, tuple[object, ...]] = {
 }
 
 
-def choice_of(arguments: Any) -> Choice:
-    width = arguments.speculative_num_draft_tokens
-    return Choice(
-        at_revision(
-            arguments.speculative_draft_model_path, arguments.speculative_draft_model_revision
-        ),
+def choose(arguments: Any) -> None:
+    drafter, width = arguments.speculative_draft_model_path, arguments.speculative_num_draft_tokens
+    if drafter is None:
+        raise Error("draftgraph needs --speculative-draft-model-path")
+    if is_stand_in(drafter):  # these arguments have been here before
+        return
+    if width is not None and width < 2:
+        raise Error("--speculative-num-draft-tokens counts the anchor, so it is at least 2")
+    choice = Choice(
+        at_revision(drafter, arguments.speculative_draft_model_revision),
         at_revision(arguments.model_path, arguments.revision),
         0 if width is None else width - 1,
         (arguments.speculative_draft_load_format or arguments.load_format) == "dummy",
-        os.environ.get("DRAFTGRAPH_OPTIONS", json.dumps({})),
+        os.environ.get("DRAFTGRAPH_OPTIONS", "{}"),
     )
+    arguments.speculative_draft_model_path = write_stand_in(choice)
+    arguments.speculative_draft_model_revision = None
 
 
 def _unsupported(arguments: Any) -> Iterator[str]:
@@ -64,13 +70,8 @@ def _unsupported(arguments: Any) -> Iterator[str]:
 
 
 def complete(arguments: Any) -> None:
-    if arguments.speculative_draft_model_path is None:
-        raise Error("draftgraph needs --speculative-draft-model-path")
-    width = arguments.speculative_num_draft_tokens
-    if width is not None and width < 2:
-        raise Error("--speculative-num-draft-tokens counts the anchor, so it is at least 2")
     refuse(_unsupported(arguments))
-    spec = choice_of(arguments).describe()
+    spec = read_choice(arguments.speculative_draft_model_path).describe()
     arguments.speculative_num_draft_tokens = spec.drafts + 1
     arguments.speculative_eagle_topk = 1
     # SGLang allocates for a round the larger of this and the above. A block needs all of its rows,

@@ -28,7 +28,7 @@ from draftgraph import Batch, Verifier
 from draftgraph_servers._loading import MAX_STEP_TOKENS, Target, refuse
 from draftgraph_servers._monitor import Monitor
 from draftgraph_servers.sglang.pages import Pages
-from draftgraph_servers.sglang.settings import choice_of
+from draftgraph_servers.sglang.stand_in import read_choice
 from draftgraph_servers.sglang.target import run_target
 
 _log = logging.getLogger("sglang.draftgraph")
@@ -50,7 +50,8 @@ class Worker(BaseSpecWorker):
         whole = max(runner.model_config.context_len, arguments.max_prefill_tokens)
         if (chunk if chunk > 0 else whole) > MAX_STEP_TOKENS:
             refuse([f"prefills above {MAX_STEP_TOKENS} tokens; set --chunked-prefill-size"])
-        choice, requests = choice_of(arguments), arguments.max_running_requests
+        choice = read_choice(arguments.speculative_draft_model_path)
+        requests = arguments.max_running_requests
         self._device = torch.device(
             target_worker.device, None if runner.device == "cpu" else gpu_id
         )
