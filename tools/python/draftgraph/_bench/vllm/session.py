@@ -33,6 +33,7 @@ class Session:
         import vllm
 
         self._on_gpu, self._is_ours = device is not None, is_ours
+        self._measured: dict[tuple[int, int, int], dict[str, float]] = {}
         self._warm_steps, self._steps = (6, 32) if self._on_gpu else (1, 2)
         shape = self._shape = _native.find_shape(rows[0].model)
         self._width = shape.drafts + 1
@@ -75,6 +76,12 @@ class Session:
 
     def measure(self, row: Row) -> dict[str, float]:
         """`step_ms` and `propose_ms`, and with our drafter `bare_ms`."""
+        load = (row.batch, row.context, row.longest)  # a draft's row and a round's may share one
+        if load not in self._measured:
+            self._measured[load] = self._time(row)
+        return self._measured[load]
+
+    def _time(self, row: Row) -> dict[str, float]:
         from draftgraph._bench.vllm.timing import Stopwatch
 
         for _ in range(2):  # the first time, it compiles kernels

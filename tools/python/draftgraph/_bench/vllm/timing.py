@@ -18,6 +18,9 @@ class _HostEvent:
     def record(self) -> None:
         self.ms = time.perf_counter() * 1e3
 
+    def synchronize(self) -> None:
+        pass
+
     def elapsed_time(self, end: "_HostEvent") -> float:
         return end.ms - self.ms
 
@@ -75,7 +78,8 @@ class Stopwatch:
         self._speculator.propose = self._propose
 
     def medians(self) -> dict[str, float]:
-        """Once the device has caught up."""
+        for spans in self._spans.values():
+            spans[-1][1].synchronize()
         return {
             name: median(start.elapsed_time(end) for start, end in spans)
             for name, spans in self._spans.items()
