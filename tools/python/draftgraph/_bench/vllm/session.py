@@ -34,7 +34,7 @@ class Session:
 
         self._on_gpu, self._is_ours = device is not None, is_ours
         self._measured: dict[tuple[int, int, int], dict[str, float]] = {}
-        self._warm_steps, self._steps = (6, 32) if self._on_gpu else (1, 2)
+        self._warm_steps, self._steps, self._runs = (6, 32, 3) if self._on_gpu else (1, 2, 1)
         shape = self._shape = _native.find_shape(rows[0].model)
         self._width = shape.drafts + 1
         growth = self._width * (self._warm_steps + self._steps) + _SLACK_TOKENS
@@ -89,11 +89,13 @@ class Session:
                 start = time.perf_counter()
                 self._step(self._steps)
                 step_ms = (time.perf_counter() - start) * 1e3 / self._steps
-        with self._decoding(row), Stopwatch(self._speculator, self._is_ours) as stopwatch:
-            self._step(self._steps)
+        stopwatch = Stopwatch(self._speculator, self._is_ours)
+        for _ in range(self._runs * (2 if self._is_ours else 1)):  # ours has every other step
+            with self._decoding(row), stopwatch:
+                self._step(self._steps)
         if self._is_ours and (faults := self._speculator.monitor.faults()):
             raise Error(f"the drafter had faults, so the times mean nothing: {faults}")
-        return stopwatch.medians() | {"step_ms": step_ms}
+        return stopwatch.times() | {"step_ms": step_ms}
 
     @contextmanager
     def _decoding(self, row: Row) -> Iterator[None]:

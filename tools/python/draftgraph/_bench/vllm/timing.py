@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import torch
@@ -59,14 +59,16 @@ class BareStep:
 
 
 class Stopwatch:
-    """While it is open, it stands in for the speculator's propose()."""
+    """While it is open, it stands in for the speculator's propose(). Each opening is one run."""
 
     def __init__(self, speculator: Any, with_bare_step: bool) -> None:
-        """With the bare step, the two take turns, so that both meet the same card."""
+        """With the bare step, the two take turns, so that both meet the same card and contexts."""
         self._speculator = speculator
         self._propose = speculator.propose
         self._bare = BareStep(speculator) if with_bare_step else None
-        self._spans: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
+        self._runs = 0
+        self._pending: list[tuple[str, Any, Any]] = []
+        self._ms: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         is_gpu = speculator.device.type == "cuda"
         self._event = partial(torch.cuda.Event, enable_timing=True) if is_gpu else _HostEvent
 
@@ -76,23 +78,24 @@ class Stopwatch:
 
     def __exit__(self, *error: object) -> None:
         self._speculator.propose = self._propose
+        for step, (name, start, end) in enumerate(self._pending):
+            end.synchronize()
+            self._ms[name][step].append(start.elapsed_time(end))
+        self._pending.clear()
+        self._runs += 1
 
-    def medians(self) -> dict[str, float]:
-        for spans in self._spans.values():
-            spans[-1][1].synchronize()
-        return {
-            name: median(start.elapsed_time(end) for start, end in spans)
-            for name, spans in self._spans.items()
-        }
+    def times(self) -> dict[str, float]:
+        """The mean of the steps, whose contexts grow, each at its median over the runs."""
+        return {name: fmean(map(median, steps.values())) for name, steps in self._ms.items()}
 
     def _timed(self, *arguments: Any, **options: Any) -> torch.Tensor:
         name = "propose_ms"
         call: Callable[[], torch.Tensor] = partial(self._propose, *arguments, **options)
-        if self._bare is not None and len(self._spans["bare_ms"]) < len(self._spans[name]):
+        if self._bare is not None and (self._runs + len(self._pending)) % 2:
             name, call = "bare_ms", self._bare.prepare(*arguments)
         start, end = self._event(), self._event()
         start.record()
         drafts = call()
         end.record()
-        self._spans[name].append((start, end))
+        self._pending.append((name, start, end))
         return drafts
