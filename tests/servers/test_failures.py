@@ -44,9 +44,14 @@ def test_dummy_weights_load_and_the_log_says_that_they_gain_nothing(kind, config
         assert sum("the accepted length is 1.0" in line for line in server.said()) == 1
 
 
-def test_a_stalled_rank_fails_vllms_health_check(tmp_path):
+def test_a_stalled_rank_fails_the_health_check(kind, tmp_path):
     patience = {"VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": "20"}
-    with Vllm(tmp_path, DRAFTERS["dspark"], tensor_parallel_size=2, environment=patience) as server:
+    cores = {"SGLANG_CPU_OMP_THREADS_BIND": "0|0"}
+    settings = {
+        Vllm: {"tensor_parallel_size": 2, "environment": patience},
+        Sglang: {"tp_size": 2, "watchdog_timeout": 20, "environment": cores},
+    }
+    with kind(tmp_path, DRAFTERS["dspark"], **settings[kind]) as server:
         (worker,) = (pid for pid, name in server.processes().items() if "TP1" in name)
         os.kill(worker, signal.SIGSTOP)
         with ThreadPoolExecutor() as threads:
@@ -69,8 +74,19 @@ def test_a_stalled_rank_fails_vllms_health_check(tmp_path):
         (Vllm, {"draft": {"speculator_options": {"tap": [1]}}}, "options are drafter_config, taps"),
         (
             Sglang,
-            {"enable_hierarchical_cache": True, "speculative_eagle_topk": 4},
-            "does not support --enable-hierarchical-cache, --speculative-eagle-topk 4",
+            {
+                "enable_hierarchical_cache": True,
+                "return_hidden_states_mode": "last",
+                "speculative_eagle_topk": 4,
+                "speculative_draft_model_quantization": "fp8",
+            },
+            "does not support --enable-hierarchical-cache, --enable-return-hidden-states, "
+            "--speculative-eagle-topk 4, --speculative-draft-model-quantization fp8",
+        ),
+        (
+            Sglang,
+            {"environment": {"DRAFTGRAPH_OPTIONS": '{"taps": [0, 2, 4]}'}},
+            "does not support a tap on the target's last layer, 4",
         ),
     ],
 )

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+import torch
+from transformers import AutoModelForCausalLM
 
 from live_servers import COUNTS, DRAFTERS, OUTPUTS, PROMPTS, TARGET, Sglang, Vllm
 
@@ -27,7 +29,7 @@ def test_the_same_in_vllm_at_two_ranks(method, tmp_path):
         expect_the_references(server, method)
 
 
-@pytest.mark.parametrize("method", ["dspark", "eagle3"])
+@pytest.mark.parametrize("method", DRAFTERS)
 def test_chunked_prefill_and_preemption(kind, method, tmp_path):
     tight = {
         Vllm: {"max_num_batched_tokens": 40, "num_gpu_blocks_override": 18},
@@ -80,13 +82,18 @@ def test_the_same_in_sglang_at_two_ranks(tmp_path):
 
 
 def test_a_drafter_whose_config_the_server_cannot_read(kind, edited, tmp_path):
-    """It is in the dialect of `speculators`, with no model_type at its top."""
-    folder = edited(DRAFTERS["dflash"])
+    """It is in the dialect of `speculators`, with no model_type at its top, and taps last first."""
+
+    def reverse_taps(tensors):
+        weight = tensors["fc.weight"]
+        tensors["fc.weight"] = torch.cat(weight.split(len(weight), dim=1)[::-1], dim=1)
+
+    folder = edited(DRAFTERS["dflash"], change=reverse_taps)
     layers = json.loads((folder / "config.json").read_text())
     own = layers.pop("dflash_config")
     config = {
         "architectures": layers.pop("architectures"),
-        "aux_hidden_state_layer_ids": [tap + 1 for tap in own["target_layer_ids"]],
+        "aux_hidden_state_layer_ids": [tap + 1 for tap in reversed(own["target_layer_ids"])],
         "block_size": layers.pop("block_size"),
         "mask_token_id": own["mask_token_id"],
         "speculators_model_type": "dflash",
@@ -95,6 +102,28 @@ def test_a_drafter_whose_config_the_server_cannot_read(kind, edited, tmp_path):
     (folder / "config.json").write_text(json.dumps(config))
     with kind(tmp_path, folder) as server:
         assert server.generate() == (OUTPUTS, *COUNTS["dflash"], 0)
+
+
+@pytest.mark.parametrize("drafter", ["ngram", DRAFTERS["dspark"]], ids=["no taps", "taps"])
+def test_a_target_that_sglang_cannot_run_dflash_for(drafter, edited, tmp_path):
+    """Its Qwen2 has only EAGLE-3's hook. Without norms on q and k, the text is another."""
+
+    def to_qwen2(tensors):
+        for name in list(tensors):
+            if name.endswith(("q_norm.weight", "k_norm.weight")):
+                del tensors[name]
+            elif name.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight")):
+                tensors[name.replace("weight", "bias")] = torch.zeros_like(tensors[name][:, 0])
+
+    target = edited(
+        TARGET, {"architectures": ["Qwen2ForCausalLM"], "model_type": "qwen2"}, to_qwen2
+    )
+    model = AutoModelForCausalLM.from_pretrained(target, dtype=torch.float32)
+    text = model.generate(torch.tensor(PROMPTS[:1]), do_sample=False, max_new_tokens=32)
+    with Sglang(tmp_path, drafter, target=target) as server:
+        outputs, _, accepted, _ = server.generate(PROMPTS[:1], 32)
+        assert outputs == text[:, -32:].tolist()
+        assert accepted > 0
 
 
 def test_prompt_lookup_drafts(kind, tmp_path):

@@ -7,9 +7,10 @@ import sys
 import pytest
 import torch
 
-from draftgraph import TINY_DRAFTER, TINY_TARGET, Deadlines, Error
+from draftgraph import TINY_DRAFTER, TINY_TARGET, Deadlines, DraftFault, Error
 from draftgraph_servers._loading import Choice, Target
 from draftgraph_servers._monitor import Monitor
+from draftgraph_servers._taps import Taps
 from embedding_support import VOCABULARY, Server
 
 LOG = logging.getLogger(__name__)
@@ -44,6 +45,28 @@ def test_each_kind_of_fault_is_logged_once_and_always_counted(rank, caplog):
         monitor.check()
     assert monitor.faults() == {"NO_ROOM": 1, "NO_CONTEXT": 3}
     assert [message.split()[6] for message in caplog.messages] == ["NO_CONTEXT,", "NO_ROOM,"]
+
+
+def test_a_verifiers_faults_are_counted_apart(rank, caplog):
+    monitor = Monitor(Server(rank).drafter, LOG)
+    for _ in range(2):
+        monitor.count_verdicts([0, DraftFault.LOGITS.value, 0])
+    assert monitor.faults() == {"VERIFY_LOGITS": 2}
+    (message,) = caplog.messages
+    assert "the target's logits" in message
+
+
+@pytest.mark.parametrize("wanted", [[0, 2, 3], [3, 0, 2], [2, 2, 0]])
+def test_taps_come_in_the_drafters_order(wanted):
+    taps = Taps(wanted)
+    returned = [torch.full((5, 4), layer) for layer in taps.layers]
+    for parts in (taps.from_list(returned), taps.from_columns(torch.cat(returned, dim=1))):
+        assert torch.cat(parts, dim=1)[0, ::4].tolist() == wanted
+
+
+def test_options_that_are_not_json_are_named():
+    with pytest.raises(Error, match=r"draftgraph's options are not JSON .*taps=1"):
+        Choice(str(TINY_DRAFTER), str(TINY_TARGET), 0, False, "taps=1").describe()
 
 
 def test_an_accepted_length_near_one_is_logged_once(rank, caplog):

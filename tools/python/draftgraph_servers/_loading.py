@@ -40,7 +40,10 @@ class Choice:
     options: str  # a JSON object, so that a choice can be hashed
 
     def _options(self, names: Iterable[str]) -> dict[str, Any]:
-        given = json.loads(self.options)
+        try:
+            given = json.loads(self.options)
+        except json.JSONDecodeError as error:
+            raise Error(f"draftgraph's options are not JSON ({error}): {self.options!r}") from None
         known = (*_DRAFTER_OPTIONS, *_RANK_OPTIONS)
         if not isinstance(given, Mapping) or not set(given) <= set(known):
             raise Error(f"draftgraph's options are {', '.join(known)}, but it got {self.options}")

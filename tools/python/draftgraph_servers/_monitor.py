@@ -1,5 +1,6 @@
 """Speculative decoding hides its own failures, since the text stays right. This tells of them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from logging import Logger
 
@@ -25,10 +26,14 @@ class Monitor:
         """Forgets what has happened so far, such as a warm-up on made-up requests."""
         self._earlier = self._counts.copy()
         self._seen = self._counts.tobytes()
+        self._verdict_faults: Counter[str] = Counter()
         self._logged: set[str] = set()
         self._rounds = self._tokens = 0
 
     def faults(self) -> dict[str, int]:
+        return self._drafter_faults() | self._verdict_faults
+
+    def _drafter_faults(self) -> dict[str, int]:
         counts = self._counts - self._earlier
         return {fault.name: int(counts[fault]) for fault in DraftFault if counts[fault]}
 
@@ -39,11 +44,22 @@ class Monitor:
         if (counts := self._counts.tobytes()) == self._seen:
             return
         self._seen = counts
-        for name in self.faults():
+        for name in self._drafter_faults():
             self._warn_once(
                 name,
                 f"a request had the fault {name}, and went without drafts for that round. Its "
                 "output is not affected. Further such faults are counted, and not logged.",
+            )
+
+    def count_verdicts(self, faults: Sequence[int]) -> None:
+        """A Verifier's faults. They come from the target or the request, and not the drafter."""
+        for fault in filter(None, faults):
+            name = f"VERIFY_{DraftFault(fault).name}"
+            self._verdict_faults[name] += 1
+            self._warn_once(
+                name,
+                f"a request had the fault {name}: the target's logits or the request's settings "
+                "were not valid. Further such faults are counted, and not logged.",
             )
 
     def observe(self, accepted_lengths: Sequence[int]) -> None:

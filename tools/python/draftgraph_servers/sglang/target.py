@@ -1,11 +1,30 @@
-"""The target's pass over a round's anchors and drafts."""
+"""The target's taps, and its pass over a round's anchors and drafts."""
 
 import torch
 from sglang.srt.managers.schedule_batch import ScheduleBatch
 from sglang.srt.managers.tp_worker import TpModelWorker
 from sglang.srt.managers.utils import GenerationBatchResult
+from sglang.srt.model_executor.model_runner import ModelRunner
 from sglang.srt.speculative.dflash_info import DFlashVerifyInput
 from sglang.srt.speculative.dspark_components.dspark_planner import alloc_verify_window
+
+from draftgraph_servers._loading import refuse
+
+
+def ask_for_taps(runner: ModelRunner, layers: list[int]) -> None:
+    """SGLang's models have a hook for each of its own drafters, or only some. Both count alike."""
+    config, model = runner.spec_aux_config, runner.model
+    config.dflash_use_aux_hidden_state = False
+    if not layers:
+        return
+    if layers[-1] == runner.model_config.num_hidden_layers - 1:  # it takes the next layer's input
+        refuse([f"a tap on the target's last layer, {layers[-1]}, in SGLang"])
+    if hasattr(model, "set_dflash_layers_to_capture"):
+        config.dflash_use_aux_hidden_state, config.dflash_target_layer_ids = True, layers
+    elif hasattr(model, "set_eagle3_layers_to_capture"):
+        config.eagle_use_aux_hidden_state, config.eagle_aux_hidden_state_layer_ids = True, layers
+    else:
+        refuse([f"a drafter with taps for {type(model).__name__}: SGLang cannot return them"])
 
 
 def run_target(

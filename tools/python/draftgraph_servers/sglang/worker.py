@@ -1,6 +1,7 @@
 """One rank's rounds in SGLang. Its own stages edit the logits, and our Verifier accepts."""
 
 import logging
+from collections import deque
 from collections.abc import Callable
 from itertools import accumulate
 from types import SimpleNamespace
@@ -27,9 +28,10 @@ from sglang.srt.utils.device import async_h2d
 from draftgraph import Batch, Verifier
 from draftgraph_servers._loading import MAX_STEP_TOKENS, Target, refuse
 from draftgraph_servers._monitor import Monitor
+from draftgraph_servers._taps import Taps
 from draftgraph_servers.sglang.pages import Pages
 from draftgraph_servers.sglang.stand_in import read_choice
-from draftgraph_servers.sglang.target import run_target
+from draftgraph_servers.sglang.target import ask_for_taps, run_target
 
 _log = logging.getLogger("sglang.draftgraph")
 
@@ -51,6 +53,8 @@ class Worker(BaseSpecWorker):
         if (chunk if chunk > 0 else whole) > MAX_STEP_TOKENS:
             refuse([f"prefills above {MAX_STEP_TOKENS} tokens; set --chunked-prefill-size"])
         choice = read_choice(arguments.speculative_draft_model_path)
+        self._taps = Taps(choice.describe().taps)
+        ask_for_taps(runner, self._taps.layers)
         requests = arguments.max_running_requests
         self._device = torch.device(
             target_worker.device, None if runner.device == "cpu" else gpu_id
@@ -77,13 +81,12 @@ class Worker(BaseSpecWorker):
         verdicts = self._verifier.outputs
         self._verdicts = [
             torch.from_dlpack(one)
-            for one in (verdicts.tokens, verdicts.counts, verdicts.next_tokens)
+            for one in (verdicts.tokens, verdicts.counts, verdicts.next_tokens, verdicts.faults)
         ]
+        self._unread_faults: deque[torch.Tensor] = deque(maxlen=2)  # of the rounds in flight
         self._monitor = Monitor(self._drafter, _log)
         self._pages = Pages(self._drafter, arguments.page_size, target.drafter_dtype)
         self._pages.charge(runner)
-        # SGLang's verify pass expects taps, whether or not they are read.
-        runner.spec_aux_config.dflash_target_layer_ids = list(spec.taps or [0])
 
     def alloc_memory_pool(self, **pools: Any) -> None:
         super().alloc_memory_pool(**pools)
@@ -101,6 +104,8 @@ class Worker(BaseSpecWorker):
     ) -> None:
         self._monitor.observe([drafts + 1 for drafts in num_correct_drafts_per_req])
         self._monitor.check()
+        if self._unread_faults:
+            self._monitor.count_verdicts(self._unread_faults.popleft().tolist())
 
     def dump_info_records(self) -> dict[str, object]:
         """It shows in /server_info."""
@@ -133,7 +138,7 @@ class Worker(BaseSpecWorker):
             self._drafter.release(slot)
             self._drafter.add(slot, cached=start)
         self._drafter.insert(
-            result.logits_output.hidden_states[: offsets[-1]],
+            self._taps.from_columns(result.logits_output.hidden_states[: offsets[-1]]),
             slots,
             async_h2d(starts, dtype=torch.int32, device=self._device),
             # An image's rows have ids beyond the vocabulary.
@@ -181,7 +186,7 @@ class Worker(BaseSpecWorker):
         publish(accept.new_seq_lens)
 
         slots, counts = requests.slots, accept.accept_lens
-        taps = output.hidden_states[: tokens.numel()]
+        taps = self._taps.from_columns(output.hidden_states[: tokens.numel()])
         self._drafter.insert(taps, slots, requests.positions, tokens=tokens, counts=counts)
         self.model_runner.ngram_embedding_manager.update_after_verify(
             verify_ids_2d=tokens, req_pool_indices=slots, accept_lens=counts
@@ -213,7 +218,8 @@ class Worker(BaseSpecWorker):
 
     def _accept(self, count: int, lengths: torch.Tensor) -> BlockAccept:
         """In copies, since the scheduler reads them while the next round runs."""
-        tokens, counts, next_tokens = (verdict[:count] for verdict in self._verdicts)
+        tokens, counts, next_tokens, faults = (verdict[:count] for verdict in self._verdicts)
+        self._unread_faults.append(faults.to("cpu", non_blocking=True, copy=True))
         return BlockAccept(
             tokens=tokens.clamp(min=0).long(),
             accept_lens=counts.clone(),

@@ -14,6 +14,7 @@ from vllm.v1.worker.gpu.spec_decode.speculator import DraftModelSpeculator
 from draftgraph import TargetStep
 from draftgraph_servers._loading import MAX_REQUESTS, MAX_STEP_TOKENS, Target, refuse
 from draftgraph_servers._monitor import Monitor
+from draftgraph_servers._taps import Taps
 from draftgraph_servers.vllm.config import choice_of
 from draftgraph_servers.vllm.pages import LAYER_NAME, Pages
 
@@ -39,8 +40,9 @@ class Speculator(DraftModelSpeculator):
         self, target_model: torch.nn.Module, target_attn_layer_names: set[str]
     ) -> torch.nn.Module:
         self._target = Target(target_model, self.device, self.dtype)
-        if taps := self._choice.describe().taps:
-            target_model.set_aux_hidden_state_layers(tuple(tap + 1 for tap in taps))
+        self._taps = Taps(self._choice.describe().taps)
+        if layers := self._taps.layers:
+            target_model.set_aux_hidden_state_layers(tuple(layer + 1 for layer in layers))
         pages = Pages(self._target.drafter_dtype, self._attach)
         self.vllm_config.compilation_config.static_forward_context[LAYER_NAME] = pages
         return pages
@@ -120,7 +122,7 @@ class Speculator(DraftModelSpeculator):
             return self.draft_tokens[:requests]
         is_sampled = self.draft_logits is not None
         step = TargetStep(
-            aux_hidden_states,
+            self._taps.from_list(aux_hidden_states),
             input_batch.input_ids,
             input_batch.positions[: input_batch.num_tokens],
             input_batch.idx_mapping,
