@@ -51,16 +51,19 @@ def test_a_stalled_rank_fails_the_health_check(kind, tmp_path):
         Vllm: {"tensor_parallel_size": 2, "environment": patience},
         Sglang: {"tp_size": 2, "watchdog_timeout": 20, "environment": cores},
     }
-    with kind(tmp_path, DRAFTERS["dspark"], **settings[kind]) as server:
+    # The server ends first, since SGLang never answers a request that reached no rank.
+    with (
+        ThreadPoolExecutor() as threads,
+        kind(tmp_path, DRAFTERS["dspark"], **settings[kind]) as server,
+    ):
         (worker,) = (pid for pid, name in server.processes().items() if "TP1" in name)
         os.kill(worker, signal.SIGSTOP)
-        with ThreadPoolExecutor() as threads:
-            request = threads.submit(server.generate)
-            deadline = time.monotonic() + 120
-            while server.is_healthy() and time.monotonic() < deadline:
-                time.sleep(1)
-            assert not server.is_healthy()
-            assert request.exception() is not None
+        request = threads.submit(server.generate)
+        deadline = time.monotonic() + 120
+        while server.is_healthy() and time.monotonic() < deadline:
+            time.sleep(1)
+        assert not server.is_healthy()
+    assert request.exception() is not None
 
 
 @pytest.mark.parametrize(

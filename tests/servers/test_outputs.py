@@ -106,18 +106,22 @@ def test_a_drafter_whose_config_the_server_cannot_read(kind, edited, tmp_path):
 
 @pytest.mark.parametrize("drafter", ["ngram", DRAFTERS["dspark"]], ids=["no taps", "taps"])
 def test_a_target_that_sglang_cannot_run_dflash_for(drafter, edited, tmp_path):
-    """Its Qwen2 has only EAGLE-3's hook. Without norms on q and k, the text is another."""
+    """Its Qwen2 has only EAGLE-3's hook. That has no norms on q and k, and its heads add up to
+    the hidden size, so the text is another."""
+    kept = {"q_proj.weight": 192, "k_proj.weight": 64, "v_proj.weight": 64}
 
     def to_qwen2(tensors):
-        for name in list(tensors):
+        for name, weight in list(tensors.items()):
             if name.endswith(("q_norm.weight", "k_norm.weight")):
                 del tensors[name]
-            elif name.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight")):
-                tensors[name.replace("weight", "bias")] = torch.zeros_like(tensors[name][:, 0])
+            elif name.endswith("o_proj.weight"):
+                tensors[name] = weight[:, :192].contiguous()
+            elif rows := kept.get(name.partition("self_attn.")[2]):
+                tensors[name] = weight[:rows]
+                tensors[name.replace("weight", "bias")] = weight.new_zeros(rows)
 
-    target = edited(
-        TARGET, {"architectures": ["Qwen2ForCausalLM"], "model_type": "qwen2"}, to_qwen2
-    )
+    config = {"architectures": ["Qwen2ForCausalLM"], "model_type": "qwen2"}
+    target = edited(TARGET, config | {"num_attention_heads": 3, "num_key_value_heads": 1}, to_qwen2)
     model = AutoModelForCausalLM.from_pretrained(target, dtype=torch.float32)
     text = model.generate(torch.tensor(PROMPTS[:1]), do_sample=False, max_new_tokens=32)
     with Sglang(tmp_path, drafter, target=target) as server:
