@@ -56,7 +56,8 @@ struct TapJoin {
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         if (first + i >= count) break;
-        auto* to = joined.values.row<std::uint16_t>(to_row) + (first + i) * width + column;
+        const int to_column = (first + i) * width + column;
+        auto* to = joined.values.row<std::uint16_t>(to_row) + to_column;
         *reinterpret_cast<uint4*>(to) = words[i];
       }
     }
