@@ -1,5 +1,6 @@
 """Starts the real servers as an operator would, on loopback, and talks to them over HTTP."""
 
+import itertools
 import json
 import os
 import signal
@@ -52,6 +53,9 @@ _ENTRY_POINTS_FOR_A_CPU = {
     "sglang": ("sglang.srt.plugins", "cpu_hooks:register"),
 }
 _START_SECONDS = 600
+# A server binds its port late. These are below those that the kernel hands to its ranks meanwhile,
+# and each of pytest's workers has its own.
+_PORTS = itertools.count(10_000 + os.getpid() % 200 * 100)
 
 
 class Refused(Exception):  # noqa: N818
@@ -78,6 +82,13 @@ def environment_of(server, folder):
     return os.environ | _ENVIRONMENT | ours
 
 
+def _free_port():
+    while True:
+        port = next(_PORTS)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
 def _flags(settings):
     for name, value in settings.items():
         yield f"--{name.replace('_', '-')}"
@@ -89,8 +100,7 @@ class Server:
     name = None
 
     def __init__(self, folder, command, settings, environment):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = _free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
         self._log = folder / f"{self.name}-{port}.log"
