@@ -5,14 +5,9 @@
 namespace draftgraph {
 namespace {
 
-// A larger batch takes the device far longer than its launches take the host.
-constexpr int kLargestBucket = 256;
-
-// Padding costs as much as real requests do, so none is more than a ninth of its bucket.
-int bucket_after(int bucket) {
-  if (bucket < 32) return bucket + 1;
-  return bucket + (bucket < 128 ? 4 : 8);
-}
+// Every batch up to this has a graph of its own, since padding costs as much as real requests do.
+// A larger one loses only about 1% to eager launches.
+constexpr int kLargestGraphBatch = 128;
 
 int last_anchor(const DraftRunner& runner) {
   return runner.kv().max_context() - 1 - runner.spec().spare_positions;
@@ -37,24 +32,24 @@ void Proposer::record(Recorder& recorder, const DraftRunner& runner, const Targe
 }
 
 void Proposer::run(Recorder& recorder, const DraftRunner& runner, const TargetStep& step) const {
-  const auto found = graphs_.lower_bound(step.slots.rows);
+  const auto found = graphs_.find(step.slots.rows);
   if (!step.is_decode || found == graphs_.end() || CaptureContext::active())
     return record(recorder, runner, step);
   kernels::stage_step(recorder, step, last_anchor(runner), staged_for(found->first));
   found->second.replay(recorder.stream());
 }
 
-kernels::StagedStep Proposer::staged_for(int bucket) const {
+kernels::StagedStep Proposer::staged_for(int batch) const {
   kernels::StagedStep part = staged_;
-  part.requests = bucket;
-  part.taps = staged_.taps.slice_rows(0, bucket * staged_.rows_each);
+  part.requests = batch;
+  part.taps = staged_.taps.slice_rows(0, batch * staged_.rows_each);
   return part;
 }
 
 void Proposer::capture(const DraftRunner& runner) {
   Rank& rank = runner.workspace().rank();
   const DrafterSpec& spec = runner.spec();
-  const int largest = std::min(runner.max_batch(), kLargestBucket);
+  const int largest = std::min(runner.max_batch(), kLargestGraphBatch);
   rank.together("to capture the drafter's proposals", [&] {
     rank.synchronize();
     drop_graphs();
@@ -69,18 +64,17 @@ void Proposer::capture(const DraftRunner& runner) {
   });
   std::map<int, Graph> graphs;
   rank.together("to keep the drafter's proposals", [&] {
-    for (int bucket = 0; bucket < largest;) {
-      bucket = std::min(bucket_after(bucket), largest);
-      const kernels::StagedStep staged = staged_for(bucket);
-      const int token_rows = spec.reads_tokens ? bucket * staged.rows_each : 0;
-      graphs.emplace(bucket, CaptureContext(rank).capture(rank.stream(), [&] {
+    for (int batch = 1; batch <= largest; ++batch) {
+      const kernels::StagedStep staged = staged_for(batch);
+      const int token_rows = spec.reads_tokens ? batch * staged.rows_each : 0;
+      graphs.emplace(batch, CaptureContext(rank).capture(rank.stream(), [&] {
         Recorder recorder(rank);
-        const TapRows rows = as_tap_rows(staged.spans, bucket, staged.tokens, token_rows);
+        const TapRows rows = as_tap_rows(staged.spans, batch, staged.tokens, token_rows);
         {
           const ScratchScope insert_scope(rank);
           runner.insert(recorder, {&staged.taps, 1}, rows);
         }
-        runner.draft(recorder, as_batch(staged.sequences, bucket), {}, rows.slots);
+        runner.draft(recorder, as_batch(staged.sequences, batch), {}, rows.slots);
       }));
     }
   });

@@ -20,11 +20,11 @@ class Proposer {
   void drop_graphs() noexcept { graphs_.clear(); }
 
  private:
-  // The part of `staged_` that a bucket uses.
-  kernels::StagedStep staged_for(int bucket) const;
+  // The part of `staged_` that a batch uses.
+  kernels::StagedStep staged_for(int batch) const;
 
   kernels::StagedStep staged_;
-  std::map<int, Graph> graphs_;  // by bucket
+  std::map<int, Graph> graphs_;  // by batch
 };
 
 }  // namespace draftgraph

@@ -174,7 +174,7 @@ class DRAFTGRAPH_API Drafter {
   // Inserts the rows that the target kept, and then drafts for each request that has an anchor and
   // room for its spare positions.
   void propose(Recorder& recorder, const TargetStep& step);
-  // The same. After capture_proposals(), a decode step of up to 256 requests is one launch that
+  // The same. After capture_proposals(), a decode step of up to 128 requests is one launch that
   // gathers its arguments, wherever they are, and one graph.
   void propose(StreamView stream, const TargetStep& step);
   // Collective, once the rank's stream is primed. It takes memory for those arguments and graphs.

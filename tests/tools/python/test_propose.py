@@ -20,7 +20,7 @@ from draftgraph import (
 from saved_models import DRAFTERS
 
 METHODS = DRAFTERS | {"model": TINY_TARGET, "ngram": "ngram"}
-SLOTS = 40
+SLOTS = 132
 VOCABULARY = 2048
 
 
@@ -96,7 +96,7 @@ def agree(one, other, rank):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("requests", [1, 3, 33])  # the last is padded to its bucket
+@pytest.mark.parametrize("requests", [1, 3, 33])
 def test_a_proposal_is_an_insert_and_a_draft_with_graphs_and_without(rank, method, requests):
     server = Server(rank, method)
     slots = [(7 * index + 5) % SLOTS for index in range(requests)]
@@ -112,6 +112,18 @@ def test_a_proposal_is_an_insert_and_a_draft_with_graphs_and_without(rank, metho
         assert agree(server.propose(prompts), expected[0], rank)
         assert agree(server.propose(rounds, is_decode=True), expected[1], rank)
         assert rank.device_bytes == held
+
+
+@pytest.mark.parametrize("requests", [33, 127, 128, 129])  # the last has no graph
+def test_a_decode_step_drafts_for_no_padding(rank, requests):
+    server = Server(rank)
+    server.drafter.capture_proposals()
+    runs = [(slot, 0, 1 + slot % 2, 0) for slot in range(SLOTS)]
+    server.restart()
+    expected = server.propose(runs)
+    server.restart()
+    assert agree(server.propose(runs[:requests], is_decode=True), expected[:requests], rank)
+    assert server.output("checked_tokens", SLOTS)[requests:].equal(expected[requests:])
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
@@ -272,7 +284,7 @@ def test_a_proposal_can_be_part_of_the_callers_graph(rank):
         ("taps", lambda taps: [*taps[:2], taps[2].half()], r"taps\[2\] has type fp16"),
         ("taps", lambda taps: [tap[:3] for tap in taps], "should have at least 4 rows"),
         ("taps", lambda taps: None, "taps is missing"),
-        ("anchors", lambda anchors: anchors[:1], r"anchors has shape \[1, 1\].*\[40, 1\]"),
+        ("anchors", lambda anchors: anchors[:1], r"anchors has shape \[1, 1\].*\[132, 1\]"),
         ("offsets", lambda offsets: offsets[:1], r"offsets has shape \[1, 1\].*\[2, 1\]"),
         ("seeds", lambda seeds: None, "seeds is missing"),
     ],

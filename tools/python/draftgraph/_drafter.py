@@ -334,7 +334,7 @@ class Drafter:
 
     @not_captured
     def capture_proposals(self) -> None:
-        """Collective. From now on propose() runs a decode step of up to 256 requests as one launch
+        """Collective. From now on propose() runs a decode step of up to 128 requests as one launch
         that gathers its arguments, wherever they are, and one graph. This takes memory for both.
         Attaching other pages drops the graphs."""
         self.rank._native.collectively(self._native.capture_proposals)
