@@ -6,9 +6,8 @@
 
 namespace draftgraph::kernels {
 
-// For `requests`, of which those past the step's own are padding.
 struct StagedStep {
-  int requests = 0;
+  int requests = 0;  // as many as the step has
   Buffer spans;      // a Span for each: its rows that the target kept
   Buffer sequences;  // a Sequence for each: padding unless it can draft
   // If `rows_each` is set, each request's kept rows are also copied to the start of its equal share
@@ -34,7 +33,6 @@ struct StepStaging {
   Integers given_tokens;
   BatchColumns by_slot;  // the anchors, temperatures and seeds
   int slot_count = 0;
-  int requests = 0;
   int rows = 0;
   int last_anchor = 0;
   int rows_each = 0;
@@ -51,7 +49,7 @@ struct StepStaging {
   DRAFTGRAPH_PORTABLE void operator()(int row, int lane) const {
     const int index = rows_each > 0 ? row / rows_each : row;
     const int offset = rows_each > 0 ? row % rows_each : 0;
-    const KeptRows kept = index < requests ? find_rows(index) : KeptRows{};
+    const KeptRows kept = find_rows(index);
     const bool is_copied = rows_each > 0 && offset < kept.count;
     if (lane < taps.lanes()) {
       if (is_copied) taps.move(kept.first + offset, row, lane);

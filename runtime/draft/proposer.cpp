@@ -6,7 +6,7 @@ namespace draftgraph {
 namespace {
 
 // Every batch up to this has a graph of its own, since padding costs as much as real requests do.
-// A larger one loses only about 1% to eager launches.
+// A larger one keeps the device so long that eager launches add little.
 constexpr int kLargestGraphBatch = 128;
 
 int last_anchor(const DraftRunner& runner) {
@@ -35,7 +35,7 @@ void Proposer::run(Recorder& recorder, const DraftRunner& runner, const TargetSt
   const auto found = graphs_.find(step.slots.rows);
   if (!step.is_decode || found == graphs_.end() || CaptureContext::active())
     return record(recorder, runner, step);
-  kernels::stage_step(recorder, step, last_anchor(runner), staged_for(found->first));
+  kernels::stage_step(recorder, step, last_anchor(runner), staged_for(step.slots.rows));
   found->second.replay(recorder.stream());
 }
 

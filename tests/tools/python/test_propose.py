@@ -114,7 +114,7 @@ def test_a_proposal_is_an_insert_and_a_draft_with_graphs_and_without(rank, metho
         assert rank.device_bytes == held
 
 
-@pytest.mark.parametrize("requests", [33, 127, 128, 129])  # the last has no graph
+@pytest.mark.parametrize("requests", [33, 127, 128, 129])
 def test_a_decode_step_drafts_for_no_padding(rank, requests):
     server = Server(rank)
     server.drafter.capture_proposals()
@@ -124,6 +124,17 @@ def test_a_decode_step_drafts_for_no_padding(rank, requests):
     server.restart()
     assert agree(server.propose(runs[:requests], is_decode=True), expected[:requests], rank)
     assert server.output("checked_tokens", SLOTS)[requests:].equal(expected[requests:])
+
+
+@pytest.mark.parametrize(("requests", "graphs"), [(1, 1), (128, 1), (129, 0)])
+def test_a_decode_step_is_one_launch_and_one_graph_up_to_128(virtual_devices, requests, graphs):
+    server = Server(virtual_devices.group([0]).ranks[0])
+    server.drafter.capture_proposals()
+    server.restart()
+    virtual_devices.clear()
+    server.propose([(slot, 0, 1, 0) for slot in range(requests)], is_decode=True)
+    assert len(virtual_devices.calls("launch_graph")) == graphs
+    assert (len(virtual_devices.launches()) == 1) == bool(graphs)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
