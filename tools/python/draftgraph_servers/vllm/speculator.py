@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from vllm import envs
-from vllm.config import VllmConfig
+from vllm.config import CUDAGraphMode, VllmConfig
 from vllm.distributed import get_tp_group
 from vllm.logger import init_logger
 from vllm.v1.core.sched.output import NewRequestData
@@ -32,7 +32,7 @@ class Speculator(DraftModelSpeculator):
         loading = self.speculative_config.draft_load_config or vllm_config.load_config
         self._choice = choice_of(self.speculative_config, loading.load_format == "dummy")
         self._attached: tuple[int, ...] = ()
-        self._has_graphs = self.speculative_config.enforce_eager is False
+        self._has_graphs = False
         self._steps = 0
         self._lengths = torch.zeros(0, dtype=torch.int32)
 
@@ -88,8 +88,10 @@ class Speculator(DraftModelSpeculator):
         if self._has_graphs:
             self.capture()
 
-    def init_cudagraph_manager(self, cudagraph_mode: object) -> None:
-        """The drafter has graphs of its own."""
+    def init_cudagraph_manager(self, cudagraph_mode: CUDAGraphMode) -> None:
+        """vLLM counts what capture() takes, but calls it only if the target has graphs too."""
+        if cudagraph_mode is CUDAGraphMode.NONE:
+            self._has_graphs = self.speculative_config.enforce_eager is False
 
     def capture(self) -> None:
         if self._needs_capture and not self.speculative_config.enforce_eager:
