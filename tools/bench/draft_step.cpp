@@ -1,5 +1,6 @@
 #include "bench/draft_step.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "bench/random_values.hpp"
@@ -10,14 +11,18 @@
 namespace draftgraph::bench {
 namespace {
 
-DrafterOptions room_for(const std::vector<Load>& loads, int drafts) {
-  const Room room = Room::for_loads(loads, drafts);
-  for (const Load& load : loads)
-    expect_within("the context", load.context, drafts + 1, kMaxContext);
+// The anchor, and the positions past it.
+int growth_of(const DrafterSpec& spec) { return 1 + spec.spare_positions; }
+
+DrafterOptions room_for(const std::vector<Load>& loads, const DrafterSpec& spec) {
+  const Room room = Room::for_loads(loads, growth_of(spec));
+  const bool needs_q =
+      std::ranges::any_of(loads, [](const Load& load) { return !is_greedy(load.sampling); });
   return {.slots = room.slots,
           .max_context = room.max_context,
           .kv_tokens = room.kv_tokens,
-          .max_insert_rows = room.slots * (drafts + 1)};
+          .max_insert_rows = room.slots * (spec.drafts + 1),
+          .distribution = needs_q ? DraftDistribution::Dense : DraftDistribution::None};
 }
 
 }  // namespace
@@ -36,14 +41,18 @@ class DraftStep::Shard {
   }
 
   Times time(const Load& load, int replays) {
+    expect_within("the batch", load.batch, 1, slots_);
     for (int slot = 0; slot < slots_; ++slot) drafter_.kv().release(rank_.stream(), slot);
     std::vector<Span> spans;
     std::vector<Sequence> sequences;
     for (int slot = 0; slot < load.batch; ++slot) {
-      drafter_.kv().add(rank_.stream(), slot, load.context + round_rows_ - 1, load.context);
-      spans.push_back({slot, load.context - round_rows_, round_rows_});
-      const SeededSampling sampling{.temperature = 1, .seed = static_cast<std::uint64_t>(slot)};
-      sequences.push_back({slot, load.context, slot + 1, 0, sampling});
+      const int context = load.context_of(slot);
+      expect_within("the context", context, 1, kMaxContext);
+      drafter_.kv().add(rank_.stream(), slot, context + growth_of(drafter_.spec()), context);
+      const int kept = std::min(context, round_rows_);
+      spans.push_back({slot, context - kept, kept});
+      const int anchor = (slot + 1) % drafter_.spec().vocabulary;
+      sequences.push_back({slot, context, anchor, 0, load.sampling_of(slot)});
     }
     std::vector<std::int32_t> tokens(spans.size() * round_rows_);
     std::iota(tokens.begin(), tokens.end(), 0);
@@ -79,7 +88,7 @@ DraftStep::DraftStep(std::shared_ptr<RankGroup> group, const ModelShape& shape,
   expect_within("the shard count", shards, 1, group_->world_size() > 1 ? 1 : RankGroup::kMaxRanks);
   const std::shared_ptr<Checkpoint> checkpoint = random_drafter(shape);
   const DrafterConfig config = read_drafter_config(*checkpoint, {});
-  const DrafterOptions options = room_for(loads, shape.drafts);
+  const DrafterOptions options = room_for(loads, config.spec);
   group_->run([&](Rank& rank) {
     const WeightLoader loader(rank, *checkpoint, DType::BF16,
                               {rank.index(), shards * rank.world_size()});

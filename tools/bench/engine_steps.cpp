@@ -74,14 +74,18 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
 }
 
 Times time_prefill(const std::shared_ptr<RankGroup>& group, const ModelShape& shape, int tokens,
-                   int repeats) {
+                   int repeats, int prompts) {
   expect_within("the repeat count", repeats, 1, kMaxRepeats);
+  expect_within("the prompt count", prompts, 1, kMaxBatch);
   const Request request{make_prompt(shape, tokens), 1, {}, true};
   Engine engine(group, *random_target(shape), nullptr,
-                {.max_batch = 1, .max_context = tokens + 1, .reuse_prefixes = false});
+                {.max_batch = prompts,
+                 .max_context = tokens + 1,
+                 .kv_tokens = kMaxContext,
+                 .reuse_prefixes = false});
   Times times;
-  for (int i = -kWarmups; i < repeats; ++i) {
-    engine.submit(request);
+  for (int i = -1; i < repeats; ++i) {  // one warm-up, since it may take seconds
+    for (int prompt = 0; prompt < prompts; ++prompt) engine.submit(request);
     Stopwatch stopwatch;
     while (!engine.idle()) expect_finish(engine.step(), Finish::Length);
     if (i >= 0) times.push_back(stopwatch.lap_ms());

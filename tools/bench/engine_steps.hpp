@@ -17,9 +17,9 @@ struct RoundTimes {
 RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape& shape,
                        const Load& load, int rounds, bool streams_layers = false);
 
-// The steps that take a prompt through a target with no drafter, and return its first token.
+// The steps that take prompts through a target with no drafter, until all have their first token.
 Times time_prefill(const std::shared_ptr<RankGroup>& group, const ModelShape& shape, int tokens,
-                   int repeats);
+                   int repeats, int prompts = 1);
 
 // At temperature 1, with a prompt of `context` tokens. No stop token ends it.
 Request sampled_request(const ModelShape& shape, int context, int max_tokens, int seed);

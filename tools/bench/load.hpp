@@ -2,15 +2,23 @@
 
 #include <vector>
 
+#include "core/sequence.hpp"
+
 namespace draftgraph::bench {
 
 // A batch of requests that each hold `context` positions.
 struct Load {
   int batch = 1;
   int context = 512;
-  int longest = 0;  // if set, what the first request holds instead; only for whole rounds
+  std::vector<int> contexts;  // what the first requests hold instead
+  SeededSampling sampling{.temperature = 1};
 
-  int context_of(int slot) const { return slot == 0 && longest > 0 ? longest : context; }
+  int context_of(int slot) const { return slot < std::ssize(contexts) ? contexts[slot] : context; }
+  SeededSampling sampling_of(int slot) const {
+    SeededSampling own = sampling;
+    own.seed += slot;
+    return own;
+  }
 };
 
 // The batch up to which an engine's graphs are timed, unless a load needs more.

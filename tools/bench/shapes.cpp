@@ -26,7 +26,7 @@ nlohmann::json decoder_config(const ModelShape& shape, const char* architecture,
           {"intermediate_size", shape.mlp},     {"num_hidden_layers", layers},
           {"num_attention_heads", shape.heads}, {"num_key_value_heads", shape.kv_heads},
           {"head_dim", shape.head_size},        {"vocab_size", shape.vocabulary},
-          {"max_position_embeddings", 32'768},  {"rope_theta", 1e6}};
+          {"max_position_embeddings", 40'960},  {"rope_theta", 1e6}};
 }
 
 }  // namespace

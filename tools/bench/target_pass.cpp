@@ -49,9 +49,10 @@ Times TargetPass::time(const Load& load, int replays) {
   std::vector<Span> spans;
   std::vector<Sequence> sequences;
   for (int slot = 0, first_row = 0; slot < load.batch; ++slot, first_row += tokens_) {
-    decoder_->kv().add(rank.stream(), slot, load.context + tokens_);
-    spans.push_back({slot, load.context, tokens_});
-    sequences.push_back({slot, load.context, ids[first_row]});
+    const int context = load.context_of(slot);
+    decoder_->kv().add(rank.stream(), slot, context + tokens_);
+    spans.push_back({slot, context, tokens_});
+    sequences.push_back({slot, context, ids[first_row]});
   }
   const kernels::TokenRows rows{rank.allocate_copy(ids), upload_plan(rank, spans, tokens_)};
   const Buffer batch = rank.allocate_copy(sequences);

@@ -39,6 +39,15 @@ WholeRound::WholeRound(std::shared_ptr<Rank> rank, ModelShape shape, const std::
 
 WholeRound::~WholeRound() = default;
 
+Request WholeRound::sampled_request(const ModelShape& shape, int context, int max_tokens,
+                                    int seed) const {
+  Request request = bench::sampled_request(shape, context, max_tokens, seed);
+  request.sampling.temperature = sampling_.temperature;
+  request.sampling.top_k = sampling_.top_k;
+  request.sampling.top_p = sampling_.top_p;
+  return request;
+}
+
 // If every draft is accepted.
 int WholeRound::growth() const { return (kWarmups + rounds_) * (shape_.drafts + 1); }
 
@@ -66,6 +75,7 @@ std::vector<BatchEntry> WholeRound::prefill(const Load& load) {
 Times WholeRound::time(const Load& load, const std::vector<int>& rows) {
   if (!rows.empty())
     expect_within<std::ptrdiff_t>("the count of rounds", std::ssize(rows), rounds_, rounds_);
+  sampling_ = load.sampling;
   // As in an engine, a batch that is too large for one round takes several, which are added up.
   const std::vector<BatchEntry> entries = prefill(load);
   std::vector<Job> jobs;

@@ -15,7 +15,7 @@ struct BatchEntry;
 
 namespace draftgraph::bench {
 
-// The graph of an engine's sampled round: draft, verify, accept and insert. It has the buckets of
+// The graph of an engine's round: draft, verify, accept and insert. It has the buckets of
 // an engine whose `max_batch` is 64, or what the loads need, so a batch between two of them is
 // padded.
 class WholeRound {
@@ -33,12 +33,15 @@ class WholeRound {
 
  private:
   int growth() const;
+  // The free function of this name, with the sampling of the load that is being timed.
+  Request sampled_request(const ModelShape& shape, int context, int max_tokens, int seed) const;
   std::vector<BatchEntry> prefill(const Load& load);
 
   std::shared_ptr<Rank> rank_;
   ModelShape shape_;
   int rounds_;
   Room room_;
+  SeededSampling sampling_;
   std::unique_ptr<Worker> worker_;
   std::vector<RoundCost> costs_;
 };

@@ -1,6 +1,7 @@
 // The benchmarks' workloads at tiny shapes. Nothing here depends on how long anything takes.
 #include <set>
 
+#include "bench/accept_step.hpp"
 #include "bench/capture_cost.hpp"
 #include "bench/draft_step.hpp"
 #include "bench/engine_steps.hpp"
@@ -27,7 +28,25 @@ TEST_P(BenchTest, OneDrafterServesEveryLoadOnTwoRanks) {
   const std::vector<Load> loads{{1, 100}, {10, 16}};
   DraftStep step(make_group(2), tiny(), loads);
   for (const Load& load : loads) EXPECT_THAT(step.time(load, 11), SizeIs(11));
-  EXPECT_THAT([&] { step.time({1, 200}, 1); }, fails_with(ErrorCode::InvalidInput, "not 207"));
+  EXPECT_THAT([&] { step.time({1, 200}, 1); }, fails_with(ErrorCode::InvalidInput, "not 208"));
+}
+
+TEST_P(BenchTest, EveryDrafterTakesAContextForEachRequest) {
+  const Load load{4, 20, {1, 100, 3}, {.temperature = 0}};
+  for (const char* drafter : {"dspark", "dflash", "eagle3"}) {
+    DraftStep step(make_group(1), find_shape("tiny-qwen3", drafter), {load});
+    EXPECT_THAT(step.time(load, 2), SizeIs(2));
+    EXPECT_THAT([&] { step.time({1, 0}, 1); }, fails_with(ErrorCode::InvalidInput, "not 0"));
+  }
+}
+
+TEST_P(BenchTest, AcceptingRunsWithTopKAndTopP) {
+  const Load load{.batch = 3, .sampling = {.temperature = 1, .top_k = 20, .top_p = 0.95F}};
+  EXPECT_THAT(time_accept(*make_group(1)->rank(0), tiny(), load, 2), SizeIs(2));
+}
+
+TEST_P(BenchTest, PrefillTakesSeveralPrompts) {
+  EXPECT_THAT(time_prefill(make_group(1), tiny(), 20, 2, 3), SizeIs(2));
 }
 
 TEST_P(BenchTest, ShardRunsWithoutItsPeers) {

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "bench/accept_step.hpp"
 #include "bench/capture_cost.hpp"
 #include "bench/draft_step.hpp"
 #include "bench/engine_steps.hpp"
@@ -55,7 +56,17 @@ void bind_records(nb::module_& module) {
       .def_ro("shortlist", &ModelShape::shortlist);
   module.def("find_shape", &find_shape, "name"_a, "drafter"_a = "dspark");
   nb::class_<Load>(module, "Load")
-      .def(nb::init<int, int, int>(), "batch"_a, "context"_a, "longest"_a = 0);
+      .def(
+          "__init__",
+          [](Load* self, int batch, int context, std::vector<int> contexts, float temperature,
+             int top_k, float top_p) {
+            new (self) Load{batch,
+                            context,
+                            std::move(contexts),
+                            {.temperature = temperature, .top_k = top_k, .top_p = top_p}};
+          },
+          "batch"_a, "context"_a, "contexts"_a = std::vector<int>(), "temperature"_a = 1.0F,
+          "top_k"_a = 0, "top_p"_a = 1.0F);
   nb::class_<RoundTimes>(module, "RoundTimes")
       .def_ro("host", &RoundTimes::host)
       .def_ro("device", &RoundTimes::device);
@@ -124,6 +135,12 @@ void bind_measurements(nb::module_& module) {
       },
       "group"_a, "shape"_a, "batch"_a, "replays"_a);
   module.def(
+      "time_accept",
+      [](const RankGroup& group, const ModelShape& shape, const Load& load, int replays) {
+        return time_accept(*group.rank(0), shape, load, replays);
+      },
+      "group"_a, "shape"_a, "load"_a, "replays"_a);
+  module.def(
       "measure_capture",
       [](const RankGroup& group, const ModelShape& shape, int context) {
         return measure_capture(group.rank(0), shape, context);
@@ -131,7 +148,8 @@ void bind_measurements(nb::module_& module) {
       "group"_a, "shape"_a, "context"_a);
   module.def("time_rounds", &time_rounds, "group"_a, "shape"_a, "load"_a, "rounds"_a,
              "streams_layers"_a = false);
-  module.def("time_prefill", &time_prefill, "group"_a, "shape"_a, "tokens"_a, "repeats"_a);
+  module.def("time_prefill", &time_prefill, "group"_a, "shape"_a, "tokens"_a, "repeats"_a,
+             "prompts"_a = 1);
   module.def("count_exchanges", &count_exchanges, "shape"_a, "batch"_a);
   module.def("time_all_reduce", &time_all_reduce, "group"_a, "shape"_a, "batch"_a, "replays"_a);
 }

@@ -22,7 +22,7 @@ def loading_key(row: Row) -> tuple[str, str, str, int, int, str]:
 
 
 def _load_of(row: Row) -> _native.Load:
-    return _native.Load(row.batch, row.context, row.longest)
+    return _native.Load(row.batch, row.context, [row.longest] if row.longest else [])
 
 
 def _spread(times: list[float]) -> Measurement:
