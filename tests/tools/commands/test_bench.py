@@ -76,6 +76,14 @@ def test_every_row_runs(cli):
     assert projection["ms"] == pytest.approx(share["ms"] + exchanging)
 
 
+def test_aims_are_each_asked_for_once():
+    chosen = rows.choose_rows(["aims"], 1)
+    assert all(row.reach_ms for row in chosen)
+    work = [(row.workload, row.batch, row.tokens, row.is_greedy) for row in chosen]
+    assert len(work) == len(set(work)) == 2 * 6 + 2 * 5 + 2 + 3
+    assert all("vllm" in row.baselines for row in chosen if row.group != "accept")
+
+
 def test_every_batch_fills_in_the_batch_groups(cli):
     chosen = rows.choose_rows(["round-batch"], 1, every_batch=True)
     assert [row.batch for row in chosen] == list(range(1, 65))
@@ -93,6 +101,7 @@ def test_several_ranks_run_the_sharded_step_by_default(cli):
         ("draft-b1", 0.65),
         ("draft-b8", 0.68),
         ("select", 0.0254),
+        ("accept-b64", 0.1017),  # 512 rows of fp32 logits
         ("verify", 2.65),
         ("llama", 0.81),
         ("dflash-b1", 0.65 - 0.0254),

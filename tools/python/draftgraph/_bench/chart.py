@@ -62,17 +62,22 @@ def _draw_bars(axes: "Axes", result: Result) -> None:
     axes.set_title(title, fontsize=9, parse_math=False)
 
 
+def use_logarithmic_axis(axes: "Axes", results: list[Result], axis: str) -> None:
+    for result in results:
+        if getattr(result, axis) < 1:
+            raise Error(f"'{result.name}' cannot be charted: its {axis} is below 1")
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_xlabel(axis)
+
+
 def _draw_sweep(axes: "Axes", results: list[Result]) -> None:
     title, axis = _SWEEPS[results[0].group]
-    for result in results:
-        if getattr(result, axis) < 1:  # the axis is logarithmic
-            raise Error(f"'{result.name}' cannot be charted: its {axis} is below 1")
     for label, colour, read in _SERIES:
         if points := [(getattr(result, axis), ms) for result in results if (ms := read(result))]:
             axes.plot(*zip(*points, strict=True), ".-", color=colour, label=label)
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set(xlabel=axis, ylabel="ms", ylim=(0, None))
+    use_logarithmic_axis(axes, results, axis)
+    axes.set(ylabel="ms", ylim=(0, None))
     axes.set_title(printable(f"{title} [{results[0].evidence}]"), fontsize=9, parse_math=False)
     axes.legend(fontsize=8, frameon=False)
 

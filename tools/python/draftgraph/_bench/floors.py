@@ -33,11 +33,14 @@ def _kv_columns(shape: _native.ModelShape) -> int:
     return 2 * shape.kv_heads * shape.head_size
 
 
+def layer_weights(shape: _native.ModelShape) -> int:
+    return shape.hidden * (2 * shape.heads * shape.head_size + _kv_columns(shape) + 3 * shape.mlp)
+
+
 def _layer(shape: _native.ModelShape, row: Row, tokens: int, keys_seen: float) -> Work:
     query_columns = shape.heads * shape.head_size
-    weights = shape.hidden * (2 * query_columns + _kv_columns(shape) + 3 * shape.mlp)
     attention = Work(row.context * _kv_columns(shape), 2 * query_columns * tokens * keys_seen)
-    return _product(weights, row.batch * tokens) + attention.times(row.batch)
+    return _product(layer_weights(shape), row.batch * tokens) + attention.times(row.batch)
 
 
 def _select_chain(shape: _native.ModelShape, row: Row) -> Work:
@@ -90,6 +93,7 @@ def _target_pass(shape: _native.ModelShape, row: Row, logits_each: int) -> Work:
 def work_of(row: Row, cards: int = 1) -> Work | None:
     """Of each card, given the `cards` that a sharded step runs on. None where no floor applies."""
     shape = _native.find_shape(row.model, row.drafter)
+    row = replace(row, context=row.mean_context, contexts=())
     match row.workload:
         case Workload.DRAFT | Workload.PLUGIN | Workload.PROJECTION:
             return _draft_step(shape, row).times(1 / row.shards)
@@ -97,12 +101,14 @@ def work_of(row: Row, cards: int = 1) -> Work | None:
             return _draft_step(shape, row).times(1 / cards)
         case Workload.SELECT:
             return _select_chain(shape, row)
+        case Workload.ACCEPT:  # each logit is as wide as two bf16 values
+            return Work(2 * row.batch * (shape.drafts + 1) * shape.vocabulary, 0)
         case Workload.TARGET:
             return _target_pass(shape, row, row.tokens)
         case Workload.PREFILL:
             return _target_pass(shape, row, 1)
         case Workload.WHOLE_ROUND:
-            verify = replace(row, tokens=shape.drafts + 1, context=row.mean_context, longest=0)
+            verify = replace(row, tokens=shape.drafts + 1)
             return _draft_step(shape, verify) + _target_pass(shape, verify, verify.tokens)
         case Workload.HOST_OVERHEAD:
             return Work(0, 0)

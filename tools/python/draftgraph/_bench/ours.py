@@ -5,24 +5,31 @@ from statistics import median
 
 from draftgraph import _native
 from draftgraph._bench.memory import MemoryRows
-from draftgraph._bench.rows import Row, Workload
+from draftgraph._bench.rows import SWEEP, TOP_K, TOP_P, Row, Workload
 from draftgraph._commands.placement import Backend, Precision, place
 
 # TensorRT-LLM's authors give 6 to 7 us for its one-shot all-reduce between two H100s.
 NVLINK_EXCHANGE_MS = 0.0065
 _MIB = 1 << 20
+_USUAL_MAX_BATCH = 64
+_LONG_PREFILL_TOKENS = 8192
 
 Measurement = tuple[float, dict[str, float | str]]
 
 
-def loading_key(row: Row) -> tuple[str, str, str, int, int, str]:
+def loading_key(row: Row) -> tuple[str, str, str, int, int, str, bool]:
     """Rows with one key share a loaded model. Those that need much more room get their own."""
-    room = row.group if row.group in ("large", "uneven") or row.group.endswith("context") else ""
-    return (row.workload.name, row.model, row.drafter, row.tokens, row.shards, room)
+    room = "large" if row.batch > _USUAL_MAX_BATCH else ""
+    if row.group in (SWEEP, "uneven") or row.group.endswith("context"):
+        room = row.group
+    has_no_q = row.is_greedy and row.workload is Workload.DRAFT  # an engine always has one
+    return (row.workload.name, row.model, row.drafter, row.tokens, row.shards, room, has_no_q)
 
 
 def _load_of(row: Row) -> _native.Load:
-    return _native.Load(row.batch, row.context, [row.longest] if row.longest else [])
+    top_k, top_p = (TOP_K, TOP_P) if row.workload is Workload.ACCEPT else (0, 1)
+    temperature = 0 if row.is_greedy else 1
+    return _native.Load(row.batch, row.context, row.contexts, temperature, top_k, top_p)
 
 
 def _spread(times: list[float]) -> Measurement:
@@ -67,9 +74,11 @@ class Session:
             case Workload.SELECT:
                 times = _native.time_select_chain(self._group(), shape, row.batch, self._replays)
                 return _spread(times)
-            case Workload.PREFILL:
-                times = _native.time_prefill(self._group(), shape, row.tokens, self._long_replays)
+            case Workload.ACCEPT:
+                times = _native.time_accept(self._group(), shape, _load_of(row), self._replays)
                 return _spread(times)
+            case Workload.PREFILL:
+                return self._prefill(row, shape)
             case Workload.WHOLE_ROUND:
                 return self._whole_round(row, shape)
             case Workload.HOST_OVERHEAD:
@@ -97,8 +106,9 @@ class Session:
         return place(self._backend, Precision.BF16, devices=devices or self._devices[:1]).group
 
     def _loads_sharing_a_model(self, row: Row) -> list[_native.Load]:
-        others = (other for other in self._rows if loading_key(other) == loading_key(row))
-        return [_load_of(each) for each in (row, *others)]
+        rows = [row, *(other for other in self._rows if loading_key(other) == loading_key(row))]
+        neighbours = [each.neighbour for each in rows if each.group == SWEEP]
+        return [_load_of(each) for each in rows + neighbours]
 
     def _draft_step(self, row: Row, shape: _native.ModelShape) -> Measurement:
         if not isinstance(self._loaded, _native.DraftStep):
@@ -107,7 +117,11 @@ class Session:
                 self._loaded = _native.DraftStep(self._group(self._devices), shape, loads, 1)
             else:
                 self._loaded = _native.DraftStep(self._group(), shape, loads, row.shards)
-        ms, details = _spread(self._loaded.time(_load_of(row), self._replays))
+        replays = self._long_replays if row.group == SWEEP else self._replays
+        ms, details = _spread(self._loaded.time(_load_of(row), replays))
+        if row.group == SWEEP:
+            details["neighbour_batch"] = row.neighbour.batch
+            details["neighbour_ms"] = median(self._loaded.time(_load_of(row.neighbour), replays))
         if row.shards > 1:
             exchanges = _native.count_exchanges(shape, row.batch)
             details |= {"exchanges": exchanges.count, "bytes_to_each_peer": exchanges.bytes}
@@ -119,6 +133,11 @@ class Session:
             self._loaded = _native.TargetPass(self._group(), shape, loads, row.tokens)
         replays = self._replays if row.batch == 1 else self._long_replays
         return _spread(self._loaded.time(_load_of(row), replays))
+
+    def _prefill(self, row: Row, shape: _native.ModelShape) -> Measurement:
+        is_long = row.batch * row.tokens > _LONG_PREFILL_TOKENS
+        repeats = min(self._replays, 3) if is_long else self._long_replays
+        return _spread(_native.time_prefill(self._group(), shape, row.tokens, repeats, row.batch))
 
     def _whole_round(self, row: Row, shape: _native.ModelShape) -> Measurement:
         if not isinstance(self._loaded, _native.WholeRound):

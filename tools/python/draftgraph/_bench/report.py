@@ -26,6 +26,8 @@ class Result:
     floor_ms: float | None = None
     reach_ms: float | None = None
     vllm_ms: float | None = None
+    neighbour_batch: int | None = None  # only in a sweep
+    neighbour_ms: float | None = None
     pytorch_ms: dict[str, float] = field(default_factory=dict)  # by baseline
     details: dict[str, float | str] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)  # by "draftgraph", "floor" or baseline
@@ -46,6 +48,7 @@ class Report:
     bytes_per_second: float | None = None
     pytorch: str = "not asked for"  # its version, or why it did not run
     vllm: str = "not asked for"  # likewise
+    seed: int | None = None  # only of a sweep
     results: list[Result] = field(default_factory=list)
 
     @property

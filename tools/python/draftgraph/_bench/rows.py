@@ -11,6 +11,36 @@ _LARGE_BATCHES = (128, 256)
 _BATCHES = (1, 2, 4, 8, 9, 16, 17, 19, 25, 32, 33, 49, 64)
 _CONTEXTS = (128, 512, 2048, 8192, 32768)
 _SHORTLISTED = ("dspark-shortlist", "dflash-shortlist", "eagle3-shortlist")
+_AXIS_GROUPS = (
+    "draft-batch",
+    "verify-batch",
+    "round-batch",
+    "draft-context",
+    "verify-context",
+    "uneven",
+    "large",
+)
+_LONGEST_PYTORCH_PROMPT = 2048  # it also tries plain products for attention, which outgrow a card
+
+# The aims on an H100 in ms, by batch. They are the same greedy and sampled.
+_DRAFT_AIMS = {1: 0.76, 8: 0.88, 16: 1.05, 32: 1.30, 64: 2.00, 128: 3.60}
+_ROUND_AIMS = {8: 4.40, 16: 5.20, 32: 6.70, 64: 10.8, 128: 20.5}
+_ACCEPT_AIMS = {1: 0.05, 64: 0.45}
+# What `aims` asks for: one row for each of those, and the prompts.
+_AIM_GROUPS = ("greedy", "accept")
+_AIM_ROWS = (
+    *(f"draft-b{n}" for n in (1, 8, 128)),
+    *(f"draft-batch-{n}" for n in (16, 32, 64)),
+    *(f"round-batch-{n}" for n in (8, 16, 32, 64)),
+    "round-b128",
+    "prefill",
+    "prefill-32768",
+    "prefill-64x512",
+)
+
+SWEEP = "sweep"  # the group of the rows that are drawn at random
+SWEEP_BATCH = 256  # its largest
+TOP_K, TOP_P = 20, 0.95  # of the rows that accept, as Qwen's own files ask
 
 
 class Baseline(StrEnum):
@@ -24,6 +54,7 @@ class Workload(Enum):
     DRAFT = auto()
     PLUGIN = auto()
     SELECT = auto()
+    ACCEPT = auto()
     TARGET = auto()
     PREFILL = auto()
     WHOLE_ROUND = auto()
@@ -52,35 +83,54 @@ class Row:
     drafter: str = "dspark"
     batch: int = 1
     context: int = 512
-    longest: int = 0  # if set, the first request's context
+    contexts: tuple[int, ...] = ()  # what the first requests hold instead
     tokens: int = 1  # that a target runs on
     shards: int = 1
-    is_greedy: bool = False  # only the plug-in's rows have a choice
+    is_greedy: bool = False  # or else sampled at temperature 1
     reach_ms: float | None = None  # the aim on an H100
     reach_mib: float | None = None
     reach_floors: float | None = None  # the aim, as a multiple of its floor
 
     @property
+    def every_context(self) -> tuple[int, ...]:
+        return self.contexts + (self.context,) * (self.batch - len(self.contexts))
+
+    @property
     def mean_context(self) -> int:
-        return (self.context * (self.batch - 1) + (self.longest or self.context)) // self.batch
+        return sum(self.every_context) // self.batch
+
+    @property
+    def neighbour(self) -> "Row":
+        """The next batch of a sweep's point, with nearly the same K and V to read."""
+        contexts = list(self.every_context)
+        if self.batch < SWEEP_BATCH:
+            contexts.append(1)
+        else:
+            contexts.remove(min(contexts))
+        return replace(self, batch=len(contexts), contexts=tuple(contexts))
 
     @property
     def title(self) -> str:
         method, _, head = self.drafter.partition("-")
+        sampling = "greedy" if self.is_greedy else "sampled"
+        mode = f"{sampling} " if self.is_greedy or self.group == SWEEP else ""
         step = f"{method}-{self.model} draft step, batch {self.batch}"
         step += f", {head} head" if head else ""
         share = f", one rank's share of TP{self.shards}" if self.shards > 1 else ""
         tokens = f"verify of {self.tokens} tokens" if self.tokens > 1 else "one token"
         batch = f", batch {self.batch}" if self.batch > 1 else ""
-        longest = f", but {self.longest} in one request" if self.longest else ""
+        least, most = min(self.every_context), max(self.every_context)
+        uneven = f"contexts {least} to {most}, mean {self.mean_context}"
+        context = uneven if least < most else f"context {most}"
+        prompts = f"{self.batch} prompts of " if self.batch > 1 else ""
         return {
-            Workload.DRAFT: f"{step}, context {self.context}{share}",
-            Workload.PLUGIN: f"{step}, {'greedy' if self.is_greedy else 'sampled'}, inside vLLM",
+            Workload.DRAFT: f"{mode}{step}, {context}{share}",
+            Workload.PLUGIN: f"{step}, {sampling}, inside vLLM",
             Workload.SELECT: f"dspark-{self.model} select chain, batch {self.batch}, cold L2",
+            Workload.ACCEPT: f"accepting with top-k {TOP_K} and top-p {TOP_P}, batch {self.batch}",
             Workload.TARGET: f"{self.model} {tokens}{batch}, context {self.context}",
-            Workload.PREFILL: f"{self.model} prefill of {self.tokens} tokens",
-            Workload.WHOLE_ROUND: f"{self.model} whole round{batch}, context {self.context}"
-            + longest,
+            Workload.PREFILL: f"{self.model} prefill of {prompts}{self.tokens} tokens",
+            Workload.WHOLE_ROUND: f"{mode}{self.model} whole round{batch}, {context}",
             Workload.HOST_OVERHEAD: f"{self.model} round on the host, minus its device time",
             Workload.CAPTURE: f"{self.model} round, priming and capture of all buckets",
             Workload.LAUNCH_GUARDS: "what the rules add to one captured launch, on the host",
@@ -100,9 +150,11 @@ class Row:
     @property
     def baselines(self) -> list[Baseline]:
         """Those that can do its work."""
+        if self.group == SWEEP:
+            return [Baseline.VLLM]
         if self.shards > 1 or self.drafter != "dspark":
             return []
-        in_vllm = (Workload.DRAFT, Workload.PLUGIN, Workload.WHOLE_ROUND)
+        in_vllm = (Workload.DRAFT, Workload.PLUGIN, Workload.PREFILL, Workload.WHOLE_ROUND)
         in_pytorch = (
             Workload.DRAFT,
             Workload.SELECT,
@@ -111,7 +163,9 @@ class Row:
             Workload.WHOLE_ROUND,
         )
         vllm, *pytorch = Baseline
-        found = pytorch if self.workload in in_pytorch and not self.longest else []
+        is_plain = not self.contexts and not self.is_greedy
+        fits = self.batch * self.tokens <= _LONGEST_PYTORCH_PROMPT
+        found = pytorch if self.workload in in_pytorch and is_plain and fits else []
         return [vllm, *found] if self.workload in in_vllm else found
 
     def shrunk(self) -> "Row":
@@ -120,7 +174,7 @@ class Row:
             self,
             model="tiny-llama" if self.model.startswith("llama") else "tiny-qwen3",
             context=self.context // 16,
-            longest=self.longest // 16,
+            contexts=tuple(max(context // 16, 1) for context in self.contexts),
             tokens=self.tokens // 16 if self.workload is Workload.PREFILL else self.tokens,
             reach_ms=None,
             reach_mib=None,
@@ -131,17 +185,39 @@ class Row:
 def _uneven_and_even(batch: int) -> tuple[Row, Row]:
     """Rounds of one long request among short ones, and of equal ones with the same total."""
     uneven = Row(
-        f"uneven-b{batch}", "uneven", Workload.WHOLE_ROUND, batch=batch, context=256, longest=32_000
+        f"uneven-b{batch}",
+        "uneven",
+        Workload.WHOLE_ROUND,
+        batch=batch,
+        context=256,
+        contexts=(32_000,),
     )
-    return uneven, replace(uneven, name=f"even-b{batch}", context=uneven.mean_context, longest=0)
+    return uneven, replace(uneven, name=f"even-b{batch}", context=uneven.mean_context, contexts=())
+
+
+def _draft(name: str, group: str, batch: int, is_greedy: bool = False) -> Row:
+    workload = Workload.PLUGIN if group == "vllm" else Workload.DRAFT
+    aim = _DRAFT_AIMS.get(batch)
+    return Row(name, group, workload, batch=batch, is_greedy=is_greedy, reach_ms=aim)
+
+
+def _round(name: str, group: str, batch: int, is_greedy: bool = False) -> Row:
+    aim = _ROUND_AIMS.get(batch)
+    return Row(name, group, Workload.WHOLE_ROUND, batch=batch, is_greedy=is_greedy, reach_ms=aim)
+
+
+def _prefill(name: str, prompts: int, tokens: int, aim: float) -> Row:
+    return Row(
+        name, "large", Workload.PREFILL, batch=prompts, context=0, tokens=tokens, reach_ms=aim
+    )
 
 
 def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
-    draft, target, whole_round = Workload.DRAFT, Workload.TARGET, Workload.WHOLE_ROUND
+    draft, target = Workload.DRAFT, Workload.TARGET
     batches = _EVERY_BATCH if every_batch else _BATCHES
     return [
-        Row("draft-b1", "main", draft, reach_ms=0.85),
-        Row("draft-b8", "main", draft, batch=8, reach_ms=1.05),
+        _draft("draft-b1", "main", 1),
+        _draft("draft-b8", "main", 8),
         Row("select", "main", Workload.SELECT, reach_ms=0.11),
         Row("verify", "main", target, tokens=8, reach_ms=3.3),
         Row("llama", "main", target, model="llama-3.2-1b", reach_ms=0.97),
@@ -149,18 +225,20 @@ def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
         Row("capture", "main", Workload.CAPTURE, reach_ms=1000, reach_mib=64),
         Row("launch-guards", "main", Workload.LAUNCH_GUARDS, reach_ms=0.001),
         Row("replay-guards", "main", Workload.REPLAY_GUARDS, reach_ms=0.001),
-        *(Row(f"draft-batch-{n}", "draft-batch", draft, batch=n) for n in batches),
+        *(_draft(f"draft-batch-{n}", "draft-batch", n) for n in batches),
         *(Row(f"verify-batch-{n}", "verify-batch", target, batch=n, tokens=8) for n in batches),
-        *(Row(f"round-batch-{n}", "round-batch", whole_round, batch=n) for n in batches),
+        *(_round(f"round-batch-{n}", "round-batch", n) for n in batches),
         *(Row(f"draft-context-{n}", "draft-context", draft, context=n) for n in _CONTEXTS),
         *(
             Row(f"verify-context-{n}", "verify-context", target, context=n, tokens=8)
             for n in _CONTEXTS
         ),
         *(row for n in (8, 32) for row in _uneven_and_even(n)),
-        *(Row(f"draft-b{n}", "large", draft, batch=n) for n in _LARGE_BATCHES),
-        *(Row(f"round-b{n}", "large", whole_round, batch=n) for n in _LARGE_BATCHES),
-        Row("prefill", "large", Workload.PREFILL, context=0, tokens=2048),
+        *(_draft(f"draft-b{n}", "large", n) for n in _LARGE_BATCHES),
+        *(_round(f"round-b{n}", "large", n) for n in _LARGE_BATCHES),
+        _prefill("prefill", 1, 2048, aim=28),
+        _prefill("prefill-32768", 1, 32_768, aim=900),
+        _prefill("prefill-64x512", 64, 512, aim=410),
         *(Row(f"draft-8b-b{n}", "large", draft, model="qwen3-8b", batch=n) for n in (1, 8)),
         *(
             Row(f"{name}-b{n}", "drafters", draft, drafter=name, batch=n, reach_floors=aim)
@@ -172,10 +250,16 @@ def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
             for name in _SHORTLISTED
             for n in (1, 8)
         ),
+        *(_draft(f"draft-greedy-b{n}", "greedy", n, is_greedy=True) for n in _DRAFT_AIMS),
+        *(_round(f"round-greedy-b{n}", "greedy", n, is_greedy=True) for n in _ROUND_AIMS),
         *(
-            Row(f"vllm-{kind}-b{n}", "vllm", Workload.PLUGIN, batch=n, is_greedy=kind == "greedy")
+            Row(f"accept-b{n}", "accept", Workload.ACCEPT, batch=n, context=0, reach_ms=aim)
+            for n, aim in _ACCEPT_AIMS.items()
+        ),
+        *(
+            _draft(f"vllm-{kind}-b{n}", "vllm", n, is_greedy=kind == "greedy")
             for kind in ("greedy", "sampled")
-            for n in (1, 8, 32, 128)
+            for n in _DRAFT_AIMS
         ),
         *(Row(f"tp{n}-share", "tp", draft, shards=n) for n in (2, 4)),
         Row("exchange", "tp", Workload.EXCHANGE),
@@ -193,8 +277,12 @@ def all_rows(ranks: int, every_batch: bool = False) -> list[Row]:
 
 def names_for(name: str, group: str) -> set[str]:
     """All that ask for the row with this name and group."""
-    is_sweep = group not in ("main", "drafters", "vllm", "tp", "python", "memory")
-    return {name, group, "all"} | ({"sweeps"} if is_sweep else set())
+    unions = {
+        "all": True,
+        "sweeps": group in _AXIS_GROUPS,
+        "aims": group in _AIM_GROUPS or name in _AIM_ROWS,
+    }
+    return {name, group} | {union for union, has_it in unions.items() if has_it}
 
 
 def _is_by_batch(row: Row) -> bool:
@@ -208,8 +296,8 @@ def choose_rows(names: list[str], ranks: int, every_batch: bool = False) -> list
             groups = ", ".join(dict.fromkeys(row.group for row in rows))
             listed = (f"{row.group}-N" if _is_by_batch(row) else row.name for row in rows)
             raise Error(
-                f"there is no row or group '{name}'; the groups are {groups}, sweeps and all, "
-                f"and the rows are {', '.join(dict.fromkeys(listed))}; N is one of "
+                f"there is no row or group '{name}'; the groups are {groups}, aims, sweeps and "
+                f"all, and the rows are {', '.join(dict.fromkeys(listed))}; N is one of "
                 f"{', '.join(map(str, _BATCHES))}, or with --every-batch any up to "
                 f"{_EVERY_BATCH[-1]}"
             )

@@ -7,6 +7,7 @@ from draftgraph._bench import baselines, floors, ours
 from draftgraph._bench.report import Report, Result
 from draftgraph._bench.rows import Baseline, Row, Workload
 from draftgraph._bench.vllm import engines
+from draftgraph._bench.vllm.plan import plan_engines
 from draftgraph._bench.worker import Worker, WorkerError
 from draftgraph._commands.placement import Backend, Placement
 
@@ -61,7 +62,7 @@ class Run:
             f"{row.title} that share a device" if shares else row.title,
             self._placement.group.evidence if on_whole_group else "one-gpu",
             row.batch,
-            row.context,
+            row.mean_context,
             projected=row.workload is Workload.PROJECTION,
             reach_ms=row.reach_ms,
             details={} if row.reach_mib is None else {"reach_mib": row.reach_mib},
@@ -103,6 +104,8 @@ class Run:
             return
         result.floor_ms = details.pop("floor_ms", None)
         result.reach_ms = details.pop("reach_ms", result.reach_ms)
+        result.neighbour_batch = details.pop("neighbour_batch", None)
+        result.neighbour_ms = details.pop("neighbour_ms", None)
         result.details = details | result.details
         self._say(f"{row.name}: {result.ms:.4f} ms")
 
@@ -129,18 +132,15 @@ class Run:
         return [baseline for baseline in row.baselines if baseline in wanted]
 
     def _measure_in_vllm(self) -> None:
-        results = self._results.items()
-        plugged_in = {row: result for row, result in results if row.workload is Workload.PLUGIN}
-        peers = {
-            row: result for row, result in results if Baseline.VLLM in self._baselines_for(row)
-        }
+        plugged_in = [row for row in self._results if row.workload is Workload.PLUGIN]
+        peers = [row for row in self._results if Baseline.VLLM in self._baselines_for(row)]
         if peers and not engines.is_installed():
             self._report.vllm = "not installed"
             return
         device = None if self._on_cpu else self._placement.devices[0]
-        vllm = engines.Engines(device, self._report, self._say)
-        vllm.run(plugged_in, is_ours=True)
-        vllm.run(peers, is_ours=False)
+        plans = plan_engines(plugged_in, True, device) + plan_engines(peers, False, device)
+        free_bytes = 0 if self._on_cpu else self._placement.group.available_memory()
+        engines.Engines(self._report, self._results, self._say).run(plans, free_bytes)
 
     def _measure_in_pytorch(self) -> None:
         _, *in_pytorch = Baseline

@@ -38,7 +38,18 @@ def _notes(result: Result) -> list[str]:
         notes.append("SLOWER than vLLM")
     if result.slower_than_graph:
         notes.append("SLOWER than the PyTorch graph")
-    return notes + [f"{who} FAILED: {error}" for who, error in result.errors.items()]
+    return notes + failures(result)
+
+
+def failures(result: Result) -> list[str]:
+    return [f"{who} FAILED: {error}" for who, error in result.errors.items()]
+
+
+def open_console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_WITHOUT_TERMINAL
+    return console
 
 
 def print_report(report: Report) -> None:
@@ -50,9 +61,7 @@ def print_report(report: Report) -> None:
             for result in report.results
         )
     ]
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = _WIDTH_WITHOUT_TERMINAL
+    console = open_console()
     titled = console.width >= _WIDTH_FOR_TITLES
     headings = [
         "draftgraph",

@@ -1,49 +1,76 @@
-"""Gives the rows to vLLM engines, one at a time, and enters what they measure."""
+"""Runs the rows in vLLM engines: starting side by side, and timing one at a time."""
 
 import importlib.util
 from collections.abc import Callable
-from itertools import groupby
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from draftgraph._bench.report import Report, Result
 from draftgraph._bench.rows import Baseline, Row, Workload
+from draftgraph._bench.vllm.plan import Plan, pack_waves
 from draftgraph._bench.worker import Worker, WorkerError
+
+_SESSION = "draftgraph._bench.vllm.session:Session"
+_FIGURES = {Workload.WHOLE_ROUND: "step_ms", Workload.PREFILL: "prefill_ms"}
 
 
 def is_installed() -> bool:
     return importlib.util.find_spec("vllm") is not None
 
 
-def _engine_key(row: Row) -> tuple[str, bool]:
-    return row.model, row.is_greedy
-
-
 class Engines:
-    def __init__(self, device: int | None, report: Report, say: Callable[[str], None]) -> None:
-        self._device = device
+    def __init__(
+        self, report: Report, results: dict[Row, Result], say: Callable[[str], None]
+    ) -> None:
         self._report = report
+        self._results = results
         self._say = say
 
-    def run(self, results: dict[Row, Result], is_ours: bool) -> None:
-        for _, group in groupby(sorted(results, key=_engine_key), _engine_key):
-            rows = list(group)
-            session = "draftgraph._bench.vllm.session:Session"
-            worker = Worker(session, self._device, rows, is_ours)
-            try:
-                self._report.vllm = worker.call("version")
-                while rows:
-                    self._enter(rows[0], results[rows[0]], worker.call("measure", rows[0]), is_ours)
-                    rows = rows[1:]
-            except (
-                WorkerError
-            ) as error:  # an engine takes minutes to start, so it is not tried again
-                for row in rows:
-                    results[row].errors["draftgraph" if is_ours else Baseline.VLLM] = str(error)
-                    self._say(f"{row.name} failed in vLLM: {error}")
-            finally:
-                worker.stop()
+    def run(self, plans: list[Plan], free_bytes: int) -> None:
+        waves = pack_waves(plans, free_bytes)
+        while waves:
+            wave = waves.pop(0)
+            for rest, error in self._run_wave(wave):
+                # An engine takes a minute to start, so only crowding earns it a second try.
+                if len(wave) > 1 and "memory" in str(error).lower():
+                    self._say(f"an engine will start again alone: {error}")
+                    waves.append([rest])
+                else:
+                    self._fail(rest, error)
 
-    def _enter(self, row: Row, result: Result, times: dict[str, float], is_ours: bool) -> None:
-        ms = times.pop("step_ms" if row.workload is Workload.WHOLE_ROUND else "propose_ms")
+    def _run_wave(self, wave: list[Plan]) -> list[tuple[Plan, WorkerError]]:
+        """Returns what is left of each plan that failed, and why."""
+        self._say(f"starting {len(wave)} vLLM engine{'s' * (len(wave) > 1)}")
+        workers = [Worker(_SESSION, plan) for plan in wave]
+        failures = []
+        with ThreadPoolExecutor(len(wave)) as threads:
+            try:
+                errors = list(threads.map(self._start, workers))
+                for plan, worker, error in zip(wave, workers, errors, strict=True):
+                    if failure := (plan, error) if error else self._time(plan, worker):
+                        failures.append(failure)
+            finally:
+                list(threads.map(Worker.stop, workers))
+        return failures
+
+    def _start(self, worker: Worker) -> WorkerError | None:
+        try:
+            self._report.vllm = worker.call("version")
+        except WorkerError as error:
+            return error
+        return None
+
+    def _time(self, plan: Plan, worker: Worker) -> tuple[Plan, WorkerError] | None:
+        for done, row in enumerate(plan.rows):
+            try:
+                self._enter(row, worker.call("measure", row), plan.is_ours)
+            except WorkerError as error:
+                return replace(plan, rows=plan.rows[done:]), error
+        return None
+
+    def _enter(self, row: Row, times: dict[str, float], is_ours: bool) -> None:
+        result = self._results[row]
+        ms = times.pop(_FIGURES.get(row.workload, "propose_ms"))
         if is_ours:
             result.ms = ms
             result.details |= times
@@ -52,3 +79,8 @@ class Engines:
         if not is_ours and row.workload is Workload.PLUGIN:
             result.details["vllm_step_ms"] = times["step_ms"]
         self._say(f"{row.name}{'' if is_ours else ', vLLM'}: {ms:.4f} ms")
+
+    def _fail(self, plan: Plan, error: WorkerError) -> None:
+        for row in plan.rows:
+            self._results[row].errors["draftgraph" if plan.is_ours else Baseline.VLLM] = str(error)
+            self._say(f"{row.name} failed in vLLM: {error}")

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 
-from draftgraph import Batch, CaptureContext
+from draftgraph import Batch, CaptureContext, Error
+
+_HEAD_START_CYCLES = 12_000_000  # about 7 ms, several times what the host needs for a propose()
 
 
 class _HostEvent:
@@ -61,8 +63,9 @@ class BareStep:
 class Stopwatch:
     """While it is open, it stands in for the speculator's propose(). Each opening is one run."""
 
-    def __init__(self, speculator: Any, with_bare_step: bool) -> None:
+    def __init__(self, speculator: Any, batch: int, with_bare_step: bool, is_shallow: bool) -> None:
         """With the bare step, the two take turns, so that both meet the same card and contexts."""
+        self._batch = batch
         self._speculator = speculator
         self._propose = speculator.propose
         self._bare = BareStep(speculator) if with_bare_step else None
@@ -71,6 +74,9 @@ class Stopwatch:
         self._ms: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
         is_gpu = speculator.device.type == "cuda"
         self._event = partial(torch.cuda.Event, enable_timing=True) if is_gpu else _HostEvent
+        # A whole target keeps the device busy while the host launches the drafter's kernels. After
+        # a shallow one the device would wait for each, and that would count against the drafter.
+        self._needs_head_start = is_gpu and is_shallow
 
     def __enter__(self) -> "Stopwatch":
         self._speculator.propose = self._timed
@@ -85,15 +91,21 @@ class Stopwatch:
         self._runs += 1
 
     def times(self) -> dict[str, float]:
-        """The mean of the steps, whose contexts grow, each at its median over the runs."""
-        return {name: fmean(map(median, steps.values())) for name, steps in self._ms.items()}
+        """The mean of the steps, whose contexts grow, each at its median over the runs. A single
+        run has only its steps to outvote a disturbance."""
+        middle = fmean if self._runs > 1 else median
+        return {name: middle(map(median, steps.values())) for name, steps in self._ms.items()}
 
     def _timed(self, *arguments: Any, **options: Any) -> torch.Tensor:
+        if (count := arguments[0].num_reqs) != self._batch:
+            raise Error(f"a step had {count} of {self._batch} requests, so its time means nothing")
         name = "propose_ms"
         call: Callable[[], torch.Tensor] = partial(self._propose, *arguments, **options)
         if self._bare is not None and (self._runs + len(self._pending)) % 2:
             name, call = "bare_ms", self._bare.prepare(*arguments)
         start, end = self._event(), self._event()
+        if self._needs_head_start:
+            torch.cuda._sleep(_HEAD_START_CYCLES)
         start.record()
         drafts = call()
         end.record()
