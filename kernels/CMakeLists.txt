@@ -5,8 +5,9 @@ draftgraph_layer(kernels
     exchange/call_check.cpp exchange/exchange.cpp exchange/transport.cpp exchange/workspace.cpp
     pipeline/pipeline.cpp
     rows/block_opening.cpp rows/cache_spec.cpp rows/elementwise.cpp rows/norm.cpp
-    rows/page_states.cpp rows/ragged.cpp rows/row_admission.cpp rows/slot_contexts.cpp
-    rows/slots.cpp rows/step_staging.cpp rows/tap_join.cpp rows/token_rows.cpp
+    rows/packed_pass.cpp rows/page_states.cpp rows/ragged.cpp rows/row_admission.cpp
+    rows/slot_contexts.cpp rows/slots.cpp rows/step_staging.cpp rows/tap_join.cpp
+    rows/token_rows.cpp
     gemm/epilogue.cpp gemm/product.cpp
     attention/attention.cpp attention/attention_plan.cpp
     sampling/accept.cpp sampling/commit.cpp sampling/distribution.cpp sampling/draft_outputs.cpp
@@ -17,8 +18,9 @@ draftgraph_layer(kernels
     core/clock.cu core/copy.cu core/sort.cu core/tma.cu core/toolkit_library.cpp core/words.cu
     exchange/call_check.cu exchange/trial.cu
     pipeline/program.cu
-    rows/block_opening.cu rows/elementwise.cu rows/norm.cu rows/page_states.cu rows/ragged.cu
-    rows/row_admission.cu rows/slots.cu rows/step_staging.cu rows/tap_join.cu rows/token_rows.cu
+    rows/block_opening.cu rows/elementwise.cu rows/norm.cu rows/packed_pass.cu
+    rows/page_states.cu rows/ragged.cu rows/row_admission.cu rows/slots.cu rows/step_staging.cu
+    rows/tap_join.cu rows/token_rows.cu
     gemm/blas.cpp gemm/epilogue.cu gemm/product.cu gemm/wide_rope.cu
     attention/attention_plan.cu attention/layers_128.cu attention/layers_256.cu
     attention/layers_64.cu attention/prompt_attention.cu

@@ -87,7 +87,8 @@ draftgraph_tests(runtime
   compress/low_rank_test.cpp
   engine/batching_test.cpp engine/confidence_test.cpp engine/engine_memory_test.cpp
   engine/engine_test.cpp engine/failure_test.cpp engine/penalties_test.cpp engine/run_ahead_test.cpp
-  engine/schedule_test.cpp engine/scheduler_test.cpp engine/transport_test.cpp)
+  engine/schedule_test.cpp engine/scheduler_test.cpp engine/shared_pass_test.cpp
+  engine/transport_test.cpp)
 draftgraph_tests(runtime/processes
   engine_test.cpp fork_test.cpp group_test.cpp launcher_test.cpp two_processes.cpp)
 if(DRAFTGRAPH_CUDA)

@@ -24,7 +24,7 @@ AttentionPlan AttentionPlan::of_pass(int pass) const {
 
 WorkShape shape_work(const RowPlan& rows, const KvShape& kv, int group, int sms) {
   const int size = padded_head_size(kv.head_size);
-  if (rows.count > rows.runs * kMostStageRows) {
+  if (rows.count > (rows.has_prompts ? 1 : rows.runs) * kMostStageRows) {
     WorkShape shape{kv.heads, group, kPromptQueries, prompt_tile_keys(size)};
     shape.blocks = shape.most_items(rows) * kv.heads;
     return shape;

@@ -16,10 +16,13 @@ struct RowScale {
   DRAFTGRAPH_PORTABLE float from_sum_of_squares(float sum) const {
     return squares.data == nullptr ? 1 : gain_peak * inverse_root(sum * inverse_width + epsilon);
   }
-  DRAFTGRAPH_PORTABLE float of_row(int row) const {
+  DRAFTGRAPH_PORTABLE float sum_of_squares(int row) const {
     float sum = 0;
     for (int part = 0; part < parts; ++part) sum += squares.row(row)[part];
-    return from_sum_of_squares(sum);
+    return sum;
+  }
+  DRAFTGRAPH_PORTABLE float of_row(int row) const {
+    return from_sum_of_squares(sum_of_squares(row));
   }
 };
 

@@ -1,7 +1,5 @@
 #include "rows/elementwise.hpp"
 
-#include <utility>
-
 #include "core/for_each.hpp"
 
 namespace draftgraph::kernels {
@@ -30,20 +28,6 @@ Activations pick_rows(Pipeline& pipeline, const Activations& rows, int rows_each
     const Matrix from = matrix->slice_rows(first, matrix->rows - first);
     *matrix = Matrix::scratch(pipeline.recorder(), from.dtype, sequences * count, from.columns);
     copy_values(pipeline.recorder(), as_runs(from, rows_each), as_runs(*matrix, count));
-  }
-  return picked;
-}
-
-Activations pick_last_row(Recorder& recorder, const Activations& rows, const Buffer& span) {
-  Activations picked = rows;
-  for (Matrix* const matrix : {&picked.values, &picked.squares}) {
-    if (matrix->empty()) continue;
-    const Matrix from =
-        std::exchange(*matrix, Matrix::scratch(recorder, matrix->dtype, 1, matrix->columns));
-    Launch launch{.name = "pick_last_row"};
-    const LastRowCopy copy{Elements::declare(launch, from, Read), launch.reads<Span>(span),
-                           Elements::declare(launch, *matrix, Write)};
-    launch_for_cells(recorder, launch, copy, 1, from.columns);
   }
   return picked;
 }

@@ -4,7 +4,6 @@
 namespace draftgraph::kernels {
 
 template GpuCode for_cells_on_gpu(const Rank&, const ValueCopy&, int, int);
-template GpuCode for_cells_on_gpu(const Rank&, const LastRowCopy&, int, int);
 template GpuCode for_cells_on_gpu(const Rank&, const PositionSum&, int, int);
 template GpuCode for_cells_on_gpu(const Rank&, const LogitSpread&, int, int);
 template GpuCode for_cells_on_gpu(const Rank&, const CovarianceSum&, int, int);

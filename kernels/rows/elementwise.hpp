@@ -16,9 +16,6 @@ void copy_values(Recorder& recorder, const Matrix& from, const Matrix& to);
 Activations pick_rows(Pipeline& pipeline, const Activations& rows, int rows_each, int first,
                       int count);
 
-// The last real row of one Span. In scratch.
-Activations pick_last_row(Recorder& recorder, const Activations& rows, const Buffer& span);
-
 // Adds each row's learned position. Positions past the table take its last row.
 void add_positions(Recorder& recorder, const Matrix& table, const RowPlan& plan,
                    const Matrix& sums);
@@ -38,16 +35,6 @@ struct ValueCopy {
 
   DRAFTGRAPH_PORTABLE void operator()(int row, int column) const {
     to.set(row, column, from.get(row, column));
-  }
-};
-
-struct LastRowCopy {
-  Elements from;
-  const Span* span = nullptr;
-  Elements to;
-
-  DRAFTGRAPH_PORTABLE void operator()(int row, int column) const {
-    to.set(row, column, from.get(std::max(span->count - 1, 0), column));
   }
 };
 

@@ -6,6 +6,29 @@
 #include "draftgraph/internal/fail.hpp"
 
 namespace draftgraph::kernels {
+namespace {
+
+RaggedBlock scratch_block(Recorder& recorder, int batch, int rows, const Matrix& drafts,
+                          const Buffer& first_rows) {
+  return {{recorder.scratch(sizeof(std::int32_t) * rows),
+           {recorder.scratch(sizeof(Row) * rows), rows, batch, drafts.columns + 1}},
+          first_of<std::int32_t>(first_rows, batch + 1),
+          recorder.scratch(sizeof(Sequence) * rows)};
+}
+
+RaggedLayout declare_layout(Launch& launch, const Buffer& sequences, const Matrix& drafts,
+                            const RaggedBlock& block) {
+  const int batch = block.rows.plan.runs;
+  return {reads<std::int32_t>(launch, drafts.slice_rows(0, batch)),
+          launch.reads<Sequence>(first_of<Sequence>(sequences, batch)),
+          batch,
+          launch.reads<std::int32_t>(block.first_rows),
+          launch.writes<std::int32_t>(block.rows.tokens),
+          launch.writes<Row>(block.rows.plan.rows),
+          launch.writes<Sequence>(block.row_sequences)};
+}
+
+}  // namespace
 
 RaggedBlock allot_rows(Recorder& recorder, const Buffer& sequences, int batch, int rows,
                        const Matrix& drafts, const Matrix& confidences, const Buffer& first_rows) {
@@ -14,10 +37,7 @@ RaggedBlock allot_rows(Recorder& recorder, const Buffer& sequences, int batch, i
   if (rows < batch || rows > places) {
     fail(ErrorCode::Misuse, batch, " sequences take ", batch, " to ", places, " rows, not ", rows);
   }
-  RaggedBlock block{{recorder.scratch(sizeof(std::int32_t) * rows),
-                     {recorder.scratch(sizeof(Row) * rows), rows, batch, rows_each}},
-                    first_of<std::int32_t>(first_rows, batch + 1),
-                    recorder.scratch(sizeof(Sequence) * rows)};
+  RaggedBlock block = scratch_block(recorder, batch, rows, drafts, first_rows);
   const ScratchScope scope(recorder.rank());
   const Buffer given = first_of<Sequence>(sequences, batch);
   const Buffer claims = recorder.scratch(sizeof(Candidate) * places);
@@ -30,16 +50,19 @@ RaggedBlock allot_rows(Recorder& recorder, const Buffer& sequences, int batch, i
 
   Launch launch{.name = "allot_rows"};
   const RowAllotment allotment{launch.reads<Candidate>(claims),
-                               launch.reads<Candidate>(sorted) + (rows - 1),
-                               reads<std::int32_t>(launch, drafts.slice_rows(0, batch)),
-                               launch.reads<Sequence>(given),
-                               batch,
-                               rows_each,
+                               launch.reads<Candidate>(sorted) + (rows - 1), rows_each,
                                launch.writes<std::int32_t>(block.first_rows),
-                               launch.writes<std::int32_t>(block.rows.tokens),
-                               launch.writes<Row>(block.rows.plan.rows),
-                               launch.writes<Sequence>(block.row_sequences)};
+                               declare_layout(launch, sequences, drafts, block)};
   launch_in_phases(recorder, launch, allotment, 1);
+  return block;
+}
+
+RaggedBlock lay_out_ragged(Recorder& recorder, const Buffer& sequences, int batch, int rows,
+                           const Matrix& drafts, const Buffer& first_rows) {
+  RaggedBlock block = scratch_block(recorder, batch, rows, drafts, first_rows);
+  Launch launch{.name = "lay_out_ragged"};
+  const RaggedLayout layout = declare_layout(launch, sequences, drafts, block);
+  launch_for_each(recorder, launch, layout, rows);
   return block;
 }
 

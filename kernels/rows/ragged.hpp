@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/candidate.hpp"
+#include "core/search.hpp"
 #include "rows/token_rows.hpp"
 
 namespace draftgraph::kernels {
@@ -24,6 +25,10 @@ struct RaggedBlock {
 // exact.
 RaggedBlock allot_rows(Recorder& recorder, const Buffer& sequences, int batch, int rows,
                        const Matrix& drafts, const Matrix& confidences, const Buffer& first_rows);
+
+// For runs whose `first_rows` are written already. Rows past the last run are padding.
+RaggedBlock lay_out_ragged(Recorder& recorder, const Buffer& sequences, int batch, int rows,
+                           const Matrix& drafts, const Buffer& first_rows);
 
 // NaN counts as no chance.
 DRAFTGRAPH_PORTABLE inline float as_chance(float confidence) {
@@ -51,31 +56,57 @@ struct RowClaims {
   }
 };
 
+// Called once for each row.
+struct RaggedLayout {
+  Strided<const std::int32_t> drafts;
+  const Sequence* sequences = nullptr;
+  int batch = 0;
+  const std::int32_t* first_rows = nullptr;
+  std::int32_t* tokens = nullptr;
+  Row* rows = nullptr;
+  Sequence* row_sequences = nullptr;
+
+  DRAFTGRAPH_PORTABLE int count(int index) const {
+    return first_rows[index + 1] - first_rows[index];
+  }
+
+  DRAFTGRAPH_PORTABLE void operator()(int row) const {
+    const int index = upper_bound(first_rows + 1, batch - 1, row);
+    place(index, row - first_rows[index]);
+  }
+
+  DRAFTGRAPH_PORTABLE void place(int index, int offset) const {
+    const Sequence sequence = offset < count(index) ? sequences[index] : Sequence{};
+    const int row = first_rows[index] + offset;
+    const bool is_draft = offset > 0 && sequence.slot >= 0;
+    tokens[row] = is_draft ? drafts.row(index)[offset - 1] : sequence.anchor;
+    rows[row] = Row::of({sequence.slot, sequence.position, count(index)}, offset);
+    row_sequences[row] = sequence;
+  }
+};
+
 // One group.
 struct RowAllotment {
   enum Phase : std::uint8_t { kCountRows, kLayOut, kPhases };
 
   const Candidate* claims = nullptr;
   const Candidate* weakest_chosen = nullptr;
-  Strided<const std::int32_t> drafts;
-  const Sequence* sequences = nullptr;
-  int batch = 0;
   int rows_each = 0;
   std::int32_t* first_rows = nullptr;
-  std::int32_t* tokens = nullptr;
-  Row* rows = nullptr;
-  Sequence* row_sequences = nullptr;
+  RaggedLayout layout;
 
   DRAFTGRAPH_PORTABLE int items(int /*group*/, int phase) const {
-    return phase == kCountRows ? batch : batch * rows_each;
+    return phase == kCountRows ? layout.batch : layout.batch * rows_each;
   }
   DRAFTGRAPH_PORTABLE std::span<std::int32_t> scanned(int /*group*/, int phase) const {
-    return {first_rows + 1, static_cast<std::size_t>(phase == kCountRows ? batch : 0)};
+    return {first_rows + 1, static_cast<std::size_t>(phase == kCountRows ? layout.batch : 0)};
   }
   DRAFTGRAPH_PORTABLE static std::int32_t combine(std::int32_t a, std::int32_t b) { return a + b; }
 
   DRAFTGRAPH_PORTABLE void operator()(int /*group*/, int phase, int item) const {
-    phase == kCountRows ? count_rows(item) : lay_out(item / rows_each, item % rows_each);
+    if (phase == kCountRows) return count_rows(item);
+    if (item % rows_each < layout.count(item / rows_each))
+      layout.place(item / rows_each, item % rows_each);
   }
 
   DRAFTGRAPH_PORTABLE void count_rows(int index) const {
@@ -84,17 +115,6 @@ struct RowAllotment {
       count += claims[index * rows_each + offset] >= *weakest_chosen ? 1 : 0;
     first_rows[index + 1] = count;
     if (index == 0) first_rows[0] = 0;
-  }
-
-  DRAFTGRAPH_PORTABLE void lay_out(int index, int offset) const {
-    const int count = first_rows[index + 1] - first_rows[index];
-    if (offset >= count) return;
-    const Sequence sequence = sequences[index];
-    const int row = first_rows[index] + offset;
-    const bool is_draft = offset > 0 && sequence.slot >= 0;
-    tokens[row] = is_draft ? drafts.row(index)[offset - 1] : sequence.anchor;
-    rows[row] = Row::of({sequence.slot, sequence.position, count}, offset);
-    row_sequences[row] = sequence;
   }
 };
 

@@ -32,14 +32,20 @@ struct RowPlan {
   int runs = 0;         // at most
   int longest_run = 0;  // at most
   Buffer ancestors;     // Ancestors for each row; empty unless the runs are trees
+  // Then one run may have nearly all the rows, however many runs there can be.
+  bool has_prompts = false;
 
   // A causal pass may be cut anywhere, if its slices run in order. Others only between runs.
   RowPlan slice(int first, int rows_in_slice) const {
     const auto part = [&](const Buffer& all, std::size_t each) {
       return all.empty() ? all : all.slice(first * each, rows_in_slice * each);
     };
-    return {part(rows, sizeof(Row)), rows_in_slice, std::min(runs, rows_in_slice),
-            std::min(longest_run, rows_in_slice), part(ancestors, sizeof(Ancestors))};
+    return {part(rows, sizeof(Row)),
+            rows_in_slice,
+            std::min(runs, rows_in_slice),
+            std::min(longest_run, rows_in_slice),
+            part(ancestors, sizeof(Ancestors)),
+            has_prompts};
   }
 };
 

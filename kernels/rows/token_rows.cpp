@@ -8,15 +8,6 @@ RowPlan scratch_plan(Recorder& recorder, int runs, int rows_each) {
   return {recorder.scratch(sizeof(Row) * runs * rows_each), runs * rows_each, runs, rows_each};
 }
 
-RowPlan plan_spans(Recorder& recorder, const Buffer& spans, int runs, int rows_each) {
-  RowPlan plan = scratch_plan(recorder, runs, rows_each);
-  Launch launch{.name = "plan_spans"};
-  const SpanLayout layout{launch.reads<Span>(first_of<Span>(spans, runs)), rows_each,
-                          launch.writes<Row>(plan.rows)};
-  launch_for_each(recorder, launch, layout, plan.count);
-  return plan;
-}
-
 TokenRows lay_out_block(Recorder& recorder, const Buffer& sequences, int batch,
                         const Matrix& drafts) {
   const int rows_each = drafts.columns + 1;

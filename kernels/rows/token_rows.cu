@@ -3,7 +3,6 @@
 
 namespace draftgraph::kernels {
 
-template GpuCode for_each_on_gpu(const Rank&, const SpanLayout&, int);
 template GpuCode for_each_on_gpu(const Rank&, const BlockLayout&, int);
 template GpuCode for_each_on_gpu(const Rank&, const ChainLayout&, int);
 template GpuCode for_each_on_gpu(const Rank&, const SequenceGather&, int);

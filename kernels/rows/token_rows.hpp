@@ -17,9 +17,6 @@ RowPlan scratch_plan(Recorder& recorder, int runs, int rows_each);
 
 // All that follow return scratch.
 
-// Gives each of `runs` Spans `rows_each` rows, of which those past its count are padding.
-RowPlan plan_spans(Recorder& recorder, const Buffer& spans, int runs, int rows_each);
-
 // Each sequence's anchor, and then its row of `drafts`.
 TokenRows lay_out_block(Recorder& recorder, const Buffer& sequences, int batch,
                         const Matrix& drafts);
@@ -34,16 +31,6 @@ Buffer gather_sequences(Recorder& recorder, const Buffer& states, const Buffer& 
                         const Buffer& ends = {});
 
 // ---- Between token_rows.cpp and token_rows.cu. Each is called once for each row that it writes.
-
-struct SpanLayout {
-  const Span* spans;
-  int rows_each;
-  Row* rows;
-
-  DRAFTGRAPH_PORTABLE void operator()(int row) const {
-    rows[row] = Row::of(spans[row / rows_each], row % rows_each);
-  }
-};
 
 struct BlockLayout {
   const Sequence* sequences;

@@ -134,8 +134,8 @@ void DraftRunner::insert(Recorder& recorder, std::span<const Matrix> taps, TapRo
       spec().reads_tokens ? rows.tokens.rows * rows.tokens.columns : taps.front().rows;
   kernels::check_same_call(recorder, workspace(), "insert",
                            {rows.slots.rows, total, rows.offsets.rows});
-  const auto admitted =
-      kernels::admit_rows(recorder, kv().contexts(), rows, total, spec().vocabulary);
+  auto admitted = kernels::admit_rows(recorder, kv().contexts(), rows, total, spec().vocabulary);
+  admitted.rows.plan.has_prompts = total > rows.slots.rows * (spec().drafts + 1);
   for (int first = 0, count = 0; first < total; first += count) {
     count = next_pass(total - first);
     const ScratchScope scope(recorder.rank());

@@ -20,15 +20,28 @@ Buckets batch_sizes(int max_batch) {
   return Buckets(sizes);
 }
 
-// Large chunks are bound by arithmetic, so their padding costs time, and their sizes lie closer
+// Large passes are bound by arithmetic, so their padding costs time, and their sizes lie closer
 // than doubling.
-Buckets chunk_sizes(int longest) {
+std::vector<int> pass_sizes(int longest) {
   std::vector<int> sizes{8};
   while (sizes.back() < longest) {
     const int widest_step = sizes.back() < 1024 ? 128 : 256;
     sizes.push_back(sizes.back() + std::min(sizes.back(), widest_step));
   }
+  return sizes;
+}
+
+// None is past `most`, since each row takes a vocabulary's worth of scratch.
+Buckets scored_sizes(int most) {
+  std::vector<int> sizes = pass_sizes(most);
+  sizes.back() = most;
+  sizes.push_back(1);
   return Buckets(sizes);
+}
+
+int longest_pass(const EngineOptions& options) {
+  const int each = std::min(options.max_context, options.prefill_tokens);
+  return std::min(options.max_batch * each, options.prefill_tokens);
 }
 
 // Those of whole batches, with more between the small ones.
@@ -48,7 +61,8 @@ int largest_round(const EngineOptions& options, int drafts) {
 
 GraphSizes::GraphSizes(const EngineOptions& options, int drafts)
     : batches_(batch_sizes(largest_round(options, drafts))),
-      chunks_(chunk_sizes(std::min(options.max_context, options.prefill_tokens))),
+      passes_(pass_sizes(longest_pass(options))),
+      scored_rows_(scored_sizes(largest_round(options, drafts))),
       ragged_rows_(ragged_sizes(batches_, drafts + 1)),
       rows_each_(drafts + 1),
       is_ragged_(options.schedule_drafts) {}
@@ -66,7 +80,7 @@ std::vector<int> GraphSizes::round_rows(int batch) const {
 }
 
 int GraphSizes::max_rows() const noexcept {
-  return std::max(chunks_.sizes().back(), all_rows(batches_.sizes().back()));
+  return std::max(passes_.sizes().back(), all_rows(batches_.sizes().back()));
 }
 
 }  // namespace draftgraph

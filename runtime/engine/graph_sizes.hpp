@@ -6,7 +6,7 @@ namespace draftgraph {
 
 inline constexpr int kLargestChunk = 2048;
 
-// The most requests in one round. If more are running, they take turns.
+// The most requests in one job. If more are running, they take turns.
 int largest_round(const EngineOptions& options, int drafts);
 
 // The sizes at which an engine has graphs. Work between two of them is padded. Each graph goes by
@@ -16,7 +16,9 @@ class GraphSizes {
   GraphSizes(const EngineOptions& options, int drafts);
 
   const Buckets& batches() const noexcept { return batches_; }
-  const Buckets& chunks() const noexcept { return chunks_; }
+  // A job with prompts has a graph for its pass, and another for the rows that need logits.
+  const Buckets& passes() const noexcept { return passes_; }
+  const Buckets& scored_rows() const noexcept { return scored_rows_; }
   // With the confidence scheduler, verification has graphs of its own, each for any batch.
   const Buckets& ragged_rows() const noexcept { return ragged_rows_; }
 
@@ -27,7 +29,8 @@ class GraphSizes {
 
  private:
   Buckets batches_;
-  Buckets chunks_;
+  Buckets passes_;
+  Buckets scored_rows_;
   Buckets ragged_rows_;
   int rows_each_;
   bool is_ragged_;

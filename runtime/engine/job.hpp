@@ -1,6 +1,7 @@
 // What the host gives the ranks to run, and what comes back.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 
@@ -12,7 +13,7 @@ namespace draftgraph {
 // The host plans one job while the one before it runs.
 inline constexpr int kMostUnreadJobs = 2;
 
-// A request's place in a job.
+// A request's place in a round.
 struct BatchEntry {
   std::int32_t slot = kPaddingSlot;
   std::int32_t end = 0;  // the position at which it is done, which the device may see first
@@ -23,17 +24,24 @@ struct BatchEntry {
 struct Chunk {
   Span span;
   std::span<const std::int32_t> context;  // up to the span's end; valid until the next plan
+  bool draws = false;                     // the request's first token, after the span's last
 };
 
-// The device's next work: a round, or a chunk of a prompt. A chunk has an entry only if it draws a
-// token.
+// The device's next work: a round, or chunks of prompts.
 struct Job {
   std::vector<BatchEntry> entries;
-  std::optional<Chunk> chunk;
+  std::vector<Chunk> chunks;
   int rows = 0;  // that a round verifies, padding included; 0 is every draft
+
+  int draws() const { return static_cast<int>(std::ranges::count(chunks, true, &Chunk::draws)); }
+  int prompt_rows() const {
+    int count = 0;
+    for (const Chunk& chunk : chunks) count += chunk.span.count;
+    return count;
+  }
 };
 
-// What the device reports for one entry.
+// What the device reports for one entry, or for a chunk that draws.
 struct Outcome {
   std::optional<Round> round;
   std::int32_t token = 0;  // the one after the accepted drafts
@@ -41,10 +49,11 @@ struct Outcome {
 };
 
 struct JobResult {
-  std::vector<Outcome> outcomes;
+  std::vector<Outcome> outcomes;  // the entries' first
   DeviceTimes ms;
   int rows = 0;  // that the target ran on, padding included
   int prompt_rows = 0;
+  int graphs = 0;
 };
 
 }  // namespace draftgraph

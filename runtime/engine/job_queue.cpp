@@ -72,7 +72,7 @@ DeviceTimes read_times(const Buffer& marks, bool is_round) {
     return 1e-6 *
            static_cast<double>(times[static_cast<int>(second)] - times[static_cast<int>(first)]);
   };
-  if (!is_round) return {.prefill = between(Mark::Began, Mark::Ended)};
+  if (!is_round) return {.prefill = between(Mark::Drafted, Mark::Ended)};
   return {.draft = between(Mark::Began, Mark::Drafted),
           .verify = between(Mark::Drafted, Mark::Verified),
           .accept = between(Mark::Verified, Mark::Accepted),
@@ -136,8 +136,9 @@ void JobQueue::begin(const Job& job, int rows, bool is_ragged) {
     fail(ErrorCode::Misuse, kMostUnreadJobs, " jobs are unread already");
   Place& place = places_[begun_ % kMostUnreadJobs];
   place.entries = static_cast<int>(job.entries.size());
+  place.draws = job.draws();
   place.rows = rows;
-  place.prompt_rows = job.chunk ? job.chunk->span.count : 0;
+  place.prompt_rows = job.prompt_rows();
   place.is_ragged = is_ragged;
   if (!has_entries(job)) {
     std::vector<std::int32_t> words(entry_words_.size() / kWordBytes, kPaddingSlot);
@@ -152,8 +153,10 @@ void JobQueue::begin(const Job& job, int rows, bool is_ragged) {
   if (timed_) rank_.driver()->record_event(rank_.stream(), place.began.view());
 }
 
-void JobQueue::end() {
-  rank_.driver()->record_event(rank_.stream(), places_[begun_++ % kMostUnreadJobs].ended.view());
+void JobQueue::end(int graphs) {
+  Place& place = places_[begun_++ % kMostUnreadJobs];
+  place.graphs = graphs;
+  rank_.driver()->record_event(rank_.stream(), place.ended.view());
 }
 
 JobResult JobQueue::take() {
@@ -162,12 +165,14 @@ JobResult JobQueue::take() {
   const bool is_round = place.prompt_rows == 0;
   if (timed_ && is_round)
     last_round_ms_ = rank_.driver()->elapsed_ms(place.began.view(), place.ended.view());
-  JobResult result{{}, read_times(place.report.marks, is_round), place.rows, place.prompt_rows};
-  result.outcomes.reserve(place.entries);
+  JobResult result{
+      {}, read_times(place.report.marks, is_round), place.rows, place.prompt_rows, place.graphs};
+  result.outcomes.reserve(place.entries + place.draws);
   const std::int32_t* first_rows = place.report.first_rows.data<std::int32_t>();
-  for (int entry = 0; entry < place.entries; ++entry) {
+  for (int entry = 0; entry < place.entries + place.draws; ++entry) {
     std::optional<Round>& round =
-        result.outcomes.emplace_back(read_outcome(place.report.round, entry, is_round)).round;
+        result.outcomes.emplace_back(read_outcome(place.report.round, entry, entry < place.entries))
+            .round;
     if (round && place.is_ragged) round->verified = first_rows[entry + 1] - first_rows[entry] - 1;
   }
   return result;

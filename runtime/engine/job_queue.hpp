@@ -5,13 +5,13 @@
 
 namespace draftgraph {
 
-// The moments of a job that the device times. A chunk has only the first and the last.
+// The moments of a job that the device times. A pass with prompts lasts from Drafted to Ended.
 enum class Mark : std::uint8_t { Began, Drafted, Verified, Accepted, Ended };
 
 // What a job leaves for the host.
 struct JobReport {
   Buffer marks;       // a uint64 for each Mark
-  Buffer first_rows;  // of a ragged round
+  Buffer first_rows;  // of the logits, where they are ragged
   kernels::RoundRecord round;
 };
 
@@ -22,8 +22,8 @@ class JobQueue {
   // `drafts` gives the shapes of a drafter's outputs, and is empty without one.
   JobQueue(Rank& rank, int max_batch, const DraftOutputs& drafts);
 
-  // A job's launches begin with open(), which gives a Sequence for each entry, leave their results
-  // in report(), and end with publish().
+  // A round's launches begin with open(), which gives a Sequence for each entry. Every job leaves
+  // its results in report(), and ends with publish().
   Buffer open(Recorder& recorder, const Buffer& states, int batch) const;
   // The same Sequences again, for a job's second graph.
   Buffer gather(Recorder& recorder, const Buffer& states, int batch) const;
@@ -34,7 +34,7 @@ class JobQueue {
   bool has_entries(const Job& job) const { return job.entries == entries_; }
   // Enqueue exactly one job between these two. `rows` counts its padding. Neither waits.
   void begin(const Job& job, int rows, bool is_ragged);
-  void end();
+  void end(int graphs);
 
   // Waits for the oldest job that has not been taken.
   JobResult take();
@@ -50,8 +50,10 @@ class JobQueue {
     Event began;
     Event ended;
     int entries = 0;
+    int draws = 0;
     int rows = 0;
-    int prompt_rows = 0;  // zero for a round
+    int prompt_rows = 0;
+    int graphs = 0;
     bool is_ragged = false;
   };
 

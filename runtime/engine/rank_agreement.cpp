@@ -89,12 +89,12 @@ void agree_on_outcomes(Rank& rank, std::span<const Outcome> outcomes, bool compa
 
 void agree_on_job(Rank& rank, const Job& job) {
   if (rank.world_size() == 1) return;
-  std::string choice = "to run a round";
-  if (job.chunk) {
-    const auto [slot, start, count] = job.chunk->span;
-    choice = concat("to prefill ", count, " positions of slot ", slot, " from ", start);
-  }
+  std::string choice = job.entries.empty() ? "to run no round" : "to run a round";
   for (const auto [slot, end] : job.entries) choice += concat(", for slot ", slot, " up to ", end);
+  for (const auto& [span, context, draws] : job.chunks) {
+    choice += concat(", and to prefill ", span.count, " positions of slot ", span.slot, " from ",
+                     span.start, draws ? " for a token" : "");
+  }
   rank.agree(choice);
 }
 

@@ -8,6 +8,18 @@
 #include "engine/graph_sizes.hpp"
 
 namespace draftgraph {
+namespace {
+
+// Whether `context` could start from a page that `chunk` completes.
+bool could_reuse(std::span<const std::int32_t> context, const Chunk& chunk) {
+  const int end = (chunk.span.start / kBlockTokens + 1) * kBlockTokens;
+  if (end > std::ssize(chunk.context) || end >= std::ssize(context)) return false;
+  // Backwards, since prompts differ sooner in that page than in those that were cached.
+  return std::ranges::equal(std::views::reverse(context.first(end)),
+                            std::views::reverse(chunk.context.first(end)));
+}
+
+}  // namespace
 
 Scheduler::Scheduler(SlotPool& pool, const EngineOptions& options, DrafterSpec drafter,
                      std::vector<std::int32_t> stop_tokens, std::uint64_t seed)
@@ -16,6 +28,7 @@ Scheduler::Scheduler(SlotPool& pool, const EngineOptions& options, DrafterSpec d
       largest_round_(largest_round(options, drafter.drafts)),
       max_waiting_(options.max_waiting),
       prefill_tokens_(options.prefill_tokens),
+      reuses_prefixes_(options.reuse_prefixes),
       round_after_last_token_(options.round_after_last_token && drafter.drafts > 0),
       drafter_(std::move(drafter)),
       stop_tokens_(std::move(stop_tokens)),
@@ -76,8 +89,23 @@ void Scheduler::release_slots() {
 
 std::optional<Job> Scheduler::plan() {
   release_slots();
-  std::optional<Job> job = plan_chunk();
-  return job ? job : plan_round();
+  Job job;
+  Unread unread;
+  if (filled_since_round_ < prefill_tokens_ ||
+      std::ranges::none_of(running_, [](const auto& each) { return needs_round(each.second); })) {
+    add_chunks(job, unread, prefill_tokens_, largest_round_);
+  }
+  if (job.chunks.empty()) {
+    if (!prepare_round()) return {};
+    add_round(job, unread);
+    filled_since_round_ = 0;
+  } else {
+    constexpr int kLeastCost = 128;  // a shorter pass takes as long, since it reads all the weights
+    filled_since_round_ =
+        std::min(filled_since_round_ + std::max(job.prompt_rows(), kLeastCost), prefill_tokens_);
+  }
+  unread_.push_back(std::move(unread));
+  return job;
 }
 
 bool Scheduler::needs_round(const Entry& entry) {
@@ -106,9 +134,15 @@ int Scheduler::free_slot() const {
   return static_cast<int>(std::find(is_taken.begin(), is_taken.end(), false) - is_taken.begin());
 }
 
-bool Scheduler::admit() {
+bool Scheduler::admit(std::span<const Chunk> chunks) {
   if (waiting_.empty() || running() == slots_) return false;
   auto& [transcript, state] = waiting_.begin()->second;
+  // Pages can be found only once their job has started, so a prompt that shares some waits for
+  // that.
+  const auto is_shared = [&context = transcript.context()](const Chunk& chunk) {
+    return could_reuse(context, chunk);
+  };
+  if (reuses_prefixes_ && std::ranges::any_of(chunks, is_shared)) return false;
   const int needed = blocks_needed(waiting_.begin()->second);
   // A block is left for each of the others, or the next round might preempt it again.
   if (!pool_.has_room(transcript, needed + running())) return false;
@@ -119,30 +153,27 @@ bool Scheduler::admit() {
   return true;
 }
 
-std::optional<Job> Scheduler::plan_chunk() {
-  if (filled_since_round_ >= prefill_tokens_ &&
-      std::ranges::any_of(running_, [](const auto& each) { return needs_round(each.second); })) {
-    return {};
-  }
-  const bool is_filling = !running_.empty() && running_.rbegin()->second.state.unfilled > 0;
-  if (!is_filling && !admit()) return {};
-  auto& [transcript, state] = running_.rbegin()->second;
-  const int start = static_cast<int>(transcript.context().size()) - state.unfilled;
-  const int count = std::min(state.unfilled, prefill_tokens_);
-  Job job{.chunk = Chunk{{state.slot, start, count},
-                         std::span(transcript.context()).first(start + count)}};
-  state.unfilled -= count;
-  ++state.unread_chunks;
-  // After a preemption it has its anchor already, and nothing is drawn again.
-  if (state.unfilled == 0 && !transcript.has_output()) {
-    job.entries.push_back({state.slot, transcript.end()});
+// A prompt is cut only where the rows run out, so none but the newest is ever unfinished.
+void Scheduler::add_chunks(Job& job, Unread& unread, int rows, int most) {
+  while (rows > 0 && std::ssize(job.chunks) < most) {
+    const bool is_filling = !running_.empty() && running_.rbegin()->second.state.unfilled > 0;
+    if (!is_filling && !admit(job.chunks)) return;
+    auto& [number, entry] = *running_.rbegin();
+    auto& [transcript, state] = entry;
+    const int start = static_cast<int>(transcript.context().size()) - state.unfilled;
+    const int count = std::min(state.unfilled, rows);
+    rows -= count;
+    state.unfilled -= count;
+    ++state.unread_chunks;
+    // After a preemption it has its anchor already, and nothing is drawn again.
+    const bool draws = state.unfilled == 0 && !transcript.has_output();
+    job.chunks.push_back(
+        {{state.slot, start, count}, std::span(transcript.context()).first(start + count), draws});
+    unread.filling.push_back(number);
+    if (!draws) continue;
+    unread.requests.push_back(number);
     state.fewest_unread = state.most_unread = 1;
   }
-  constexpr int kLeastCost = 128;  // a shorter chunk takes as long, since it reads all the weights
-  filled_since_round_ =
-      std::min(filled_since_round_ + std::max(count, kLeastCost), prefill_tokens_);
-  unread_.push_back({{running_.rbegin()->first}});
-  return job;
 }
 
 bool Scheduler::grow() {
@@ -180,22 +211,23 @@ std::vector<std::int64_t> Scheduler::choose_requests() const {
   return numbers;
 }
 
-std::optional<Job> Scheduler::plan_round() {
+bool Scheduler::prepare_round() {
   // A round is not queued if the unread ones may turn out to have finished all of its requests.
   const auto surely_needs_round = [](const Entries::value_type& running) {
     const auto& [transcript, state] = running.second;
     return state.unfilled == 0 && transcript.position() + state.most_unread < transcript.end();
   };
-  if (std::ranges::none_of(running_, surely_needs_round)) return {};
+  if (std::ranges::none_of(running_, surely_needs_round)) return false;
   while (!grow()) {
-    if (!unread_.empty()) return {};  // which may free blocks, or show that fewer will do
+    if (!unread_.empty()) return false;  // which may free blocks, or show that fewer will do
     waiting_.insert(vacate(std::prev(running_.end()), true));
     ++preemptions_;
     release_slots();
   }
+  return true;
+}
 
-  Job job;
-  Unread& unread = unread_.emplace_back();
+void Scheduler::add_round(Job& job, Unread& unread) {
   for (const std::int64_t number : choose_requests()) {
     Entry& entry = running_.at(number);
     entry.state.last_round = rounds_;
@@ -207,22 +239,23 @@ std::optional<Job> Scheduler::plan_round() {
   unread.round = rounds_;
   if (budget_) job.rows = budget_->choose_rows(rounds_, unread.requests);
   ++rounds_;
-  filled_since_round_ = 0;
-  return job;
 }
 
 void Scheduler::report(std::vector<Outcome> outcomes) {
-  const auto [requests, round] = std::move(unread_.front());
+  const auto [requests, filling, round] = std::move(unread_.front());
   unread_.pop_front();
+  // A request that is not found has ended since the job was planned.
+  for (const std::int64_t number : filling) {
+    if (const auto running = running_.find(number); running != running_.end())
+      --running->second.state.unread_chunks;
+  }
   for (std::size_t i = 0; i < requests.size(); ++i) {
     const auto running = running_.find(requests[i]);
-    if (running == running_.end()) continue;  // it has ended since the job was planned
+    if (running == running_.end()) continue;
     SlotState& state = running->second.state;
-    if (!round) --state.unread_chunks;
-    if (outcomes.empty()) continue;
-    state.fewest_unread -= 1;
-    state.most_unread -= round ? drafter_.drafts + 1 : 1;
     const std::optional<Round>& drafted = outcomes[i].round;
+    state.fewest_unread -= 1;
+    state.most_unread -= drafted ? drafter_.drafts + 1 : 1;
     if (budget_ && round && drafted) budget_->note(*round, requests[i], drafted->confidences);
     advance(running, std::move(outcomes[i]));
   }

@@ -57,7 +57,7 @@ class Scheduler {
   // depends on a job that is unread.
   std::optional<Job> plan();
   int unread_jobs() const noexcept { return static_cast<int>(unread_.size()); }
-  // For the oldest unread job, by entry.
+  // For the oldest unread job.
   void report(std::vector<Outcome> outcomes);
   // What has happened to requests since the last call.
   std::vector<Progress> take_progress() { return std::exchange(progress_, {}); }
@@ -88,8 +88,9 @@ class Scheduler {
   };
   using Entries = std::map<std::int64_t, Entry>;  // by number, and so oldest first
   struct Unread {
-    std::vector<std::int64_t> requests;
-    std::optional<std::int64_t> round;  // none for a chunk
+    std::vector<std::int64_t> requests;  // one for each outcome
+    std::vector<std::int64_t> filling;   // one for each chunk
+    std::optional<std::int64_t> round;
   };
   struct FreedSlot {
     int slot = 0;
@@ -97,12 +98,16 @@ class Scheduler {
   };
 
   std::uint64_t seed_for(const Request& request) const;
-  std::optional<Job> plan_chunk();
-  std::optional<Job> plan_round();
+  void add_round(Job& job, Unread& unread);
+  // Up to `rows` rows in all, of up to `most` prompts.
+  void add_chunks(Job& job, Unread& unread, int rows, int most);
+  // Gives the running requests blocks for a round. False if they are not to have one now.
+  bool prepare_round();
   // All that need a round, or if they are too many, an equal share of those that have waited
   // longest.
   std::vector<std::int64_t> choose_requests() const;
-  bool admit();
+  // The oldest waiting request, into a job that has these chunks already.
+  bool admit(std::span<const Chunk> chunks);
   int free_slot() const;
   static bool needs_round(const Entry& entry);
   // For a round from as far as the unread jobs can take it, and up to `headroom` more.
@@ -119,6 +124,7 @@ class Scheduler {
   int largest_round_;
   int max_waiting_;
   int prefill_tokens_;
+  bool reuses_prefixes_;
   bool round_after_last_token_;
   DrafterSpec drafter_;
   std::vector<std::int32_t> stop_tokens_;

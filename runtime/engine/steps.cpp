@@ -2,7 +2,6 @@
 
 #include "core/words.hpp"
 #include "engine/phase_range.hpp"
-#include "rows/elementwise.hpp"
 #include "rows/ragged.hpp"
 
 namespace draftgraph {
@@ -13,10 +12,16 @@ std::span<const std::byte> bytes_of(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
+// Of runs that lie end to end.
+TapRows with_offsets(TapRows rows, const Buffer& offsets) {
+  if (!offsets.empty()) rows.offsets = {offsets, DType::I32, rows.slots.rows + 1, 1, 1};
+  return rows;
+}
+
 }  // namespace
 
 Steps::Steps(Rank& rank, const Decoder& target, Drafter* drafter, const JobQueue& queue,
-             const EngineOptions& options, int largest_chunk)
+             const EngineOptions& options, const GraphSizes& sizes)
     : rank_(rank),
       target_(target),
       drafter_(drafter),
@@ -24,8 +29,12 @@ Steps::Steps(Rank& rank, const Decoder& target, Drafter* drafter, const JobQueue
       dtype_(options.dtype),
       states_(rank.allocate(options.max_batch * sizeof(Sequence))),
       histories_(rank, options.max_batch, target.shard().vocabulary),
-      chunk_tokens_(rank.allocate(largest_chunk * sizeof(std::int32_t))),
-      chunk_span_(rank.allocate(sizeof(Span))) {}
+      staged_{rank.allocate(sizeof(kernels::PassCounts)),
+              rank.allocate(sizes.batches().sizes().back() * sizeof(Span)),
+              rank.allocate(sizes.passes().sizes().back() * sizeof(std::int32_t))},
+      scored_{rank.allocate(sizes.batches().sizes().back() * sizeof(Sequence)),
+              queue.report().first_rows},
+      scored_hidden_(target.allocate_hidden(sizes.scored_rows().sizes().back())) {}
 
 void Steps::place(const Sequence& sequence) const {
   Recorder recorder(rank_);
@@ -39,11 +48,20 @@ void Steps::place(const Transcript& transcript, int slot) const {
   histories_.restate(recorder, transcript, slot);
 }
 
-void Steps::stage(const Chunk& chunk) const {
+void Steps::stage(const Job& job) const {
+  std::vector<Chunk> chunks = job.chunks;
+  std::ranges::stable_partition(chunks, &Chunk::draws);
+  std::vector<Span> spans;
+  std::vector<std::int32_t> tokens;
+  for (const Chunk& chunk : chunks) {
+    spans.push_back(chunk.span);
+    tokens.insert(tokens.end(), chunk.context.begin() + chunk.span.start, chunk.context.end());
+  }
+  const kernels::PassCounts counts{static_cast<int>(chunks.size()), job.draws()};
   Recorder recorder(rank_);
-  kernels::write_words(recorder, chunk_tokens_,
-                       std::as_bytes(chunk.context.subspan(chunk.span.start)));
-  kernels::write_words(recorder, chunk_span_, bytes_of(chunk.span));
+  kernels::write_words(recorder, staged_.counts, bytes_of(counts));
+  kernels::write_words(recorder, staged_.chunks, std::as_bytes(std::span(spans)));
+  kernels::write_words(recorder, staged_.tokens, std::as_bytes(std::span(tokens)));
 }
 
 void Steps::record_round(Recorder& recorder, int batch) const {
@@ -93,21 +111,21 @@ auto Steps::verify_ragged(Recorder& recorder, const Buffer& sequences, int batch
 void Steps::close_round(Recorder& recorder, const Buffer& sequences, int batch,
                         const Verification& verified) const {
   queue_.mark(recorder, Mark::Verified);
-  const Buffer committed = accept(recorder, sequences, batch, verified, drafted());
+  const Buffer committed = accept(recorder, sequences, batch, verified);
   queue_.mark(recorder, Mark::Accepted);
   if (drafter_ != nullptr) {
     const PhaseRange range("insert");
-    TapRows kept = as_tap_rows(committed, batch, verified.rows.tokens, verified.rows.plan.count);
-    if (!verified.first_rows.empty())
-      kept.offsets = {verified.first_rows, DType::I32, batch + 1, 1, 1};
-    drafter_->insert(recorder, verified.taps.values, kept);
+    const TapRows kept =
+        as_tap_rows(committed, batch, verified.rows.tokens, verified.rows.plan.count);
+    drafter_->insert(recorder, verified.taps.values, with_offsets(kept, verified.first_rows));
   }
   queue_.publish(recorder);
 }
 
 Buffer Steps::accept(Recorder& recorder, const Buffer& sequences, int batch,
-                     const Verification& verified, const DraftOutputs& drafted) const {
+                     const Verification& verified) const {
   const PhaseRange range("accept");
+  const DraftOutputs drafts = drafted();
   const kernels::Workspace& workspace = target_.workspace();
   const Buffer verdicts = recorder.scratch(batch * sizeof(kernels::Verdict));
   const kernels::RowHistories histories{
@@ -115,25 +133,35 @@ Buffer Steps::accept(Recorder& recorder, const Buffer& sequences, int batch,
       verified.first_rows.empty() ? Buffer() : verified.rows.plan.rows};
   const kernels::TargetDistribution distribution =
       kernels::find_distribution(recorder, workspace, verified.logits, histories);
-  kernels::judge_drafts(recorder, workspace, distribution, drafted.proposal(), verdicts,
+  kernels::judge_drafts(recorder, workspace, distribution, drafts.proposal(), verdicts,
                         verified.first_rows);
-  kernels::draw_next_token(recorder, workspace, distribution, drafted.proposal(), verdicts,
+  kernels::draw_next_token(recorder, workspace, distribution, drafts.proposal(), verdicts,
                            verified.first_rows);
   return kernels::commit_round(recorder, sequences, batch,
-                               {verdicts, drafted.tokens, drafted.confidences, drafted.faults},
+                               {verdicts, drafts.tokens, drafts.confidences, drafts.faults},
                                states_, queue_.report().round, histories_.on_device());
 }
 
-void Steps::record_chunk(Recorder& recorder, int rows) const {
-  const Buffer sequence = queue_.open(recorder, states_, 1);
-  const kernels::TokenRows chunk{chunk_tokens_,
-                                 kernels::plan_spans(recorder, chunk_span_, 1, rows)};
+void Steps::record_pass(Recorder& recorder, int rows) const {
+  queue_.mark(recorder, Mark::Drafted);
+  const kernels::PackedPass pass = kernels::pack_pass(recorder, staged_, states_, rows, scored_);
   const Taps taps = scratch_taps(recorder, rows);
-  const kernels::Activations hidden = target_.forward(recorder, {.rows = chunk, .taps = taps});
-  if (drafter_ != nullptr)
-    drafter_->insert(recorder, taps.values, as_tap_rows(chunk_span_, 1, chunk_tokens_, rows));
-  const kernels::Activations last = kernels::pick_last_row(recorder, hidden, chunk_span_);
-  accept(recorder, sequence, 1, {.logits = target_.logits(recorder, last, sequence, 1)}, {});
+  kernels::gather_scored_rows(recorder, pass, target_.forward(recorder, {pass.rows, taps}),
+                              scored_hidden_);
+  if (drafter_ == nullptr) return;
+  const TapRows all = as_tap_rows(pass.spans, pass.rows.plan.runs, pass.rows.tokens, rows);
+  drafter_->insert(recorder, taps.values, with_offsets(all, pass.offsets));
+}
+
+void Steps::record_tokens(Recorder& recorder, int rows) const {
+  if (rows > 0) {
+    const int batch = std::min(rows, scored_.count());
+    const auto [block, first_rows, row_sequences] = kernels::lay_out_ragged(
+        recorder, scored_.sequences, batch, rows, drafted().tokens, scored_.first_rows);
+    const kernels::ShardedLogits logits =
+        target_.logits(recorder, scored_hidden_.slice_rows(0, rows), row_sequences, 1);
+    accept(recorder, scored_.sequences, batch, {block, first_rows, {}, logits});
+  }
   queue_.publish(recorder);
 }
 

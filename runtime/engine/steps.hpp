@@ -1,8 +1,10 @@
 #pragma once
 
+#include "engine/graph_sizes.hpp"
 #include "engine/job_queue.hpp"
 #include "engine/slot_histories.hpp"
 #include "model/decoder.hpp"
+#include "rows/packed_pass.hpp"
 
 namespace draftgraph {
 
@@ -12,12 +14,12 @@ class Steps {
  public:
   // Collective. `drafter` may be null.
   Steps(Rank& rank, const Decoder& target, Drafter* drafter, const JobQueue& queue,
-        const EngineOptions& options, int largest_chunk);
+        const EngineOptions& options, const GraphSizes& sizes);
 
   // These three enqueue what later jobs read, and cannot be captured.
   void place(const Sequence& sequence) const;
   void place(const Transcript& transcript, int slot) const;
-  void stage(const Chunk& chunk) const;
+  void stage(const Job& job) const;
 
   // Verifies every draft.
   void record_round(Recorder& recorder, int batch) const;
@@ -26,8 +28,10 @@ class Steps {
   void record_drafts(Recorder& recorder, int batch) const;
   void record_ragged_rest(Recorder& recorder, int batch, int rows) const;
 
-  // Runs `rows` rows of the staged chunk. If that has an entry, draws a token after its last.
-  void record_chunk(Recorder& recorder, int rows) const;
+  // A job with prompts, in two graphs. The first runs what is staged, in `rows` rows, and keeps
+  // those that need logits. The second draws tokens from up to `rows` of them, which may be none.
+  void record_pass(Recorder& recorder, int rows) const;
+  void record_tokens(Recorder& recorder, int rows) const;
 
  private:
   // The target's pass over anchors and drafts.
@@ -50,7 +54,7 @@ class Steps {
                    const Verification& verified) const;
   // Returns the spans that this commits.
   Buffer accept(Recorder& recorder, const Buffer& sequences, int batch,
-                const Verification& verified, const DraftOutputs& drafted) const;
+                const Verification& verified) const;
   Taps scratch_taps(Recorder& recorder, int rows) const;
 
   Rank& rank_;
@@ -60,8 +64,9 @@ class Steps {
   DType dtype_;
   Buffer states_;  // a Sequence for each slot
   SlotHistories histories_;
-  Buffer chunk_tokens_;
-  Buffer chunk_span_;
+  kernels::StagedPass staged_;
+  kernels::ScoredRuns scored_;
+  kernels::Activations scored_hidden_;
 };
 
 }  // namespace draftgraph

@@ -7,7 +7,7 @@ void tally_job(EngineStats& stats, const JobResult& result, bool used_graph) {
                            &DeviceTimes::accept, &DeviceTimes::insert}) {
     stats.device_ms.*phase += result.ms.*phase;
   }
-  ++(used_graph ? stats.graphs.hits : stats.graphs.eager_runs);
+  (used_graph ? stats.graphs.hits : stats.graphs.eager_runs) += result.graphs;
   if (result.prompt_rows == 0) ++stats.rounds;
   stats.prefill_tokens += result.prompt_rows;
   stats.graphs.rows += result.prompt_rows;

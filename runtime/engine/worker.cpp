@@ -63,7 +63,7 @@ Worker::Worker(const std::shared_ptr<Rank>& rank, const WeightLoader& target,
                options.memory.offload.embedding_offload, kv_space_}),
       queue_(*rank, sizes_.batches().sizes().back(),
              drafter_ ? drafter_->outputs() : DraftOutputs{}),
-      steps_(*rank, target_, drafter_.get(), queue_, options, sizes_.chunks().sizes().back()),
+      steps_(*rank, target_, drafter_.get(), queue_, options, sizes_),
       graphs_(*rank) {
   // read_target_config() leaves these out.
   for (const char* factor : {".left", ".right"}) target.audit().excuse(concat(kHeadKey, factor));
@@ -106,22 +106,34 @@ auto Worker::round_graphs() const -> std::vector<Graphed> {
   return graphs;
 }
 
-auto Worker::chunk(int rows) const -> Graphed {
+auto Worker::pass(int rows) const -> Graphed {
   return {{"prefill", {rows}},
-          [=, this](Recorder& recorder) { steps_.record_chunk(recorder, rows); }};
+          [=, this](Recorder& recorder) { steps_.record_pass(recorder, rows); }};
+}
+
+auto Worker::tokens(int rows) const -> Graphed {
+  return {{"tokens", {rows}},
+          [=, this](Recorder& recorder) { steps_.record_tokens(recorder, rows); }};
+}
+
+auto Worker::prompt_graphs() const -> std::vector<Graphed> {
+  std::vector<Graphed> graphs{tokens(0)};
+  for (const int rows : sizes_.scored_rows().sizes()) graphs.push_back(tokens(rows));
+  for (const int rows : sizes_.passes().sizes()) graphs.push_back(pass(rows));
+  return graphs;
 }
 
 // Largest first, so that the scratch pool seldom has to grow.
-void Worker::prime() {
-  prime_rounds();
-  for (const int rows : std::views::reverse(sizes_.chunks().sizes()))
-    rank_->prime(chunk(rows).step);
-}
-
-void Worker::prime_rounds() {
-  const std::vector<Graphed> graphs = round_graphs();
+void Worker::prime(std::span<const Graphed> graphs) {
   for (const Graphed& graph : std::views::reverse(graphs)) rank_->prime(graph.step);
 }
+
+void Worker::prime() {
+  prime_rounds();
+  prime(prompt_graphs());
+}
+
+void Worker::prime_rounds() { prime(round_graphs()); }
 
 void Worker::run(const Graphed& graph) {
   options_.use_graphs ? graphs_.replay(graph.key) : rank_->run(graph.key, graph.step);
@@ -141,7 +153,7 @@ void Worker::capture_rounds() {
 }
 
 void Worker::capture() {
-  for (const int rows : sizes_.chunks().sizes()) capture(chunk(rows));
+  for (const Graphed& graph : prompt_graphs()) capture(graph);
   capture_rounds();
 }
 
@@ -179,21 +191,34 @@ void Worker::release(int slot, std::span<const std::int32_t> context) {
 }
 
 void Worker::start(const Job& job) {
-  const PhaseRange range(job.chunk ? "prefill" : "round");
-  if (job.chunk || !queue_.has_entries(job)) agree_on_job(*rank_, job);
-  const int batch = job.chunk ? 1 : sizes_.batches().fit(static_cast<int>(job.entries.size()));
-  int rows = job.rows > 0 ? job.rows : sizes_.all_rows(batch);
-  if (job.chunk) {
-    rows = sizes_.chunks().fit(job.chunk->span.count);
-    steps_.stage(*job.chunk);
-  }
-  const bool is_ragged = !job.chunk && options_.schedule_drafts;
-  queue_.begin(job, rows, is_ragged);
-  run(job.chunk ? chunk(rows) : round(batch));
-  if (is_ragged) run(ragged_rest(rows));
-  queue_.end();
+  const PhaseRange range(job.chunks.empty() ? "round" : "prefill");
+  if (!job.chunks.empty() || !queue_.has_entries(job)) agree_on_job(*rank_, job);
+  job.chunks.empty() ? start_round(job) : start_with_prompts(job);
+}
+
+void Worker::start_round(const Job& job) {
+  const int batch = sizes_.batches().fit(static_cast<int>(job.entries.size()));
+  const int rows = job.rows > 0 ? job.rows : sizes_.all_rows(batch);
+  std::vector<Graphed> graphs{round(batch)};
+  if (options_.schedule_drafts) graphs.push_back(ragged_rest(rows));
+  enqueue(job, rows, options_.schedule_drafts, graphs);
+}
+
+void Worker::start_with_prompts(const Job& job) {
+  const int rows = sizes_.passes().fit(job.prompt_rows());
+  const int scored = job.draws();
+  steps_.stage(job);
+  enqueue(job, rows, true,
+          std::array{pass(rows), tokens(scored > 0 ? sizes_.scored_rows().fit(scored) : 0)});
   // Whoever shares these pages runs later in the stream. If this job fails, a reset forgets them.
-  if (job.chunk) target_.kv().publish(job.chunk->span.slot, prefix_of(job.chunk->context));
+  for (const Chunk& chunk : job.chunks)
+    target_.kv().publish(chunk.span.slot, prefix_of(chunk.context));
+}
+
+void Worker::enqueue(const Job& job, int rows, bool is_ragged, std::span<const Graphed> graphs) {
+  queue_.begin(job, rows, is_ragged);
+  for (const Graphed& graph : graphs) run(graph);
+  queue_.end(static_cast<int>(graphs.size()));
 }
 
 JobResult Worker::finish() {

@@ -68,7 +68,13 @@ class Worker {
   Graphed round(int batch) const;
   Graphed ragged_rest(int rows) const;
   std::vector<Graphed> round_graphs() const;
-  Graphed chunk(int rows) const;
+  Graphed pass(int rows) const;
+  Graphed tokens(int rows) const;
+  std::vector<Graphed> prompt_graphs() const;
+  void start_round(const Job& job);
+  void start_with_prompts(const Job& job);
+  void enqueue(const Job& job, int rows, bool is_ragged, std::span<const Graphed> graphs);
+  void prime(std::span<const Graphed> graphs);
   void capture(const Graphed& graph);
   void run(const Graphed& graph);
   Prefix prefix_of(std::span<const std::int32_t> tokens) const;

@@ -246,6 +246,14 @@ kernels::Activations Decoder::forward(Recorder& recorder, const DecoderPass& pas
   return hidden;
 }
 
+kernels::Activations Decoder::allocate_hidden(int rows) const {
+  Rank& rank = workspace_.rank();
+  const Matrix values = Matrix::allocate(rank, kv_.dtype(), rows, config_.hidden_size);
+  if (!final_norm_.shift.empty()) return {values};
+  return {values, Matrix::allocate(rank, DType::F32, rows, 1), final_norm_.peak,
+          final_norm_.epsilon};
+}
+
 kernels::ShardedLogits Decoder::logits(Recorder& recorder, const kernels::Activations& hidden,
                                        const Buffer& sequences, int rows_each) const {
   kernels::ShardedLogits out =

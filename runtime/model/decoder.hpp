@@ -50,10 +50,12 @@ class Decoder {
 
   // Returns the hidden states under the final norm, in scratch.
   kernels::Activations forward(Recorder& recorder, const DecoderPass& pass) const;
+  // Room for some of those, with one sum of squares a row, that lasts from one graph to the next.
+  kernels::Activations allocate_hidden(int rows) const;
   // In scratch. `hidden` has `rows_each` rows for each of `sequences`.
   kernels::ShardedLogits logits(Recorder& recorder, const kernels::Activations& hidden,
                                 const Buffer& sequences, int rows_each) const;
-  // Both of those in one pipeline.
+  // forward() and logits() in one pipeline.
   kernels::ShardedLogits score(Recorder& recorder, const DecoderPass& pass, const Buffer& sequences,
                                int rows_each) const;
 

@@ -20,7 +20,8 @@ inline void expect_own_card_branches(const std::shared_ptr<RankGroup>& group,
                  .memory = {.offload = {.layerwise_offload = true}}});
   EXPECT_THAT(driver.calls(CallKind::Launch),
               testing::Contains(testing::Field(&Call::name, testing::EndsWith(".blas"))));
-  EXPECT_THAT(driver.graphs(), testing::Each(testing::Not(is_chain())));
+  // Those that run the target's layers fork to the offload stream.
+  EXPECT_THAT(driver.graphs(), testing::Contains(testing::Not(is_chain())));
 
   const std::vector<std::int32_t> prompt = doctor::clear_prompt().prompt;
   const std::vector<ReferencePrompt> references = reference_prompts();

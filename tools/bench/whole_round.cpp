@@ -62,10 +62,9 @@ std::vector<BatchEntry> WholeRound::prefill(const Load& load) {
     entries.push_back({slot, transcript.end()});
     for (int start = 0; start < context; start += kLargestChunk) {
       const int end = std::min(start + kLargestChunk, context);
-      Job job{.chunk =
-                  Chunk{{slot, start, end - start}, std::span(transcript.context()).first(end)}};
-      if (end == context) job.entries = {entries.back()};
-      worker_->start(job);
+      const Chunk chunk{
+          {slot, start, end - start}, std::span(transcript.context()).first(end), end == context};
+      worker_->start({.chunks = {chunk}});
       expect_no_failure(worker_->finish().outcomes);
     }
   }

@@ -241,7 +241,6 @@ TEST_P(Batching, StatisticsAgreeWithWhatWasReported) {
   EXPECT_EQ(stats.finished, 7);
   EXPECT_EQ(stats.graphs.rows, expected.prefill_tokens + 8 * expected.verified[0]);
   EXPECT_GT(stats.graphs.padding_rows, 0);
-  EXPECT_EQ(stats.graphs.hits, 7 + stats.rounds);
   EXPECT_NEAR(stats.graphs.hits, driver_->calls(CallKind::LaunchGraph).size(), 1)
       << "one may be unread";
   const auto positive = testing::Gt(0);

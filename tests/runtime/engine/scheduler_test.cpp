@@ -57,28 +57,29 @@ class Rig {
       : pool(blocks),
         scheduler(pool, options, {.drafts = kDrafts, .spare_positions = kDrafts}, {}) {}
 
-  std::int64_t submit(int prompt, int max_tokens) {
-    return scheduler.submit({std::vector<std::int32_t>(prompt), max_tokens});
+  // Prompts have nothing in common, unless they are given the same token.
+  std::int64_t submit(int prompt, int max_tokens, std::optional<int> token = {}) {
+    return scheduler.submit({std::vector(prompt, token.value_or(--unused_token_)), max_tokens});
   }
 
-  // In words: "3+8" for 8 positions from 3, with "!" if it draws a token, or a round's slots.
+  // In words: a round's slots, and "3+8" for 8 positions from 3, with "!" if it draws a token.
   std::string start(int accepted = 0) {
     const std::optional<Job> job = scheduler.plan();
     if (!job) return "none";
-    std::string text =
-        job->chunk ? concat(job->chunk->span.start, "+", job->chunk->span.count) : "round";
+    std::string text = job->entries.empty() ? "" : "round";
     std::vector<Outcome>& outcomes = results_.emplace_back();
     for (const auto [slot, end] : job->entries) {
-      text += job->chunk ? "!" : concat(" ", slot);
+      text += concat(" ", slot);
       int& position = pool.positions[slot];
       Outcome& outcome = outcomes.emplace_back();
       if (position >= end) continue;
-      if (!job->chunk) {
-        EXPECT_LT(position + kDrafts, pool.held.at(slot) * kBlockTokens);
-        outcome.round = Round{{position + 1, position + 2, position + 3}, {}, accepted, kDrafts};
-        position += accepted;
-      }
-      outcome.token = ++position;
+      EXPECT_LT(position + kDrafts, pool.held.at(slot) * kBlockTokens);
+      outcome.round = Round{{position + 1, position + 2, position + 3}, {}, accepted, kDrafts};
+      outcome.token = position += accepted + 1;
+    }
+    for (const auto& [span, context, draws] : job->chunks) {
+      text += concat(text.empty() ? "" : ", ", span.start, "+", span.count, draws ? "!" : "");
+      if (draws) outcomes.push_back({.token = ++pool.positions[span.slot]});
     }
     return text;
   }
@@ -112,21 +113,34 @@ class Rig {
 
  private:
   std::deque<std::vector<Outcome>> results_;
+  int unused_token_ = 0;
 };
+
+TEST(Scheduler, PromptsFillEachPass) {
+  Rig rig(100, {.prefill_tokens = 16});
+  for (const int prompt : {5, 6, 25, 4, 12}) rig.submit(prompt, 1);
+  EXPECT_THAT(rig.run(5),
+              ElementsAre("0+5!, 0+6!, 0+5", "5+16", "21+4!, 0+4!, 0+8", "8+4!", "none"));
+}
+
+TEST(Scheduler, PromptWaitsOneJobForPagesThatItCanShare) {
+  const auto first_job = [](int first, int second, bool reuses) {
+    Rig rig(100, {.reuse_prefixes = reuses});
+    for (const int prompt : {first, second}) rig.submit(prompt, 1, 7);
+    return rig.start();
+  };
+  EXPECT_EQ(first_job(16, 17, true), "0+16!");
+  EXPECT_EQ(first_job(16, 17, false), "0+16!, 0+17!");
+  EXPECT_EQ(first_job(15, 17, true), "0+15!, 0+17!") << "no page is completed";
+  EXPECT_EQ(first_job(17, 16, true), "0+17!, 0+16!") << "a last token has to run";
+}
 
 TEST(Scheduler, LongPromptTakesTurnsWithTheRunningRequests) {
   Rig rig(100, {.prefill_tokens = 16});
   rig.submit(20, 50);
   rig.submit(40, 50);
-  EXPECT_THAT(rig.run(8), ElementsAre("0+16", "16+4!", "round 0", "0+16", "round 0", "16+16",
-                                      "round 0", "32+8!"));
-  EXPECT_THAT(rig.run(1), ElementsAre("round 0 1"));
-}
-
-TEST(Scheduler, OnlyAFewShortPromptsShareOneTurn) {
-  Rig rig(100, {.prefill_tokens = 256});
-  for (int i = 0; i < 3; ++i) rig.submit(8, 50);
-  EXPECT_THAT(rig.run(5), ElementsAre("0+8!", "0+8!", "round 0 1", "0+8!", "round 0 1 2"));
+  EXPECT_THAT(rig.run(7), ElementsAre("0+16", "16+4!, 0+12", "round 0", "12+16", "round 0",
+                                      "28+12!", "round 0 1"));
 }
 
 TEST(Scheduler, RequestEndsWithItsLastTokenUnlessARoundIsAskedFor) {
@@ -154,7 +168,7 @@ TEST(Scheduler, NewestRequestIsPreemptedAndGoesOnWithoutDrawingAgain) {
   Rig rig(3, {});
   rig.submit(10, 13);
   rig.submit(10, 13);
-  EXPECT_THAT(rig.run(5), ElementsAre("0+10!", "0+10!", "round 0 1", "round 0 1", "round 0 1"));
+  EXPECT_THAT(rig.run(4), ElementsAre("0+10!, 0+10!", "round 0 1", "round 0 1", "round 0 1"));
   EXPECT_THAT(rig.run(9), testing::Each("round 0"));
   EXPECT_EQ(rig.scheduler.preemptions(), 1);
   EXPECT_THAT(rig.run(2), ElementsAre("0+13", "round 0"));
