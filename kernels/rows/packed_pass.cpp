@@ -5,8 +5,8 @@
 
 namespace draftgraph::kernels {
 
-PackedPass pack_pass(Recorder& recorder, const StagedPass& staged, const Buffer& states, int rows,
-                     const ScoredRuns& scored) {
+PackedPass pack_pass(Recorder& recorder, const StagedPass& staged, const DraftedRound& round,
+                     const Buffer& states, int rows, const ScoredRuns& scored) {
   const int runs = scored.count();
   PackedPass pass{{recorder.scratch(sizeof(std::int32_t) * rows),
                    {.rows = recorder.scratch(sizeof(Row) * rows),
@@ -21,6 +21,9 @@ PackedPass pack_pass(Recorder& recorder, const StagedPass& staged, const Buffer&
   const PassPacking packing{launch.reads<PassCounts>(staged.counts),
                             launch.reads<Span>(staged.chunks),
                             launch.reads<std::int32_t>(staged.tokens),
+                            launch.reads<Sequence>(round.sequences),
+                            reads<std::int32_t>(launch, round.drafts),
+                            RowShares::declare(launch, round.ranked, round.drafts.columns + 1),
                             launch.reads<Sequence>(states),
                             runs,
                             rows,

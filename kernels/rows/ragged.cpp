@@ -39,22 +39,25 @@ RaggedBlock allot_rows(Recorder& recorder, const Buffer& sequences, int batch, i
   }
   RaggedBlock block = scratch_block(recorder, batch, rows, drafts, first_rows);
   const ScratchScope scope(recorder.rank());
-  const Buffer given = first_of<Sequence>(sequences, batch);
-  const Buffer claims = recorder.scratch(sizeof(Candidate) * places);
-  Launch claim{.name = "claim_rows"};
-  const RowClaims claiming{reads<float>(claim, confidences.slice_rows(0, batch)),
-                           claim.reads<Sequence>(given), batch, rows_each,
-                           claim.writes<Candidate>(claims)};
-  launch_for_each(recorder, claim, claiming, batch);
-  const Buffer sorted = sort_candidates(recorder, claims);
-
+  const RankedClaims ranked = rank_claims(recorder, sequences, batch, confidences);
   Launch launch{.name = "allot_rows"};
-  const RowAllotment allotment{launch.reads<Candidate>(claims),
-                               launch.reads<Candidate>(sorted) + (rows - 1), rows_each,
+  const RowAllotment allotment{RowShares::declare(launch, ranked, rows_each), rows,
                                launch.writes<std::int32_t>(block.first_rows),
                                declare_layout(launch, sequences, drafts, block)};
   launch_in_phases(recorder, launch, allotment, 1);
   return block;
+}
+
+RankedClaims rank_claims(Recorder& recorder, const Buffer& sequences, int batch,
+                         const Matrix& confidences) {
+  const int rows_each = confidences.columns + 1;
+  const Buffer claims = recorder.scratch(sizeof(Candidate) * batch * rows_each);
+  Launch launch{.name = "claim_rows"};
+  const RowClaims claiming{reads<float>(launch, confidences.slice_rows(0, batch)),
+                           launch.reads<Sequence>(first_of<Sequence>(sequences, batch)), batch,
+                           rows_each, launch.writes<Candidate>(claims)};
+  launch_for_each(recorder, launch, claiming, batch);
+  return {claims, sort_candidates(recorder, claims)};
 }
 
 RaggedBlock lay_out_ragged(Recorder& recorder, const Buffer& sequences, int batch, int rows,

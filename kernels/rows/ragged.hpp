@@ -26,6 +26,35 @@ struct RaggedBlock {
 RaggedBlock allot_rows(Recorder& recorder, const Buffer& sequences, int batch, int rows,
                        const Matrix& drafts, const Matrix& confidences, const Buffer& first_rows);
 
+// The first half of that, for a caller whose count of rows is on the device. In scratch.
+struct RankedClaims {
+  Buffer claims;  // a Candidate for each row that a sequence could have
+  Buffer sorted;
+};
+RankedClaims rank_claims(Recorder& recorder, const Buffer& sequences, int batch,
+                         const Matrix& confidences);
+
+// RankedClaims as a kernel argument.
+struct RowShares {
+  const Candidate* claims = nullptr;
+  const Candidate* sorted = nullptr;
+  int rows_each = 0;
+
+  static RowShares declare(Launch& launch, const RankedClaims& ranked, int rows_each) {
+    return {launch.reads<Candidate>(ranked.claims), launch.reads<Candidate>(ranked.sorted),
+            rows_each};
+  }
+
+  // A sequence's part of `rows`. With no claims, each has all of its own.
+  DRAFTGRAPH_PORTABLE int of(int index, int rows) const {
+    if (claims == nullptr) return rows_each;
+    int count = 0;
+    for (int offset = 0; offset < rows_each; ++offset)
+      count += claims[index * rows_each + offset] >= sorted[rows - 1] ? 1 : 0;
+    return count;
+  }
+};
+
 // For runs whose `first_rows` are written already. Rows past the last run are padding.
 RaggedBlock lay_out_ragged(Recorder& recorder, const Buffer& sequences, int batch, int rows,
                            const Matrix& drafts, const Buffer& first_rows);
@@ -89,14 +118,13 @@ struct RaggedLayout {
 struct RowAllotment {
   enum Phase : std::uint8_t { kCountRows, kLayOut, kPhases };
 
-  const Candidate* claims = nullptr;
-  const Candidate* weakest_chosen = nullptr;
-  int rows_each = 0;
+  RowShares shares;
+  int rows = 0;
   std::int32_t* first_rows = nullptr;
   RaggedLayout layout;
 
   DRAFTGRAPH_PORTABLE int items(int /*group*/, int phase) const {
-    return phase == kCountRows ? layout.batch : layout.batch * rows_each;
+    return phase == kCountRows ? layout.batch : layout.batch * shares.rows_each;
   }
   DRAFTGRAPH_PORTABLE std::span<std::int32_t> scanned(int /*group*/, int phase) const {
     return {first_rows + 1, static_cast<std::size_t>(phase == kCountRows ? layout.batch : 0)};
@@ -105,15 +133,13 @@ struct RowAllotment {
 
   DRAFTGRAPH_PORTABLE void operator()(int /*group*/, int phase, int item) const {
     if (phase == kCountRows) return count_rows(item);
-    if (item % rows_each < layout.count(item / rows_each))
-      layout.place(item / rows_each, item % rows_each);
+    const int index = item / shares.rows_each;
+    const int offset = item % shares.rows_each;
+    if (offset < layout.count(index)) layout.place(index, offset);
   }
 
   DRAFTGRAPH_PORTABLE void count_rows(int index) const {
-    int count = 0;
-    for (int offset = 0; offset < rows_each; ++offset)
-      count += claims[index * rows_each + offset] >= *weakest_chosen ? 1 : 0;
-    first_rows[index + 1] = count;
+    first_rows[index + 1] = shares.of(index, rows);
     if (index == 0) first_rows[0] = 0;
   }
 };

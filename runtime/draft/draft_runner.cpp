@@ -135,6 +135,7 @@ void DraftRunner::insert(Recorder& recorder, std::span<const Matrix> taps, TapRo
   kernels::check_same_call(recorder, workspace(), "insert",
                            {rows.slots.rows, total, rows.offsets.rows});
   auto admitted = kernels::admit_rows(recorder, kv().contexts(), rows, total, spec().vocabulary);
+  // No round has more rows than this.
   admitted.rows.plan.has_prompts = total > rows.slots.rows * (spec().drafts + 1);
   for (int first = 0, count = 0; first < total; first += count) {
     count = next_pass(total - first);

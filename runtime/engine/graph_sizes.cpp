@@ -39,9 +39,16 @@ Buckets scored_sizes(int most) {
   return Buckets(sizes);
 }
 
-int longest_pass(const EngineOptions& options) {
-  const int each = std::min(options.max_context, options.prefill_tokens);
-  return std::min(options.max_batch * each, options.prefill_tokens);
+// A chunk takes one of a job's places.
+int most_round_rows_beside_prompts(const EngineOptions& options, int drafts) {
+  return (largest_round(options, drafts) - 1) * (drafts + 1);
+}
+
+int longest_pass(const EngineOptions& options, int drafts) {
+  const int round_rows = most_round_rows_beside_prompts(options, drafts);
+  const int room = room_for_prompts(options.prefill_tokens, round_rows);
+  const int all_contexts = options.max_batch * std::min(options.max_context, room);
+  return round_rows + std::min(room, all_contexts);
 }
 
 // Those of whole batches, with more between the small ones.
@@ -59,10 +66,15 @@ int largest_round(const EngineOptions& options, int drafts) {
   return std::min(options.max_batch, most_in_slice(drafts + 1));
 }
 
+// A full pass then has no padding, unless the round is so large that prompts would starve.
+int room_for_prompts(int prefill_tokens, int round_rows) {
+  return std::max(prefill_tokens - round_rows, (prefill_tokens + 1) / 2);
+}
+
 GraphSizes::GraphSizes(const EngineOptions& options, int drafts)
     : batches_(batch_sizes(largest_round(options, drafts))),
-      passes_(pass_sizes(longest_pass(options))),
-      scored_rows_(scored_sizes(largest_round(options, drafts))),
+      passes_(pass_sizes(longest_pass(options, drafts))),
+      scored_rows_(scored_sizes(most_round_rows_beside_prompts(options, drafts) + 1)),
       ragged_rows_(ragged_sizes(batches_, drafts + 1)),
       rows_each_(drafts + 1),
       is_ragged_(options.schedule_drafts) {}

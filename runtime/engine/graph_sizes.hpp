@@ -9,6 +9,9 @@ inline constexpr int kLargestChunk = 2048;
 // The most requests in one job. If more are running, they take turns.
 int largest_round(const EngineOptions& options, int drafts);
 
+// The most rows of prompts in a pass that has a round of `round_rows`.
+int room_for_prompts(int prefill_tokens, int round_rows);
+
 // The sizes at which an engine has graphs. Work between two of them is padded. Each graph goes by
 // its total of rows alone, so the kinds of work add up, and do not multiply.
 class GraphSizes {

@@ -27,11 +27,12 @@ struct Chunk {
   bool draws = false;                     // the request's first token, after the span's last
 };
 
-// The device's next work: a round, or chunks of prompts.
+// The device's next work: a round, chunks of prompts, or both in one pass.
 struct Job {
   std::vector<BatchEntry> entries;
   std::vector<Chunk> chunks;
-  int rows = 0;  // that a round verifies, padding included; 0 is every draft
+  // That the round verifies. With no chunks this includes padding, and may be 0 for every draft.
+  int rows = 0;
 
   int draws() const { return static_cast<int>(std::ranges::count(chunks, true, &Chunk::draws)); }
   int prompt_rows() const {

@@ -67,12 +67,15 @@ Outcome read_outcome(const kernels::RoundRecord& report, int row, bool with_roun
   return outcome;
 }
 
-DeviceTimes read_times(const Buffer& marks, bool is_round) {
+DeviceTimes read_times(const Buffer& marks, bool has_prompts, bool has_drafts) {
   const auto between = [times = marks.data<std::int64_t>()](Mark first, Mark second) {
     return 1e-6 *
            static_cast<double>(times[static_cast<int>(second)] - times[static_cast<int>(first)]);
   };
-  if (!is_round) return {.prefill = between(Mark::Drafted, Mark::Ended)};
+  if (has_prompts) {
+    return {.prefill = between(Mark::Drafted, Mark::Ended),
+            .draft = has_drafts ? between(Mark::Began, Mark::Drafted) : 0};
+  }
   return {.draft = between(Mark::Began, Mark::Drafted),
           .verify = between(Mark::Drafted, Mark::Verified),
           .accept = between(Mark::Verified, Mark::Accepted),
@@ -162,11 +165,15 @@ void JobQueue::end(int graphs) {
 JobResult JobQueue::take() {
   const Place& place = places_[taken_++ % kMostUnreadJobs];
   rank_.synchronize(place.ended);
-  const bool is_round = place.prompt_rows == 0;
-  if (timed_ && is_round)
+  const bool has_prompts = place.prompt_rows > 0;
+  const bool has_drafts = place.entries > 0 && !report_.round.drafts.empty();
+  if (timed_ && !has_prompts)
     last_round_ms_ = rank_.driver()->elapsed_ms(place.began.view(), place.ended.view());
-  JobResult result{
-      {}, read_times(place.report.marks, is_round), place.rows, place.prompt_rows, place.graphs};
+  JobResult result{{},
+                   read_times(place.report.marks, has_prompts, has_drafts),
+                   place.rows,
+                   place.prompt_rows,
+                   place.graphs};
   result.outcomes.reserve(place.entries + place.draws);
   const std::int32_t* first_rows = place.report.first_rows.data<std::int32_t>();
   for (int entry = 0; entry < place.entries + place.draws; ++entry) {

@@ -25,7 +25,7 @@ class JobQueue {
   // A round's launches begin with open(), which gives a Sequence for each entry. Every job leaves
   // its results in report(), and ends with publish().
   Buffer open(Recorder& recorder, const Buffer& states, int batch) const;
-  // The same Sequences again, for a job's second graph.
+  // The same Sequences again, for a job's later graph.
   Buffer gather(Recorder& recorder, const Buffer& states, int batch) const;
   void mark(Recorder& recorder, Mark moment) const;
   const JobReport& report() const noexcept { return report_; }

@@ -89,22 +89,14 @@ void Scheduler::release_slots() {
 
 std::optional<Job> Scheduler::plan() {
   release_slots();
+  const bool has_round = is_round_due();
+  if (has_round && !make_room()) return {};
+  const bool has_prompts = find_prompt({});
+  if (!has_round && !has_prompts) return {};
   Job job;
-  Unread unread;
-  if (filled_since_round_ < prefill_tokens_ ||
-      std::ranges::none_of(running_, [](const auto& each) { return needs_round(each.second); })) {
-    add_chunks(job, unread, prefill_tokens_, largest_round_);
-  }
-  if (job.chunks.empty()) {
-    if (!prepare_round()) return {};
-    add_round(job, unread);
-    filled_since_round_ = 0;
-  } else {
-    constexpr int kLeastCost = 128;  // a shorter pass takes as long, since it reads all the weights
-    filled_since_round_ =
-        std::min(filled_since_round_ + std::max(job.prompt_rows(), kLeastCost), prefill_tokens_);
-  }
-  unread_.push_back(std::move(unread));
+  Unread& unread = unread_.emplace_back();
+  if (has_round) add_round(job, unread, has_prompts);
+  if (has_prompts) add_chunks(job, unread);
   return job;
 }
 
@@ -137,8 +129,7 @@ int Scheduler::free_slot() const {
 bool Scheduler::admit(std::span<const Chunk> chunks) {
   if (waiting_.empty() || running() == slots_) return false;
   auto& [transcript, state] = waiting_.begin()->second;
-  // Pages can be found only once their job has started, so a prompt that shares some waits for
-  // that.
+  // Pages are published once their job has started, so a prompt that could share some waits.
   const auto is_shared = [&context = transcript.context()](const Chunk& chunk) {
     return could_reuse(context, chunk);
   };
@@ -154,10 +145,14 @@ bool Scheduler::admit(std::span<const Chunk> chunks) {
 }
 
 // A prompt is cut only where the rows run out, so none but the newest is ever unfinished.
-void Scheduler::add_chunks(Job& job, Unread& unread, int rows, int most) {
-  while (rows > 0 && std::ssize(job.chunks) < most) {
-    const bool is_filling = !running_.empty() && running_.rbegin()->second.state.unfilled > 0;
-    if (!is_filling && !admit(job.chunks)) return;
+bool Scheduler::find_prompt(std::span<const Chunk> chunks) {
+  return (!running_.empty() && running_.rbegin()->second.state.unfilled > 0) || admit(chunks);
+}
+
+void Scheduler::add_chunks(Job& job, Unread& unread) {
+  int rows = room_for_prompts(prefill_tokens_, job.rows);
+  while (rows > 0 && std::ssize(job.entries) + std::ssize(job.chunks) < largest_round_ &&
+         find_prompt(job.chunks)) {
     auto& [number, entry] = *running_.rbegin();
     auto& [transcript, state] = entry;
     const int start = static_cast<int>(transcript.context().size()) - state.unfilled;
@@ -197,27 +192,29 @@ bool Scheduler::grow() {
   return true;
 }
 
-std::vector<std::int64_t> Scheduler::choose_requests() const {
+std::vector<std::int64_t> Scheduler::choose_requests(int most) const {
   std::vector<std::int64_t> numbers;
   for (const auto& [number, entry] : running_) {
     if (needs_round(entry)) numbers.push_back(number);
   }
-  if (std::ssize(numbers) <= largest_round_) return numbers;
+  if (std::ssize(numbers) <= most) return numbers;
   std::ranges::sort(numbers, {}, [&](std::int64_t number) {
     return std::pair(running_.at(number).state.last_round, number);
   });
-  numbers.resize(cut_into_slices(static_cast<int>(numbers.size()), largest_round_).front().count);
+  numbers.resize(cut_into_slices(static_cast<int>(numbers.size()), most).front().count);
   std::ranges::sort(numbers);
   return numbers;
 }
 
-bool Scheduler::prepare_round() {
-  // A round is not queued if the unread ones may turn out to have finished all of its requests.
-  const auto surely_needs_round = [](const Entries::value_type& running) {
+// A round is not queued if the unread ones may turn out to have finished all of its requests.
+bool Scheduler::is_round_due() const {
+  return std::ranges::any_of(running_, [](const Entries::value_type& running) {
     const auto& [transcript, state] = running.second;
     return state.unfilled == 0 && transcript.position() + state.most_unread < transcript.end();
-  };
-  if (std::ranges::none_of(running_, surely_needs_round)) return false;
+  });
+}
+
+bool Scheduler::make_room() {
   while (!grow()) {
     if (!unread_.empty()) return false;  // which may free blocks, or show that fewer will do
     waiting_.insert(vacate(std::prev(running_.end()), true));
@@ -227,8 +224,8 @@ bool Scheduler::prepare_round() {
   return true;
 }
 
-void Scheduler::add_round(Job& job, Unread& unread) {
-  for (const std::int64_t number : choose_requests()) {
+void Scheduler::add_round(Job& job, Unread& unread, bool has_prompts) {
+  for (const std::int64_t number : choose_requests(largest_round_ - (has_prompts ? 1 : 0))) {
     Entry& entry = running_.at(number);
     entry.state.last_round = rounds_;
     job.entries.push_back({entry.state.slot, entry.transcript.end()});
@@ -238,6 +235,10 @@ void Scheduler::add_round(Job& job, Unread& unread) {
   }
   unread.round = rounds_;
   if (budget_) job.rows = budget_->choose_rows(rounds_, unread.requests);
+  if (has_prompts) {  // which take the rows that would be its padding
+    const int all_rows = static_cast<int>(job.entries.size()) * (drafter_.drafts + 1);
+    job.rows = budget_ ? std::min(job.rows, all_rows) : all_rows;
+  }
   ++rounds_;
 }
 

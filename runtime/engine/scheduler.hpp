@@ -98,14 +98,17 @@ class Scheduler {
   };
 
   std::uint64_t seed_for(const Request& request) const;
-  void add_round(Job& job, Unread& unread);
-  // Up to `rows` rows in all, of up to `most` prompts.
-  void add_chunks(Job& job, Unread& unread, int rows, int most);
-  // Gives the running requests blocks for a round. False if they are not to have one now.
-  bool prepare_round();
-  // All that need a round, or if they are too many, an equal share of those that have waited
-  // longest.
-  std::vector<std::int64_t> choose_requests() const;
+  bool is_round_due() const;
+  // Gives the running requests blocks for a round, preempting some if it must. False if that has to
+  // wait for an unread job.
+  bool make_room();
+  void add_round(Job& job, Unread& unread, bool has_prompts);
+  // All that need a round, or if they are more than `most`, an equal share of those that have
+  // waited longest.
+  std::vector<std::int64_t> choose_requests(int most) const;
+  void add_chunks(Job& job, Unread& unread);
+  // Whether the newest running request has positions to fill, after admitting one if need be.
+  bool find_prompt(std::span<const Chunk> chunks);
   // The oldest waiting request, into a job that has these chunks already.
   bool admit(std::span<const Chunk> chunks);
   int free_slot() const;
@@ -138,7 +141,6 @@ class Scheduler {
   std::vector<Progress> progress_;
   std::int64_t submitted_ = 0;
   std::int64_t rounds_ = 0;
-  int filled_since_round_ = 0;
   std::uint64_t preemptions_ = 0;
 };
 

@@ -27,6 +27,7 @@ Steps::Steps(Rank& rank, const Decoder& target, Drafter* drafter, const JobQueue
       drafter_(drafter),
       queue_(queue),
       dtype_(options.dtype),
+      schedules_drafts_(options.schedule_drafts),
       states_(rank.allocate(options.max_batch * sizeof(Sequence))),
       histories_(rank, options.max_batch, target.shard().vocabulary),
       staged_{rank.allocate(sizeof(kernels::PassCounts)),
@@ -49,15 +50,17 @@ void Steps::place(const Transcript& transcript, int slot) const {
 }
 
 void Steps::stage(const Job& job) const {
-  std::vector<Chunk> chunks = job.chunks;
-  std::ranges::stable_partition(chunks, &Chunk::draws);
   std::vector<Span> spans;
   std::vector<std::int32_t> tokens;
-  for (const Chunk& chunk : chunks) {
-    spans.push_back(chunk.span);
-    tokens.insert(tokens.end(), chunk.context.begin() + chunk.span.start, chunk.context.end());
+  for (const bool draws : {true, false}) {  // as PassCounts has them
+    for (const Chunk& chunk : job.chunks) {
+      if (chunk.draws != draws) continue;
+      spans.push_back(chunk.span);
+      tokens.insert(tokens.end(), chunk.context.begin() + chunk.span.start, chunk.context.end());
+    }
   }
-  const kernels::PassCounts counts{static_cast<int>(chunks.size()), job.draws()};
+  const kernels::PassCounts counts{static_cast<int>(job.entries.size()), job.rows,
+                                   static_cast<int>(spans.size()), job.draws()};
   Recorder recorder(rank_);
   kernels::write_words(recorder, staged_.counts, bytes_of(counts));
   kernels::write_words(recorder, staged_.chunks, std::as_bytes(std::span(spans)));
@@ -142,9 +145,16 @@ Buffer Steps::accept(Recorder& recorder, const Buffer& sequences, int batch,
                                states_, queue_.report().round, histories_.on_device());
 }
 
+// The taps do not outlast this graph, so the drafter gets them before any draft is judged. Its next
+// draft starts from the anchor, and overwrites the rows that were rejected.
 void Steps::record_pass(Recorder& recorder, int rows) const {
   queue_.mark(recorder, Mark::Drafted);
-  const kernels::PackedPass pass = kernels::pack_pass(recorder, staged_, states_, rows, scored_);
+  const int runs = scored_.count();
+  kernels::DraftedRound round{queue_.gather(recorder, states_, runs), drafted().tokens};
+  if (schedules_drafts_)
+    round.ranked = kernels::rank_claims(recorder, round.sequences, runs, drafted().confidences);
+  const kernels::PackedPass pass =
+      kernels::pack_pass(recorder, staged_, round, states_, rows, scored_);
   const Taps taps = scratch_taps(recorder, rows);
   kernels::gather_scored_rows(recorder, pass, target_.forward(recorder, {pass.rows, taps}),
                               scored_hidden_);

@@ -28,8 +28,9 @@ class Steps {
   void record_drafts(Recorder& recorder, int batch) const;
   void record_ragged_rest(Recorder& recorder, int batch, int rows) const;
 
-  // A job with prompts, in two graphs. The first runs what is staged, in `rows` rows, and keeps
-  // those that need logits. The second draws tokens from up to `rows` of them, which may be none.
+  // A job with prompts is two graphs, after record_drafts() if it has a round too. The first runs
+  // `rows` rows, and keeps those that need logits. The second accepts drafts and draws tokens from
+  // up to `rows` of those, which may be none.
   void record_pass(Recorder& recorder, int rows) const;
   void record_tokens(Recorder& recorder, int rows) const;
 
@@ -62,6 +63,7 @@ class Steps {
   Drafter* drafter_;
   const JobQueue& queue_;
   DType dtype_;
+  bool schedules_drafts_;
   Buffer states_;  // a Sequence for each slot
   SlotHistories histories_;
   kernels::StagedPass staged_;

@@ -8,7 +8,7 @@ void tally_job(EngineStats& stats, const JobResult& result, bool used_graph) {
     stats.device_ms.*phase += result.ms.*phase;
   }
   (used_graph ? stats.graphs.hits : stats.graphs.eager_runs) += result.graphs;
-  if (result.prompt_rows == 0) ++stats.rounds;
+  if (!result.outcomes.empty() && result.outcomes.front().round) ++stats.rounds;
   stats.prefill_tokens += result.prompt_rows;
   stats.graphs.rows += result.prompt_rows;
   stats.graphs.padding_rows += result.rows - result.prompt_rows;

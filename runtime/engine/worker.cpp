@@ -82,12 +82,14 @@ Worker::Worker(const std::shared_ptr<Rank>& rank, const WeightLoader& target,
   residency_.add(kv_space_, false);
 }
 
+auto Worker::drafts(int batch) const -> Graphed {
+  return {{"draft", {sizes_.all_rows(batch)}},
+          [=, this](Recorder& recorder) { steps_.record_drafts(recorder, batch); }};
+}
+
 auto Worker::round(int batch) const -> Graphed {
-  const int rows = sizes_.all_rows(batch);
-  if (options_.schedule_drafts)
-    return {{"draft", {rows}},
-            [=, this](Recorder& recorder) { steps_.record_drafts(recorder, batch); }};
-  return {{"round", {rows}},
+  if (options_.schedule_drafts) return drafts(batch);
+  return {{"round", {sizes_.all_rows(batch)}},
           [=, this](Recorder& recorder) { steps_.record_round(recorder, batch); }};
 }
 
@@ -118,6 +120,10 @@ auto Worker::tokens(int rows) const -> Graphed {
 
 auto Worker::prompt_graphs() const -> std::vector<Graphed> {
   std::vector<Graphed> graphs{tokens(0)};
+  // The confidence scheduler's rounds have these already.
+  if (drafter_ && options_.max_batch > 1 && !options_.schedule_drafts) {
+    for (const int batch : sizes_.batches().sizes()) graphs.push_back(drafts(batch));
+  }
   for (const int rows : sizes_.scored_rows().sizes()) graphs.push_back(tokens(rows));
   for (const int rows : sizes_.passes().sizes()) graphs.push_back(pass(rows));
   return graphs;
@@ -205,11 +211,15 @@ void Worker::start_round(const Job& job) {
 }
 
 void Worker::start_with_prompts(const Job& job) {
-  const int rows = sizes_.passes().fit(job.prompt_rows());
-  const int scored = job.draws();
+  const int rows = sizes_.passes().fit(job.rows + job.prompt_rows());
+  const int scored = job.rows + job.draws();
+  std::vector<Graphed> graphs;
+  if (drafter_ && !job.entries.empty())
+    graphs.push_back(drafts(sizes_.batches().fit(static_cast<int>(job.entries.size()))));
+  graphs.push_back(pass(rows));
+  graphs.push_back(tokens(scored > 0 ? sizes_.scored_rows().fit(scored) : 0));
   steps_.stage(job);
-  enqueue(job, rows, true,
-          std::array{pass(rows), tokens(scored > 0 ? sizes_.scored_rows().fit(scored) : 0)});
+  enqueue(job, rows, true, graphs);
   // Whoever shares these pages runs later in the stream. If this job fails, a reset forgets them.
   for (const Chunk& chunk : job.chunks)
     target_.kv().publish(chunk.span.slot, prefix_of(chunk.context));

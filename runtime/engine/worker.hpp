@@ -64,6 +64,7 @@ class Worker {
   Worker(const std::shared_ptr<Rank>& rank, const WeightLoader& target, const Checkpoint* drafter,
          const EngineOptions& options);
 
+  Graphed drafts(int batch) const;
   // A whole round, or with the confidence scheduler its drafting alone.
   Graphed round(int batch) const;
   Graphed ragged_rest(int rows) const;

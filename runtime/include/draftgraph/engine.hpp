@@ -70,8 +70,8 @@ struct EngineOptions {
   int host_kv_tokens = 0;  // needs kv_offload; 0 is as many as the device holds
   int draft_tokens = 0;    // as in DrafterOptions
   int max_waiting = 4096;  // preempted requests included; submit() refuses more
-  // Of a prompt at a time, up to 2048. Running requests get a round whenever that many have run,
-  // with each chunk counting as at least 128.
+  // The rows of a pass with prompts, up to 2048. The running requests' round counts towards that,
+  // but prompts always get at least half.
   int prefill_tokens = 2048;
   // Verifies only the drafts that are worth their rows, by the drafter's confidences. The output
   // keeps its distribution, but what a seed gives then depends on the other requests.
@@ -137,7 +137,7 @@ class DRAFTGRAPH_API Engine {
   // The next step reports it as Cancelled, with no more tokens. False if it has ended already.
   bool cancel(std::int64_t request);
   bool idle() const noexcept;
-  // Reports one chunk of a prompt or one round of the batch, which may be no progress at all.
+  // Reports one pass: chunks of prompts, a round of the batch, or both. That may be no progress.
   // Once a step has thrown, the ranks may disagree, so every later one throws too, until reset().
   // It may return with the next of them running on the ranks' streams.
   std::vector<Progress> step();

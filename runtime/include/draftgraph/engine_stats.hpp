@@ -13,7 +13,7 @@ namespace draftgraph {
 
 // By the device's own clock. Their sum over an interval is how long it was busy.
 struct DeviceTimes {
-  double prefill = 0;
+  double prefill = 0;  // passes with prompts, and all but the drafting of the rounds in them
   double draft = 0;
   double verify = 0;
   double accept = 0;

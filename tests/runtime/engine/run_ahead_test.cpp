@@ -111,7 +111,8 @@ TEST_P(RunAhead, LateRequestJoinsAfterTheQueuedRoundOnTwoRanks) {
   const std::int64_t late = engine->submit(sampled(40, 1, true));
   EXPECT_THAT(engine->step(), testing::ElementsAre(testing::Field(&Progress::request, late - 1)));
   graphs_started();
-  EXPECT_THAT(engine->step(), testing::ElementsAre(testing::Field(&Progress::request, late)));
+  EXPECT_THAT(engine->step(), testing::ElementsAre(testing::Field(&Progress::request, late - 1),
+                                                   testing::Field(&Progress::request, late)));
   EXPECT_EQ(graphs_started(), 2) << "one on each rank, and none for the late request alone";
   EXPECT_THAT(engine->step(), SizeIs(2));
 }

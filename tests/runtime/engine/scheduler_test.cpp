@@ -8,6 +8,7 @@
 
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/testing.hpp"
+#include "engine/graph_sizes.hpp"
 
 namespace draftgraph::test {
 namespace {
@@ -55,7 +56,8 @@ class Rig {
  public:
   Rig(int blocks, const EngineOptions& options)
       : pool(blocks),
-        scheduler(pool, options, {.drafts = kDrafts, .spare_positions = kDrafts}, {}) {}
+        scheduler(pool, options, {.drafts = kDrafts, .spare_positions = kDrafts}, {}),
+        sizes_(options, kDrafts) {}
 
   // Prompts have nothing in common, unless they are given the same token.
   std::int64_t submit(int prompt, int max_tokens, std::optional<int> token = {}) {
@@ -66,6 +68,11 @@ class Rig {
   std::string start(int accepted = 0) {
     const std::optional<Job> job = scheduler.plan();
     if (!job) return "none";
+    EXPECT_LE(job->entries.size() + job->chunks.size(), sizes_.batches().sizes().back());
+    if (!job->chunks.empty()) {
+      EXPECT_LE(job->rows + job->prompt_rows(), sizes_.passes().sizes().back());
+      EXPECT_LE(job->rows + job->draws(), sizes_.scored_rows().sizes().back());
+    }
     std::string text = job->entries.empty() ? "" : "round";
     std::vector<Outcome>& outcomes = results_.emplace_back();
     for (const auto [slot, end] : job->entries) {
@@ -74,7 +81,8 @@ class Rig {
       Outcome& outcome = outcomes.emplace_back();
       if (position >= end) continue;
       EXPECT_LT(position + kDrafts, pool.held.at(slot) * kBlockTokens);
-      outcome.round = Round{{position + 1, position + 2, position + 3}, {}, accepted, kDrafts};
+      outcome.round =
+          Round{{position + 1, position + 2, position + 3}, {0.5F, 0.5F, 0.5F}, accepted, kDrafts};
       outcome.token = position += accepted + 1;
     }
     for (const auto& [span, context, draws] : job->chunks) {
@@ -112,6 +120,7 @@ class Rig {
   std::map<std::int64_t, Finish> endings;
 
  private:
+  GraphSizes sizes_;
   std::deque<std::vector<Outcome>> results_;
   int unused_token_ = 0;
 };
@@ -135,12 +144,36 @@ TEST(Scheduler, PromptWaitsOneJobForPagesThatItCanShare) {
   EXPECT_EQ(first_job(17, 16, true), "0+17!, 0+16!") << "a last token has to run";
 }
 
-TEST(Scheduler, LongPromptTakesTurnsWithTheRunningRequests) {
+TEST(Scheduler, RunningRequestsHaveARoundInEveryPassOfALongPrompt) {
   Rig rig(100, {.prefill_tokens = 16});
   rig.submit(20, 50);
   rig.submit(40, 50);
-  EXPECT_THAT(rig.run(7), ElementsAre("0+16", "16+4!, 0+12", "round 0", "12+16", "round 0",
-                                      "28+12!", "round 0 1"));
+  EXPECT_THAT(rig.run(6), ElementsAre("0+16", "16+4!, 0+12", "round 0, 12+12", "round 0, 24+12",
+                                      "round 0, 36+4!", "round 0 1"));
+}
+
+TEST(Scheduler, LargeRoundLeavesPromptsHalfOfThePass) {
+  Rig rig(100, {.prefill_tokens = 16});
+  for (const int prompt : {4, 4, 4, 4, 40}) rig.submit(prompt, 50);
+  EXPECT_THAT(rig.run(2), ElementsAre("0+4!, 0+4!, 0+4!, 0+4!", "round 0 1 2 3, 0+8"));
+}
+
+TEST(Scheduler, FullRoundTakesTurnsToLeaveAPromptAPlace) {
+  Rig rig(1000, {.max_batch = 300});
+  for (int i = 0; i < 256; ++i) rig.submit(1, 50);
+  rig.run(1);
+  EXPECT_THAT(rig.run(1), ElementsAre(testing::EndsWith(" 254 255")));
+  rig.submit(5, 50);
+  EXPECT_THAT(rig.run(2), ElementsAre(testing::EndsWith(" 127, 0+5!"), testing::EndsWith(" 256")));
+}
+
+TEST(Scheduler, PromptsTakeTheRowsThatUnlikelyDraftsLeave) {
+  Rig rig(100, {.prefill_tokens = 16});
+  rig.scheduler.schedule_drafts(DraftBudget({{1, 1, 1}, {1, 4, 100}}));
+  rig.submit(16, 50);
+  rig.submit(60, 50);
+  EXPECT_THAT(rig.run(4),
+              ElementsAre("0+16!", "round 0, 0+12", "round 0, 12+12", "round 0, 24+15"));
 }
 
 TEST(Scheduler, RequestEndsWithItsLastTokenUnlessARoundIsAskedFor) {

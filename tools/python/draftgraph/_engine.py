@@ -93,7 +93,7 @@ class Engine:
         max_context: a request's prompt and output together; lowered to the target's own limit.
         kv_tokens: of all running requests. When they need more, the newest is preempted.
         max_waiting: requests that wait, preempted ones included.
-        prefill_tokens: of a prompt at a time, up to 2048, with a round in between.
+        prefill_tokens: the rows of a pass with prompts, up to 2048, a round's included.
         schedule_drafts: verify only the drafts that are worth their rows, by their confidences.
         round_ms: for that, the cost of (batch, rows), in place of the one measured at start-up.
         check_ranks: compare every rank's tokens after each round.
@@ -224,7 +224,7 @@ class Engine:
         return self._in_turn(lambda engine: engine.idle() and not self._unreported)
 
     def step(self) -> list[Progress]:
-        """Reports one chunk of a prompt or one round, which may be no progress at all, and leaves
+        """Reports one pass over prompts, a round or both, which may be no progress, and leaves
         the next running. Once a step has failed, every later one does too, until reset(). If it is
         only interrupted, as by Ctrl-C, the next reports what this one would have."""
         taken: list[_native.Progress] = []
