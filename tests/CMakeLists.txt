@@ -65,7 +65,7 @@ draftgraph_tests(kernels ${reference_sources} decoder_pass.cpp rig.cpp scenario.
   exchange/exchange_test.cpp
   pipeline/bench_shapes_test.cpp pipeline/other_cards_test.cpp pipeline/pipeline_test.cpp
   rows/ragged_test.cpp
-  gemm/product_test.cpp
+  gemm/product_test.cpp gemm/wide_tiling_test.cpp
   attention/attention_test.cpp attention/work_list_test.cpp
   sampling/head_test.cpp sampling/sampling_test.cpp sampling/select_test.cpp
   sampling/verify_test.cpp)

@@ -65,8 +65,12 @@ void attend_on_cpu(const Attention& attention, std::span<const Row> rows) {
 }
 
 // Partial results, each of one slab.
-std::size_t count_partials(int blocks, int head_size) {
-  return std::size_t{2} * blocks * kStageQueries * ceil_div(head_size, kSlabColumns);
+std::size_t count_partials(int blocks, int queries, int head_size) {
+  return std::size_t{2} * blocks * queries * ceil_div(head_size, kSlabColumns);
+}
+
+std::size_t count_words(int blocks, int queries, int head_size) {
+  return count_partials(blocks, queries, head_size) * (kSlabColumns + 2);
 }
 
 template <int kSize>
@@ -78,7 +82,7 @@ FusedKernel layers_kernel(const char* name) {
 
 // Nothing unless one TMA copy can bring a whole head's K and V for a box of tokens. With a copy for
 // each 64 columns of K or V, a pass over a long context takes a seventh longer on an H100.
-TensorView view_for_tma(const CacheGroup& kv) {
+TensorView view_for_tma(const CacheGroup& kv, int box_tokens) {
   constexpr std::int64_t kLongestStride = std::int64_t{1} << 39;  // in 16-bit values
   const Matrix& keys = kv.planes[0];
   const auto address = [](const Matrix& plane) {
@@ -86,19 +90,17 @@ TensorView view_for_tma(const CacheGroup& kv) {
   };
   const std::int64_t distance = (address(kv.planes[1]) - address(keys)) / 2;
   const int size = kv.shape.head_size;
-  if (kv.page_tokens % kBoxTokens != 0 || size != padded_head_size(size) || distance <= 0 ||
+  if (kv.page_tokens % box_tokens != 0 || size != padded_head_size(size) || distance <= 0 ||
       distance >= kLongestStride) {
     return {};
   }
   const int width = kv.shape.token_elements();
-  return {keys.buffer.data(), kv.page_tokens, width, width,   kBoxTokens,
+  return {keys.buffer.data(), kv.page_tokens, width, width,   box_tokens,
           keys.rows,          keys.stride,    size,  distance};
 }
 
-Stage as_stage(Attention attention, const CacheGroup& kv) {
+Stage as_stage(const Attention& attention, const CacheGroup& kv, const TensorView& pages) {
   const int size = padded_head_size(kv.shape.head_size);
-  const TensorView pages = view_for_tma(kv);
-  attention.suits_tma = pages.data != nullptr;
   return {.arguments = StageArguments::of(attention_kind(size), attention),
           .kernel = size == 64    ? layers_kernel<64>("products and heads of 64")
                     : size == 128 ? layers_kernel<128>("products and heads of 128")
@@ -111,7 +113,8 @@ Stage as_stage(Attention attention, const CacheGroup& kv) {
 }  // namespace
 
 std::size_t attention_handover_words(int sms, int head_size) {
-  return count_partials(sms, head_size) * (kSlabColumns + 2);
+  return head_size <= 128 ? count_words(sms * kBatchBlocksPerSm, kMostBatchQueries, head_size)
+                          : count_words(sms, kStageQueries, head_size);
 }
 
 void attend(Pipeline& pipeline, const Matrix& queries, const CacheGroup& kv,
@@ -131,19 +134,30 @@ void attend(Pipeline& pipeline, const Matrix& queries, const CacheGroup& kv,
 
   if (!shape.splits_items()) {
     launch.variant = concat("prompt attention ", name_of(queries.dtype), " head ", head_size);
-    if constexpr (kHasCuda)
-      launch.gpu = prompt_attention_on_gpu(pipeline.rank(), attention, shape.blocks);
+    if constexpr (kHasCuda) {
+      const TensorView pages = view_for_tma(kv, kHopperBoxTokens);
+      launch.gpu = prompt_attention_on_gpu(pipeline.rank(), attention, pages, shape.blocks);
+    }
     pipeline.launch_alone(launch);
     return;
   }
   attention.merges = launch.reads<QueryTile>(plan.merges);
   attention.blocks = shape.blocks;
-  attention.most_queries = std::min(kStageQueries, plan.rows.longest_run * shape.group);
+  attention.most_queries = std::min(shape.tile_queries, plan.rows.longest_run * shape.group);
   attention.split_values = launch.writes<std::uint32_t>(first_of<std::uint32_t>(
-      pipeline.workspace().handover(), attention_handover_words(shape.blocks, head_size)));
+      pipeline.workspace().handover(), count_words(shape.blocks, shape.tile_queries, head_size)));
   attention.split_totals =
-      attention.split_values + count_partials(shape.blocks, head_size) * kSlabColumns;
-  pipeline.add(launch, as_stage(attention, kv));
+      attention.split_values +
+      count_partials(shape.blocks, shape.tile_queries, head_size) * kSlabColumns;
+  const TensorView pages = view_for_tma(kv, kBoxTokens);
+  attention.suits_tma = pages.data != nullptr;
+  if (shape.blocks <= pipeline.rank().sm_budget())
+    return pipeline.add(launch, as_stage(attention, kv, pages));
+  launch.variant = concat("batch attention ", name_of(queries.dtype), " head ", head_size);
+  [[maybe_unused]] const GridSync sync = pipeline.workspace().open_grid_sync(launch);
+  if constexpr (kHasCuda)
+    launch.gpu = batch_attention_on_gpu(pipeline.rank(), attention, pages, sync);
+  pipeline.launch_alone(launch);
 }
 
 }  // namespace draftgraph::kernels

@@ -18,6 +18,7 @@ std::size_t attention_handover_words(int sms, int head_size);
 
 // TMA loads K and V in boxes of this many tokens.
 inline constexpr int kBoxTokens = 16;
+inline constexpr int kHopperBoxTokens = 8;  // for a prompt, since wgmma wants evenly spaced eights
 // A warp merges this many columns of a split item's query. A wider head is several such slabs.
 inline constexpr int kSlabColumns = 128;
 
@@ -30,7 +31,7 @@ struct Attention {
   const Piece* pieces = nullptr;
   Strided<void> out;
 
-  // The rest is for a stage.
+  // The rest is not for a prompt.
   const QueryTile* merges = nullptr;
   bool suits_tma = false;  // or else a warp gathers K and V with cp.async
   int blocks = 0;
@@ -42,7 +43,16 @@ struct Attention {
   DRAFTGRAPH_PORTABLE int places() const { return 2 * blocks; }
 };
 
-GpuCode prompt_attention_on_gpu(const Rank& rank, const Attention& attention, int blocks);
+// `pages` is empty unless TMA can load them.
+GpuCode prompt_attention_on_gpu(const Rank& rank, const Attention& attention,
+                                const TensorView& pages, int blocks);
+// For such pages, with heads of 64 or 128.
+GpuCode hopper_prompt_on_gpu(const Rank& rank, const Attention& attention, const TensorView& pages,
+                             int blocks);
+
+// For heads of up to 128, with kBatchBlocksPerSm.
+GpuCode batch_attention_on_gpu(const Rank& rank, const Attention& attention,
+                               const TensorView& pages, const GridSync& sync);
 
 // Pipelines of products, and of attention with heads of up to `kSize`.
 template <int kSize>

@@ -1,15 +1,21 @@
 #include "attention/attention_plan.hpp"
 
 #include "core/phases.hpp"
+#include "gemm/wide_product.hpp"
 
 namespace draftgraph::kernels {
 namespace {
 
 // A stage reads K and V once for every few rows, so longer runs go to the prompt kernel.
 constexpr int kMostStageRows = 64;
+// But that kernel gives all of a request's keys to one block, which a small pass would wait for.
+constexpr int kMostMixedRows = 256;
 // A step has a tile for each of a block's two teams of warps. But if one tile is this long, it is
 // quicker to give each to an idle block than for the teams to meet.
 constexpr int kMostStepKeys = 64;
+// With two blocks on an SM, one that has more than its share speeds up when the other has ended. On
+// an H100 that costs less than the merges do.
+constexpr int kBatchSlackSteps = 5;
 
 }  // namespace
 
@@ -24,7 +30,8 @@ AttentionPlan AttentionPlan::of_pass(int pass) const {
 
 WorkShape shape_work(const RowPlan& rows, const KvShape& kv, int group, int sms) {
   const int size = padded_head_size(kv.head_size);
-  if (rows.count > (rows.has_prompts ? 1 : rows.runs) * kMostStageRows) {
+  if (rows.count > rows.runs * kMostStageRows ||
+      (rows.has_prompts && rows.count > kMostMixedRows)) {
     WorkShape shape{kv.heads, group, kPromptQueries, prompt_tile_keys(size)};
     shape.blocks = shape.most_items(rows) * kv.heads;
     return shape;
@@ -42,9 +49,16 @@ WorkShape shape_work(const RowPlan& rows, const KvShape& kv, int group, int sms)
 
 AttentionPlan plan_attention(Recorder& recorder, const RowPlan& rows, const Mask& mask,
                              const CacheGroup& kv, const Matrix& out) {
-  const WorkShape shape =
+  const Rank& rank = recorder.rank();
+  // Where the products beside it are not stages, there is no pipeline to stay in.
+  const bool is_alone = prefers_wide(rank, out.rows) && kv.shape.head_size <= 128;
+  WorkShape shape =
       shape_work(rows.slice(0, out.rows), kv.shape, out.columns / kv.shape.token_elements(),
-                 recorder.rank().sm_budget());
+                 rank.sm_budget() * (is_alone ? kBatchBlocksPerSm : 1));
+  if (is_alone && shape.splits_items()) {
+    shape.slack_steps = kBatchSlackSteps;
+    if (rows.longest_run * shape.group > kStageQueries) shape.tile_queries = kMostBatchQueries;
+  }
   return plan_attention(recorder, rows, mask, shape, kv.block_table.columns * kv.page_tokens, out);
 }
 
@@ -55,9 +69,9 @@ AttentionPlan plan_attention(Recorder& recorder, const RowPlan& rows, const Mask
   // many rows covers any other. That also covers either kernel.
   const std::size_t starts =
       static_cast<std::size_t>(out.rows) * ceil_div(shape.group, kStageQueries);
-  const std::size_t pieces =
-      std::max(recorder.rank().sm_budget(), shape.splits_items() ? shape.blocks : 0) +
-      starts * shape.kv_heads;
+  const std::size_t pieces = std::max(recorder.rank().sm_budget() * kBatchBlocksPerSm,
+                                      shape.splits_items() ? shape.blocks : 0) +
+                             starts * shape.kv_heads;
   AttentionPlan plan{rows,
                      shape,
                      recorder.scratch(sizeof(VisibleKeys) * rows.count),

@@ -3,6 +3,7 @@
 // context, and the late one the tiles with this pass's own rows.
 #pragma once
 
+#include "attention/piece_loads.cuh"
 #include "attention/split_merge.cuh"
 #include "attention/warp_attention.cuh"
 #include "gemm/product_stage.cuh"
@@ -26,11 +27,8 @@ class AttentionKind {
     };
     if (block_index() < attention.blocks) {
       for_each_piece(attention.pieces, block_index(), [&](const Piece& piece) {
-        if constexpr (kHasTma) {
-          if (attention.suits_tma)
-            return load_by_tma(attention, maps[0], piece, loader, begin_once);
-        }
-        gather(attention, piece, loader, begin_once);
+        StageSlots<decltype(begin_once)> slots{loader.ring, loader.role, piece.fresh, begin_once};
+        load_piece<Tile>(attention, maps[0], piece, slots);
       });
     }
     begin_once();
@@ -39,7 +37,7 @@ class AttentionKind {
   template <typename T>
   __device__ __forceinline__ static void run(const Attention& attention, const GridSync& sync,
                                              Ring& ring) {
-    SplitMerger<T, kSize> merger(attention, sync);
+    SplitMerger<T, kSize, kMathWarps> merger(attention, sync);
     bool has_begun = false;
     const auto begin_once = [&] {
       if (!std::exchange(has_begun, true)) MathGate::wait();
@@ -63,62 +61,27 @@ class AttentionKind {
   static constexpr int kColumnParts = kTeamWarps * 16 / kStageQueries;
   static constexpr int kColumns = kSize / kColumnParts;
 
-  __device__ static bool is_loaded_by(const Loader& loader, const Piece& piece, int key) {
-    return (key + Tile::kKeys > piece.fresh) == (loader.role == kLateLoader);
-  }
-
+  // The pipeline's ring, for load_piece().
   template <typename Begin>
-  __device__ __forceinline__ static void load_by_tma(const Attention& attention,
-                                                     const TensorMap& map, const Piece& piece,
-                                                     Loader& loader, const Begin& begin_once) {
-    constexpr int kBoxes = Tile::kKeys / kBoxTokens;
-    const std::uint64_t policy = evict_first_policy();
-    TokenPlace mine;  // a lane looks up each of the next 32 boxes
-#pragma unroll 1
-    for (int key = piece.begin; key < piece.end; key += Tile::kKeys) {
-      const int first_lane = (key - piece.begin) / kBoxTokens % kWarpSize;
-      if (first_lane == 0)
-        mine = attention.kv.table.find(piece.slot, key + lane_index() * kBoxTokens);
-      begin_once();
-      const bool loads = is_loaded_by(loader, piece, key);
-      if (loader.ring.begin_fill(loader.role) && loads) {
-#pragma unroll
-        for (int box = 0; box < kBoxes; ++box) {
-          // A page that does not exist lies outside the tensor, and so reads as zeros.
-          const PageCorner corner{__shfl_sync(kAllLanes, mine.page, first_lane + box),
-                                  __shfl_sync(kAllLanes, mine.token, first_lane + box),
-                                  piece.queries.kv_head * Tile::kBoxesAcross};
-          loader.ring.fetch(loader.role, box * Tile::kBytes / kBoxes, map, corner, policy);
-        }
-      }
-      loader.ring.end_fill(loader.role, loads ? Tile::kBytes : 0);
-    }
-  }
+  struct StageSlots {
+    Ring& ring;
+    int role;
+    int fresh;
+    const Begin& begin_once;
 
-  template <typename Begin>
-  __device__ __forceinline__ static void gather(const Attention& attention, const Piece& piece,
-                                                Loader& loader, const Begin& begin_once) {
-    constexpr int kRows = std::min(Tile::kKeys, kWarpSize);
-    const KvGather from(attention.kv, piece.queries.kv_head);
-    const auto look_up = [&](int key) {
-      return attention.kv.table.find(piece.slot, key + lane_index() % kRows);
-    };
-    TokenPlace next = look_up(piece.begin);
-#pragma unroll 1
-    for (int key = piece.begin; key < piece.end; key += Tile::kKeys) {
+    __device__ __forceinline__ bool begin(int key) const {
       begin_once();
-      const bool loads = loader.ring.begin_fill(loader.role) && loader.role != kPrefetcher &&
-                         is_loaded_by(loader, piece, key);
-#pragma unroll 1
-      for (int row = 0; row < Tile::kKeys; row += kRows) {
-        const TokenPlace mine = next;
-        next = look_up(key + row + kRows);
-        if (loads) from.start<kRows>(Tile{loader.ring.slot()}, row, mine);
-      }
-      if (loads) loader.ring.await_async_copies(loader.role);
-      loader.ring.end_fill(loader.role, 0);
+      return ring.begin_fill(role) && (key + Tile::kKeys > fresh) == (role == kLateLoader);
     }
-  }
+    __device__ void fetch(std::uint32_t offset, const TensorMap& map, const PageCorner& corner,
+                          std::uint64_t policy) const {
+      ring.fetch(role, offset, map, corner, policy);
+    }
+    __device__ bool gathers() const { return role != kPrefetcher; }
+    __device__ std::uint32_t slot() const { return ring.slot(); }
+    __device__ void await_async_copies() const { ring.await_async_copies(role); }
+    __device__ void end(int bytes) const { ring.end_fill(role, bytes); }
+  };
 
   template <typename T, typename Begin>
   __device__ __forceinline__ static void attend_to(const Attention& attention, const Piece& piece,
@@ -152,9 +115,9 @@ class AttentionKind {
     float4* words = static_cast<float4*>(__cvta_shared_to_generic(slot)) +
                     std::ptrdiff_t{member} * kColumns / 8 * kWarpSize;
     float4* totals = math_scratch() + std::ptrdiff_t{member} * 8;
-    meet_at<kMathOnly, kMathThreads>();
+    meet<kMathThreads>(kMathOnly);
     if (team == 1) warp.give(words, totals);
-    meet_at<kMathOnly, kMathThreads>();
+    meet<kMathThreads>(kMathOnly);
     if (team == 0) warp.take(words, totals);
   }
 };

@@ -1,7 +1,8 @@
-// Attention for a prompt's many rows, where arithmetic is the limit. A block takes one item, with
+// Attention for a prompt's many rows, on any card and pages. A block takes one item, with
 // 16 of its queries in each warp, through all their keys.
 #include "attention/warp_attention.cuh"
 #include "core/gpu_code.cuh"
+#include "core/hopper.hpp"
 
 namespace draftgraph::kernels {
 namespace {
@@ -10,7 +11,7 @@ constexpr int kWarps = kPromptQueries / 16;
 constexpr int kThreads = kWarps * kWarpSize;
 
 template <typename T, typename Tile>
-__global__ void __launch_bounds__(kThreads, Tile::kSize <= 128 ? 3 : 2)
+__global__ void __launch_bounds__(kThreads, Tile::kSize <= 64 ? 2 : 1)
     prompt_attention_kernel(const __grid_constant__ Attention attention) {
   extern __shared__ __align__(1024) char tiles[];
   constexpr int kRowsEach = Tile::kKeys / kWarps;
@@ -50,13 +51,21 @@ GpuCode attention_code(const Rank& rank, const Attention& attention, int blocks)
 
 }  // namespace
 
-GpuCode prompt_attention_on_gpu(const Rank& rank, const Attention& attention, int blocks) {
+GpuCode prompt_attention_on_gpu(const Rank& rank, const Attention& attention,
+                                const TensorView& pages, int blocks) {
   if (const std::string refusal = attention.kv.shape.gpu_refusal(); !refusal.empty())
     return refused_on_gpu(refusal);
   const int size = padded_head_size(attention.kv.shape.head_size);
-  if (size == 64) return attention_code<64>(rank, attention, blocks);
-  return size == 128 ? attention_code<128>(rank, attention, blocks)
-                     : attention_code<256>(rank, attention, blocks);
+  if (size == 256) return attention_code<256>(rank, attention, blocks);
+  GpuCode general =
+      (size == 64 ? attention_code<64> : attention_code<128>)(rank, attention, blocks);
+  if (!has_wgmma(rank)) return general;
+  // Both are primed, since other pages may be attached after that.
+  const GpuCode hopper = hopper_prompt_on_gpu(rank, attention, pages, blocks);
+  return {(pages.data != nullptr ? hopper : general).enqueue, [=](StreamView stream) {
+            general.prime(stream);
+            hopper.prime(stream);
+          }};
 }
 
 }  // namespace draftgraph::kernels

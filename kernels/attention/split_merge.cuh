@@ -9,7 +9,7 @@
 
 namespace draftgraph::kernels {
 
-template <typename T, int kSize>
+template <typename T, int kSize, int kWarps>
 class SplitMerger {
  public:
   // Starts to load this warp's first task, so that it is there once the block's pieces are done.
@@ -21,7 +21,7 @@ class SplitMerger {
     for (int task = first_task(); item_.count > 0;) {
       const QueryTile item = item_;
       const int part = modulo(task, tasks_each());
-      task += kMathWarps * block_count();
+      task += kWarps * block_count();
       item_ = item_of(task);
       if (part / kSlabs >= item.count) continue;
       if (item.splits <= 4) {

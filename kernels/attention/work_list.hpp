@@ -32,7 +32,8 @@ struct Piece {
   std::int32_t fresh = 0;  // the first key that this pass itself writes
   std::int32_t begin = 0;  // a multiple of the kernel's tile of keys
   std::int32_t end = 0;
-  std::int32_t next = -1;  // the block's next piece, if it has one
+  std::int32_t block = 0;
+  std::int32_t next = -1;  // the piece that follows it, which may be another block's
 };
 
 // How a kernel takes its work.
@@ -43,6 +44,8 @@ struct WorkShape {
   int tile_keys = 0;     // a power of two
   int step_keys = 0;  // items are cut at multiples of this; 0 gives every item a block of its own
   int blocks = 0;
+  // A cut within this many steps of an item's end moves to that end, which may save a merge.
+  int slack_steps = 0;
 
   DRAFTGRAPH_PORTABLE bool splits_items() const { return step_keys > 0; }
   // How many items of one KV head can start in one row.
@@ -67,8 +70,11 @@ struct WorkPlanner {
     std::int64_t steps;
     std::int64_t items;
 
-    DRAFTGRAPH_PORTABLE bool operator<(const Tally& other) const { return steps < other.steps; }
+    DRAFTGRAPH_PORTABLE bool operator<(const Tally& other) const {
+      return steps < other.steps || items < other.items;
+    }
   };
+  static constexpr std::int64_t kUnbounded = INT64_MAX;
 
   RowPlaces places;
   int rows = 0;
@@ -88,7 +94,8 @@ struct WorkPlanner {
   DRAFTGRAPH_PORTABLE int items(int group, int phase) const {
     if (group > 0) return phase == kMeasure ? kRowsPerGroup * kLanesPerRow : 0;
     if (phase == kMeasure) return std::max(starts(), shape.blocks);
-    return starts() * shape.kv_heads + (shape.splits_items() ? shape.blocks : 0);
+    return static_cast<int>(tallies[starts() - 1].items) * shape.kv_heads +
+           (shape.splits_items() ? shape.blocks : 0);
   }
   DRAFTGRAPH_PORTABLE std::span<Tally> scanned(int group, int phase) const {
     return {tallies, static_cast<std::size_t>(group == 0 && phase == kMeasure ? starts() : 0)};
@@ -117,7 +124,7 @@ struct WorkPlanner {
   }
 
   // The whole item that starts here, if one does. A slice of a plan may have cut its run short.
-  DRAFTGRAPH_PORTABLE Piece item_at(int start) const {
+  DRAFTGRAPH_PORTABLE Piece item_at(int start, int head = 0) const {
     const int row = quotient(start, shape.tiles_per_row());
     const Row place = places.rows[row];
     const int before = std::min(place.offset, row);
@@ -130,7 +137,8 @@ struct WorkPlanner {
     const int last_offset = place.offset - before + quotient(first + count - 1, shape.group);
     // Any row of a tree may be as shallow as the root, and so see as far back.
     const int begin = mask.of({place.run, places.ancestors != nullptr ? 0 : place.offset}).begin;
-    return {{(row - before) * shape.group + first, static_cast<std::int16_t>(count)},
+    return {{(row - before) * shape.group + first, static_cast<std::int16_t>(count),
+             static_cast<std::int16_t>(head)},
             place.run.slot,
             place.index() - before,
             begin & -shape.tile_keys,
@@ -163,6 +171,23 @@ struct WorkPlanner {
     }
   };
 
+  // An item's steps, and the blocks that have them.
+  struct Extent {
+    std::int64_t first_step;  // past the overhead
+    std::int64_t end_step;
+    int first_block;
+    int last_block;
+  };
+
+  DRAFTGRAPH_PORTABLE Extent extent_of(const Shares& shares, int head, int start) const {
+    const std::int64_t before = head * tallies[starts() - 1].steps;
+    const std::int64_t first = before + (start > 0 ? tallies[start - 1].steps : 0) + kOverheadSteps;
+    const std::int64_t end = before + tallies[start].steps;
+    const std::int64_t middle = (first + end - 1) / 2;
+    return {first, end, shares.owner(std::min(first + shape.slack_steps, middle)),
+            shares.owner(std::max(end - 1 - shape.slack_steps, middle))};
+  }
+
   // The first indices each find a block's first piece. The rest each write an item's first piece.
   DRAFTGRAPH_PORTABLE void assign(int index) const {
     const Tally all = tallies[starts() - 1];
@@ -171,40 +196,49 @@ struct WorkPlanner {
     const int searchers = shape.splits_items() ? shape.blocks : 0;
     const bool is_for_block = index < searchers;
     if (is_for_block && index >= shares.blocks) return;
-    int start = std::max(index - searchers, 0) / shape.kv_heads;
-    int head = index - searchers - start * shape.kv_heads;
-    if (is_for_block) {
-      const std::int64_t step = shares.begin(index);
+    int head = 0;
+    int start = 0;
+    // A search counts either steps or items, so the other never decides it.
+    const auto find_step = [&](std::int64_t step) {
       head = static_cast<int>(step / all.steps);
-      start = upper_bound(tallies, starts(), Tally{step - head * all.steps});
+      start = upper_bound(tallies, starts(), Tally{step - head * all.steps, kUnbounded});
+    };
+    if (is_for_block) {
+      find_step(shares.begin(index));
+    } else {
+      head = modulo(index - searchers, shape.kv_heads);
+      start = upper_bound(tallies, starts(),
+                          Tally{kUnbounded, quotient(index - searchers, shape.kv_heads)});
     }
-    Piece piece = item_at(start);
-    if (piece.queries.count == 0) return;
-    piece.queries.kv_head = static_cast<std::int16_t>(head);
-    const Tally through = tallies[start];
     if (!shape.splits_items()) {  // the last queries see the most, so they start first
-      pieces[(all.items - through.items) * shape.kv_heads + head] = piece;
+      const auto place = (all.items - tallies[start].items) * shape.kv_heads + head;
+      pieces[place] = item_at(start, head);
+      pieces[place].block = static_cast<int>(place);
       return;
     }
 
-    const std::int64_t end_step = head * all.steps + through.steps;
-    const std::int64_t first_step = end_step - steps_of(piece) + kOverheadSteps;
-    const int first_block = shares.owner(first_step);
-    piece.queries.splits = shares.owner(end_step - 1) + 1 - first_block;
+    Extent extent = extent_of(shares, head, start);
+    if (is_for_block && index > extent.last_block) {  // its cut has moved to the next item
+      if (extent.end_step == shares.steps) return;
+      find_step(extent.end_step);
+      extent = extent_of(shares, head, start);
+    }
+    Piece piece = item_at(start, head);
+    piece.queries.splits = extent.last_block + 1 - extent.first_block;
     // An item's blocks follow each other, and the next item's start no earlier than its own end.
-    piece.queries.place = 2 * first_block;
+    piece.queries.place = 2 * extent.first_block;
     if (!is_for_block && piece.queries.splits > 1) merges[count_merge()] = piece.queries;
 
-    const int block = is_for_block ? index : shares.owner(first_step - kOverheadSteps);
-    const std::int64_t from = std::max(shares.begin(block), first_step) - first_step;
-    const std::int64_t share_end = shares.begin(block + 1);
-    const std::int64_t to = std::min(share_end, end_step) - first_step;
-    const auto own = static_cast<int>(shape.blocks + head * all.items + through.items - 1);
-    if (to <= from) piece.queries.count = 0;  // the block ends within the overhead
-    piece.queries.place += block - first_block;
-    piece.end = std::min(piece.end, piece.begin + static_cast<int>(to) * shape.step_keys);
-    piece.begin += static_cast<int>(from) * shape.step_keys;
-    piece.next = share_end > end_step ? own + 1 : -1;
+    piece.block = is_for_block ? std::max(index, extent.first_block) : extent.first_block;
+    piece.queries.place += piece.block - extent.first_block;
+    const auto key_where_starts = [&, first_key = piece.begin](int block) {
+      return first_key +
+             static_cast<int>(shares.begin(block) - extent.first_step) * shape.step_keys;
+    };
+    if (piece.block > extent.first_block) piece.begin = key_where_starts(piece.block);
+    if (piece.block < extent.last_block) piece.end = key_where_starts(piece.block + 1);
+    const auto own = static_cast<int>(shape.blocks + head * all.items + tallies[start].items - 1);
+    piece.next = extent.end_step < shares.steps ? own + 1 : -1;
     pieces[is_for_block ? index : own] = piece;
   }
 
@@ -242,7 +276,7 @@ struct PassPlanners {
   }
 
   DRAFTGRAPH_PORTABLE int items(int group, int phase) const {
-    return first.items(modulo(group, groups_each), phase);
+    return of(group).items(modulo(group, groups_each), phase);
   }
   DRAFTGRAPH_PORTABLE std::span<Tally> scanned(int group, int phase) const {
     return of(group).scanned(modulo(group, groups_each), phase);
@@ -262,7 +296,7 @@ DRAFTGRAPH_PORTABLE DRAFTGRAPH_INLINE void for_each_piece(const Piece* pieces, i
   DRAFTGRAPH_NO_UNROLL
   for (int index = block; index >= 0;) {
     const Piece piece = pieces[index];
-    if (piece.queries.count == 0) return;
+    if (piece.queries.count == 0 || piece.block != block) return;
     visit(piece);
     index = piece.next;
   }

@@ -17,6 +17,7 @@ struct Geometry {
   int threads = 0;
   int shared_bytes = 0;
   bool blocks_meet = false;  // they wait for each other, so all must be resident at once
+  int cluster_blocks = 1;    // more only for sm_90
 };
 
 // The arguments come from make_arguments(is_sm90_code), as a tuple, only when a GPU launches the
@@ -32,18 +33,20 @@ GpuCode deferred_kernel_code(const Rank& rank, void (*kernel)(Arguments...),
     cudaFuncAttributes code{};
     if (cudaFuncGetAttributes(&code, kernel) != cudaSuccess) return;
     const bool is_sm90_code = code.ptxVersion >= 90;
-    std::array<cudaLaunchAttribute, 2> attributes{};
+    std::array<cudaLaunchAttribute, 3> attributes{};
     attributes[0].id = cudaLaunchAttributeCooperative;
     attributes[0].val.cooperative = cooperative ? 1 : 0;
     attributes[1].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[1].val.programmaticStreamSerializationAllowed = 1;
+    attributes[2].id = cudaLaunchAttributeClusterDimension;
+    attributes[2].val.clusterDim = {static_cast<unsigned>(geometry.cluster_blocks), 1, 1};
     cudaLaunchConfig_t config{};
     config.gridDim = geometry.blocks;
     config.blockDim = dim3(geometry.threads);
     config.dynamicSmemBytes = geometry.shared_bytes;
     config.stream = static_cast<cudaStream_t>(stream.handle);
     config.attrs = attributes.data();
-    config.numAttrs = is_sm90_code ? 2 : 1;
+    config.numAttrs = geometry.cluster_blocks > 1 ? 3 : is_sm90_code ? 2 : 1;
     std::apply([&](const auto&... arguments) { cudaLaunchKernelEx(&config, kernel, arguments...); },
                make_arguments(is_sm90_code));
   };

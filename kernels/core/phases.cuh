@@ -8,7 +8,7 @@
 
 namespace draftgraph::kernels {
 
-inline constexpr int kPhaseThreads = 256;
+inline constexpr int kPhaseThreads = 512;
 
 template <typename Action, typename Value>
 __device__ void scan_in_place(std::span<Value> values) {

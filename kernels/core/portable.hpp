@@ -19,8 +19,10 @@
 
 #ifdef __CUDA_ARCH__
 #define DRAFTGRAPH_NO_UNROLL _Pragma("unroll 1")
+#define DRAFTGRAPH_UNROLL_16 _Pragma("unroll 16")
 #else
 #define DRAFTGRAPH_NO_UNROLL
+#define DRAFTGRAPH_UNROLL_16
 #endif
 
 namespace draftgraph::kernels {

@@ -51,6 +51,16 @@ __device__ inline void let_next_launch_start() {
 #endif
 }
 
+// Named barriers, for some of a block's warps. __syncthreads() is number 0.
+template <int kThreads>
+__device__ __forceinline__ void meet(int name) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
+}
+template <int kThreads>
+__device__ __forceinline__ void pass(int name) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "n"(kThreads) : "memory");
+}
+
 template <typename V, typename Combine>
 __device__ V across_lanes(V value, Combine combine, int lanes = kWarpSize) {
   for (int distance = lanes / 2; distance > 0; distance /= 2) {
@@ -111,6 +121,15 @@ __device__ inline void clear_global(uint4* to) {
 
 __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+// Unlike a plain store, the compiler will not merge it with one in another branch, which for values
+// from an array of registers would move the array to memory.
+__device__ inline void store_shared(float* to, float value) {
+  asm volatile("st.shared.f32 [%0], %1;" ::"r"(shared_address(to)), "f"(value) : "memory");
+}
+template <typename V>
+__device__ V load_shared(std::uint32_t address) {
+  return *static_cast<const V*>(__cvta_shared_to_generic(address));
 }
 // By a whole warp, for hot loops. The compiler works the plain one out anew at each use, slowly.
 __device__ inline std::uint32_t kept_shared_address(const void* pointer) {
@@ -211,27 +230,36 @@ __device__ inline float4 load_four(const float* from, int count) {
 }
 
 template <typename T>
-__device__ void store_four(T* to, int count, float4 four) {
-  if (count >= 4 && is_aligned(to, 4 * sizeof(T))) {
-    if constexpr (std::is_same_v<T, float>) {
-      *reinterpret_cast<float4*>(to) = four;
-    } else {
-      *reinterpret_cast<uint2*>(to) = {pack<T>(four.x, four.y), pack<T>(four.z, four.w)};
-    }
-    return;
+__device__ void store_aligned_four(T* to, const float4& four) {
+  if constexpr (std::is_same_v<T, float>) {
+    *reinterpret_cast<float4*>(to) = four;
+  } else {
+    *reinterpret_cast<uint2*>(to) = {pack<T>(four.x, four.y), pack<T>(four.z, four.w)};
   }
+}
+
+template <typename T>
+__device__ void store_four(T* to, int count, float4 four) {
+  if (count >= 4 && is_aligned(to, 4 * sizeof(T))) return store_aligned_four(to, four);
   if (count > 0) to[0] = T(four.x);
   if (count > 1) to[1] = T(four.y);
   if (count > 2) to[2] = T(four.z);
   if (count > 3) to[3] = T(four.w);
 }
 
-// Whole turns come off in double precision, which leaves the hardware's error of 5e-7 at any angle.
+// Whole turns come off in two parts (Cody and Waite), which leaves about the hardware's error of
+// 5e-7 at any angle up to 2^24.
 __device__ inline void sine_and_cosine(float angle, float& sine, float& cosine) {
-  const double turns = angle * (std::numbers::inv_pi / 2);
-  __sincosf(static_cast<float>((turns - rint(turns)) * (2 * std::numbers::pi)), &sine, &cosine);
+  constexpr float kTurn = 2 * std::numbers::pi_v<float>;
+  constexpr auto kRestOfTurn = static_cast<float>(2 * std::numbers::pi - kTurn);
+  constexpr float kRounder = 0x1.8p23F;  // a sum with it has no fraction
+  const float turns = __fadd_rn(fmaf(angle, 1 / kTurn, kRounder), -kRounder);
+  __sincosf(fmaf(turns, -kRestOfTurn, fmaf(turns, -kTurn, angle)), &sine, &cosine);
 }
 
+__device__ inline float4 times(const float4& a, const float4& b) {
+  return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
 __device__ inline void add_scaled(float4& sum, const float4& term, float scale = 1) {
   sum = {sum.x + term.x * scale, sum.y + term.y * scale, sum.z + term.z * scale,
          sum.w + term.w * scale};

@@ -91,6 +91,18 @@ __device__ inline void copy_box(std::uint32_t box, const TensorMap& map, const P
                : "memory");
 }
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+// To the same place, and the same barrier, in each of the cluster's `blocks`.
+__device__ inline void multicast_box(std::uint32_t box, const TensorMap& map,
+                                     const BoxCorner& corner, Mbarrier landed, int blocks) {
+  if (!is_elected()) return;
+  const std::int32_t place[] = {corner.column, corner.row};
+  cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global,
+                                  __cvta_shared_to_generic(box), &map, place, landed.word(),
+                                  static_cast<std::uint16_t>((1 << blocks) - 1));
+}
+#endif
+
 // Only as far as L2.
 __device__ inline void prefetch_box(const TensorMap& map, const BoxCorner& corner,
                                     std::uint64_t policy) {

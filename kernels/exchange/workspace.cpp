@@ -9,6 +9,7 @@ Workspace::Workspace(Rank& rank, int rows, int columns, std::size_t handover_wor
     : rank_(rank),
       exchange_(rank),
       barrier_(allocate_resettable(rank, sizeof(std::uint32_t))),
+      tallies_(allocate_resettable(rank, kTallyBytes)),
       handover_(handover_words > 0
                     ? allocate_resettable(rank, handover_words * sizeof(std::uint32_t))
                     : Buffer()) {

@@ -31,6 +31,9 @@ class Workspace {
   const std::string& transport() const noexcept { return transport_; }
 
   GridSync open_grid_sync(Launch& launch) const;
+  // For blocks to count their arrivals, or to find a maximum. Every kernel leaves them zero.
+  static constexpr std::size_t kTallyBytes = std::size_t{64} << 10;
+  const Buffer& tallies() const noexcept { return tallies_; }
   // uint32s through which blocks hand each other partial results. Every kernel leaves them zero.
   const Buffer& handover() const noexcept { return handover_; }
   // Null until the first product that needs it has made it.
@@ -48,6 +51,7 @@ class Workspace {
   std::size_t largest_push_ = 0;  // to one peer
   std::string transport_ = "none, with one rank";
   Buffer barrier_;
+  Buffer tallies_;
   Buffer handover_;
   mutable std::shared_ptr<Blas> blas_;
 };

@@ -142,9 +142,6 @@ class RowFinisher {
     }
   }
 
-  __device__ static float4 times(const float4& a, const float4& b) {
-    return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
-  }
   __device__ static float sum_of_squares(const float4& four, int count) {
     return (count > 0 ? four.x * four.x : 0) + (count > 1 ? four.y * four.y : 0) +
            (count > 2 ? four.z * four.z : 0) + (count > 3 ? four.w * four.w : 0);

@@ -1,4 +1,5 @@
-// What a product does with its fp32 sums. gemm/epilogue.cuh has the kernels' version.
+// What a product does with its fp32 sums. gemm/epilogue.cuh and gemm/wide_epilogue.cuh have the
+// kernels' versions.
 #pragma once
 
 #include <cmath>

@@ -6,6 +6,7 @@
 #include "draftgraph/internal/fail.hpp"
 #include "draftgraph/internal/rank_access.hpp"
 #include "gemm/blas.hpp"
+#include "gemm/wide_product.hpp"
 
 namespace draftgraph::kernels {
 namespace {
@@ -84,14 +85,10 @@ int count_blocks(int tiles, int depth, int budget) {
 
 Stage as_stage(const SkinnyProduct& product) {
   const Operands& operands = product.operands;
-  const auto view = [&](Strided<const void> matrix, int rows, int box_rows) {
-    return TensorView{matrix.data, rows, matrix.stride, operands.depth, box_rows};
-  };
   Stage stage{StageArguments::of(StageKind::Product, product),
               {"products", set_of(StageKind::Product)},
               operands.dtype,
-              {view(operands.weight, operands.columns, kTileColumns),
-               view(operands.input, operands.rows, product.padded_rows)},
+              operands.views(product.padded_rows),
               product.padded_rows,
               product.epilogue.rope.kv.shape.gpu_refusal()};
   if constexpr (kHasCuda) stage.kernel.code = products_on_gpu;
@@ -151,6 +148,8 @@ void launch_in_slices(Pipeline& pipeline, const Product& product, const Matrix& 
 // `launch` has declared what the epilogue touches. `sums` may offer a place for a wide product's.
 void launch_product(Pipeline& pipeline, Launch& launch, const Product& product,
                     const Epilogue& epilogue, Matrix sums = {}) {
+  if (runs_wide(pipeline.rank(), epilogue))
+    return launch_wide(pipeline, launch, declare_operands(launch, product), epilogue);
   const bool fits_handover = epilogue.is_elementwise() || epilogue.tiles() <= kMaxRowwiseTiles;
   const bool is_skinny = epilogue.rows <= kMaxSkinnyRows;
   if (is_skinny && fits_handover && !epilogue.has_wide_heads()) {
@@ -242,8 +241,9 @@ void multiply_on_cpu(const Operands& operands, Strided<float> sums) {
 }
 
 std::size_t product_handover_words(int sms, int rows) {
-  return (std::size_t{kMaxRowwiseTiles} + sms) * padded_rows(std::min(rows, kMaxSkinnyRows)) *
-         kTileColumns;
+  const int skinny = (kMaxRowwiseTiles + sms) * padded_rows(std::min(rows, kMaxSkinnyRows));
+  const int wide = sms * std::min(padded_rows(rows), kMostTileRows);
+  return std::size_t{kTileColumns} * std::max(skinny, wide);
 }
 
 ResidualStream ResidualStream::scratch(Recorder& recorder, DType dtype, int rows, int columns) {

@@ -9,8 +9,9 @@
 
 namespace draftgraph::kernels {
 
-// Products of up to this many rows are stages of a pipeline. Those with more go to cuBLASLt, or on
-// a shared card run in slices of this many. The epilogue then follows as its own launch.
+// Products of up to this many rows are stages of a pipeline. On Hopper, those with more are wide
+// products. Elsewhere they go to cuBLASLt, or on a shared card run in slices of this many, and the
+// epilogue follows as its own launch.
 inline constexpr int kMaxSkinnyRows = 128;
 
 // A decoder's residual stream, the same on every rank, and its copy for the next product to read.
@@ -81,6 +82,12 @@ struct Operands {
   int rows = 0;
   int depth = 0;
   int columns = 0;
+
+  // The weight in boxes of a tile, and the input in boxes of `input_rows`.
+  std::array<TensorView, 2> views(int input_rows) const {
+    return {{{weight.data, columns, weight.stride, depth, kTileColumns},
+             {input.data, rows, input.stride, depth, input_rows}}};
+  }
 };
 
 // A stage takes the depth in steps of this many.

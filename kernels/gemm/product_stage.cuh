@@ -127,7 +127,7 @@ __device__ void find_row_scales(const Epilogue& epilogue, float* scales) {
     sum = lane_sum(sum, 4);
     if (thread % 4 == 0 && row < kRows) scales[row] = epilogue.scale.from_sum_of_squares(sum);
   }
-  meet_at<kMathOnly, kMathThreads>();
+  meet<kMathThreads>(kMathOnly);
 }
 
 // A RowFinisher's source: the blocks' parts of a tile's row, added in their order.

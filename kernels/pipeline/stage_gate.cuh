@@ -10,15 +10,7 @@
 namespace draftgraph::kernels {
 
 enum NamedBarrier : std::uint8_t { kStageDone = 1, kStageMayStart, kMathOnly };
-
-template <NamedBarrier kName, int kThreads = kMathThreads + kWarpSize>
-__device__ void meet_at() {
-  asm volatile("bar.sync %0, %1;" ::"n"(+kName), "n"(kThreads) : "memory");
-}
-template <NamedBarrier kName>
-__device__ void pass_through() {
-  asm volatile("bar.arrive %0, %1;" ::"n"(+kName), "n"(kMathThreads + kWarpSize) : "memory");
-}
+inline constexpr int kGateThreads = kMathThreads + kWarpSize;
 
 // For whatever stage the math warps are in.
 inline constexpr int kMathScratchFloats = 128;
@@ -28,8 +20,8 @@ __device__ inline float4* math_scratch() {
 }
 
 struct MathGate {
-  __device__ static void arrive() { pass_through<kStageDone>(); }
-  __device__ static void wait() { meet_at<kStageMayStart>(); }
+  __device__ static void arrive() { pass<kGateThreads>(kStageDone); }
+  __device__ static void wait() { meet<kGateThreads>(kStageMayStart); }
 };
 
 // The three loading warps share their code, which keeps a layer's within the instruction cache.
@@ -45,11 +37,11 @@ struct Loader {
     if (std::exchange(has_begun, true)) end_stage();
     if (lane_index() == 0) grid.wait();
     __syncwarp();
-    pass_through<kStageMayStart>();
+    pass<kGateThreads>(kStageMayStart);
     fence_global_for_copies();
   }
   __device__ void end_stage() {
-    meet_at<kStageDone>();
+    meet<kGateThreads>(kStageDone);
     if (lane_index() == 0) grid.arrive();
     __syncwarp();
   }

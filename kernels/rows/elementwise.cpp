@@ -44,8 +44,8 @@ void spread_logits(Recorder& recorder, const Matrix& from, const Buffer& columns
                    const Matrix& to) {
   Launch launch{.name = "spread_logits"};
   const LogitSpread spread{reads<float>(launch, from), launch.reads<std::int32_t>(columns),
-                           writes<float>(launch, to)};
-  launch_for_cells(recorder, launch, spread, to.rows, to.columns);
+                           writes<float>(launch, to), to.columns};
+  launch_for_cells(recorder, launch, spread, to.rows, spread.lanes());
 }
 
 void add_to_covariance(Recorder& recorder, const Activations& inputs, const RowPlan& plan,

@@ -27,7 +27,7 @@ void spread_logits(Recorder& recorder, const Matrix& from, const Buffer& columns
 void add_to_covariance(Recorder& recorder, const Activations& inputs, const RowPlan& plan,
                        const Matrix& covariance);
 
-// ---- Between elementwise.cpp and elementwise.cu. Each is called once for each value.
+// ---- Between elementwise.cpp and elementwise.cu. Most are called once for each value.
 
 struct ValueCopy {
   Elements from;
@@ -54,10 +54,21 @@ struct LogitSpread {
   Strided<const float> from;
   const std::int32_t* columns = nullptr;
   Strided<float> to;
+  int count = 0;
 
-  DRAFTGRAPH_PORTABLE void operator()(int row, int column) const {
-    const int source = columns[column];
-    to.row(row)[column] = source < 0 ? -INFINITY : from.row(row)[source];
+  // A thread with one value would spend its time starting, and waiting for two loads.
+  static constexpr int kEach = 8;
+  DRAFTGRAPH_PORTABLE int lanes() const { return ceil_div(count, kEach * 32) * 32; }
+
+  DRAFTGRAPH_PORTABLE void operator()(int row, int lane) const {
+    float values[kEach];
+    for (int i = 0; i < kEach; ++i) {
+      const int source = columns[std::min(lane + i * lanes(), count - 1)];
+      values[i] = source < 0 ? -INFINITY : from.row(row)[source];
+    }
+    for (int i = 0; i < kEach; ++i) {
+      if (lane + i * lanes() < count) to.row(row)[lane + i * lanes()] = values[i];
+    }
   }
 };
 

@@ -80,8 +80,15 @@ struct Contexts {
 
   // Two entries of one call would write the same positions, so only the first gets the slot.
   DRAFTGRAPH_PORTABLE static bool repeats(const Integers& batch_slots, int index, int slot) {
+    return batch_slots.is_wide ? is_among<std::int64_t>(batch_slots, index, slot)
+                               : is_among<std::int32_t>(batch_slots, index, slot);
+  }
+  // With no branch, so that many of its loads are in flight at once.
+  template <typename Integer>
+  DRAFTGRAPH_PORTABLE static bool is_among(const Integers& column, int count, int value) {
     bool found = false;
-    for (int earlier = 0; earlier < index; ++earlier) found |= batch_slots.at(earlier) == slot;
+    DRAFTGRAPH_UNROLL_16
+    for (int row = 0; row < count; ++row) found |= *column.values.row<const Integer>(row) == value;
     return found;
   }
 };

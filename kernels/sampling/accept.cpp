@@ -20,7 +20,8 @@ Acceptance declare_acceptance(Launch& launch, const TargetDistribution& target,
           launch.writes<Verdict>(verdicts.slice(0, batch * sizeof(Verdict))),
           batch,
           drafts,
-          launch.reads<std::int32_t>(first_rows)};
+          launch.reads<std::int32_t>(first_rows),
+          reads<float>(launch, proposal.normalisers.slice_rows(0, draft_rows))};
 }
 
 }  // namespace

@@ -52,6 +52,7 @@ struct Acceptance {
   int batch = 0;
   int drafts_each = 0;
   const std::int32_t* first_rows = nullptr;
+  Strided<const float> normalisers;
 
   // One position's q. The default is zero everywhere.
   struct DraftRow {
@@ -59,10 +60,18 @@ struct Acceptance {
     const std::int32_t* top_ids = nullptr;
     int top_count = 0;
     int only_choice = -1;  // with no probabilities
+    // With a factor they are logits, as in Proposal::normalisers.
+    float largest = 0;
+    float factor = 0;
+    float inverse_temperature = 1;
 
+    DRAFTGRAPH_PORTABLE float entry(int i) const {
+      if (factor == 0) return probabilities[i];
+      return softmax_weight(comparable(probabilities[i]), largest, inverse_temperature) * factor;
+    }
     DRAFTGRAPH_PORTABLE float at(int column, int token) const {
       if (probabilities == nullptr) return token == only_choice ? 1 : 0;
-      if (top_ids == nullptr) return probabilities[column];
+      if (top_ids == nullptr) return entry(column);
       for (int i = 0; i < top_count; ++i) {
         if (top_ids[i] == token) return probabilities[i];
       }
@@ -84,6 +93,7 @@ struct Acceptance {
       Summary summary;
       if (is_greedy(sequence.sampling)) return summary;
       const Quad quad = load_quad(values, column, columns, -INFINITY);
+      if (fmaxf(fmaxf(quad[0], quad[1]), fmaxf(quad[2], quad[3])) < p.floor) return summary;
       const RandomBits bits = draw(sequence, offset, Purpose::NextToken, first_token + column);
       for (int i = 0; i < kTokensPerDraw && column + i < columns; ++i) {
         const int token = first_token + column + i;
@@ -118,9 +128,16 @@ struct Acceptance {
 
   DRAFTGRAPH_PORTABLE DraftRow draft_row(int index, int offset) const {
     if (!has_draft(index, offset)) return {};
-    if (probabilities.data == nullptr) return {.only_choice = tokens.row(index)[offset]};
     const int row = index * drafts_each + offset;
-    return {probabilities.row(row), top_count > 0 ? top_ids.row(row) : nullptr, top_count};
+    const bool has_logits = normalisers.data != nullptr;
+    if (probabilities.data == nullptr || (has_logits && normalisers.row(row)[2] == 0))
+      return {.only_choice = tokens.row(index)[offset]};
+    if (!has_logits)
+      return {probabilities.row(row), top_count > 0 ? top_ids.row(row) : nullptr, top_count};
+    return {.probabilities = probabilities.row(row),
+            .largest = normalisers.row(row)[0],
+            .factor = normalisers.row(row)[2],
+            .inverse_temperature = normalisers.row(row)[1]};
   }
 
   DRAFTGRAPH_PORTABLE int votes() const { return drafts_each; }
@@ -190,7 +207,7 @@ struct ProposalMass {
       Summary summary{.max = 0};
       if (q.probabilities == nullptr) return summary;
       for (int i = column; i < column + kTokensPerDraw; ++i) {
-        const float chance = i < columns && counts(i) ? q.probabilities[i] : 0;
+        const float chance = i < columns && counts(i) ? q.entry(i) : 0;
         summary.sum += chance >= 0 ? chance : INFINITY;
       }
       return summary;
@@ -211,7 +228,7 @@ struct ProposalMass {
   }
   DRAFTGRAPH_PORTABLE void finish(int row, const Summary& whole) const {
     const bool is_one = fabsf(whole.sum - 1) <= Acceptance::kRoundingRoom;
-    if (is_used(row) && !is_one)
+    if (open(row).q.probabilities != nullptr && !is_one)
       acceptance.verdicts[row / acceptance.drafts_each].fault = DraftFault::Proposal;
   }
 };

@@ -57,12 +57,14 @@ void truncate_on_cpu(Launch& launch, const Workspace& workspace, const Normalisa
 }
 
 void truncate(Recorder& recorder, const Workspace& workspace,
-              const TargetDistribution& distribution) {
+              const TargetDistribution& distribution, const Buffer& parts) {
   Launch launch{.name = "truncate", .variant = "truncate"};
   const Normalisation rows = declare_rows(launch, distribution);
   [[maybe_unused]] const Mailbox mailbox =
       workspace.exchange().open(launch, rows.rows(), sizeof(Histogram) * rows.rows());
-  if constexpr (kHasCuda) launch.gpu = truncate_on_gpu(recorder.rank(), rows, mailbox);
+  [[maybe_unused]] const Strided<const Summary> bests{
+      launch.reads<Summary>(parts), count_reduction_blocks(recorder.rank(), rows.logits.columns)};
+  if constexpr (kHasCuda) launch.gpu = truncate_on_gpu(recorder.rank(), rows, bests, mailbox);
   truncate_on_cpu(launch, workspace, rows);
   recorder.launch(launch);
 }
@@ -98,7 +100,9 @@ TargetDistribution find_distribution(Recorder& recorder, const Workspace& worksp
                                      const Truncation& truncation) {
   TargetDistribution distribution{
       logits, recorder.scratch(logits.values.rows * sizeof(RowDistribution)), truncation.is_joint};
-  launch_reduction(recorder, workspace, "normalise", [&](Launch& launch) {
+  const ScratchScope scope(recorder.rank());
+  const Buffer parts = scratch_parts(recorder, logits.values.rows, logits.values.columns);
+  const auto declare = [&](Launch& launch) {
     Normalisation rows = declare_rows(launch, distribution);
     rows.min_p = reads<float>(launch, truncation.min_p);
     if (histories.histories.counts.empty()) return rows;
@@ -107,11 +111,12 @@ TargetDistribution find_distribution(Recorder& recorder, const Workspace& worksp
     rows.row_tokens = launch.reads<std::int32_t>(histories.tokens);
     rows.ragged_rows = launch.reads<Row>(histories.rows);
     return rows;
-  });
+  };
+  launch_reduction(recorder, workspace, "normalise", declare, parts);
   if (const Communicator* nccl = workspace.nccl_for_summaries()) {
     truncate_over_nccl(recorder, *nccl, distribution);
   } else {
-    truncate(recorder, workspace, distribution);
+    truncate(recorder, workspace, distribution, parts);
   }
   return distribution;
 }

@@ -106,12 +106,30 @@ class FloorSearch {
     if (sampling_.top_k > 0) {
       start(Phase::Count);
     } else if (sampling_.top_p < 1 || row_.floor > -INFINITY) {
+      is_joint_ |= row_.floor == -INFINITY;  // nothing else cuts, so the two masses are one
       start(Phase::Mass);
     }
   }
 
+  // Before the search, a logit under which no token is kept. `kth_best` is at most the row's k-th
+  // best, or minus infinity.
+  DRAFTGRAPH_PORTABLE float lower_bound(float kth_best, int vocabulary) const {
+    if (phase_ == Phase::Count) return fmaxf(row_.floor, kth_best);
+    if (!is_joint_ || !(sampling_.top_p < 1)) return row_.floor;
+    // All tokens that are lighter than this weigh under half of what top-p leaves out.
+    const float weight =
+        (1 - sampling_.top_p) * row_.summary.sum / static_cast<float>(2 * vocabulary);
+    return fmaxf(row_.floor, row_.summary.max + sampling_.temperature * logf(weight));
+  }
+
   DRAFTGRAPH_PORTABLE bool done() const { return phase_ == Phase::Done; }
   DRAFTGRAPH_PORTABLE const RowDistribution& result() const { return row_; }
+
+  // False if this pass and all later ones would ignore the logit.
+  DRAFTGRAPH_PORTABLE bool may_matter(float logit) const {
+    const std::uint32_t lead = (ordered_bits(comparable(logit)) >> shift_) / kBuckets;
+    return logit >= row_.floor && (phase_ == Phase::Count ? lead >= prefix_ : lead == prefix_);
+  }
 
   // Calls add(bucket, weight) if the logit is still in question.
   template <typename Add>
@@ -206,6 +224,8 @@ struct SearchCount {
 };
 
 GpuCode count_on_gpu(const Rank& rank, const SearchCount& count);
-GpuCode truncate_on_gpu(const Rank& rank, const Normalisation& rows, const Mailbox& mailbox);
+// `parts` are those of the normalisation.
+GpuCode truncate_on_gpu(const Rank& rank, const Normalisation& rows, Strided<const Summary> parts,
+                        const Mailbox& mailbox);
 
 }  // namespace draftgraph::kernels

@@ -23,8 +23,10 @@ void draft_outputs_on_cpu(const DraftReport& report) {
     if (report.confidences.data != nullptr) {
       report.write_confidence(row, project_confidence(report, row));
     }
+    report.write_normaliser(row);
+    if (!report.lacks_q(row)) continue;
     for (int column = 0; column < report.q_columns(); column += kTokensPerDraw) {
-      report.write_q<1>(row, column, 0);
+      report.write_q<1>(row, column, kTokensPerDraw);
     }
   }
 }
@@ -65,7 +67,8 @@ void write_draft_outputs(Recorder& recorder, const ChosenDrafts& drafts, const C
       writes<float>(launch, server.logits_by_slot),
       has_aligned_quads(server.logits_by_slot),
       reads<std::int32_t>(launch, server.top_ids),
-      reads<float>(launch, server.top_probabilities)};
+      reads<float>(launch, server.top_probabilities),
+      writes<float>(launch, server.normalisers)};
   if constexpr (kHasCuda) launch.gpu = draft_outputs_on_gpu(recorder.rank(), report);
   launch.cpu = {Compute{[report] { draft_outputs_on_cpu(report); }}};
   recorder.launch(launch);

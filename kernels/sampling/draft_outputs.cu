@@ -42,12 +42,15 @@ __global__ void __launch_bounds__(kThreads)
   wait_for_previous_launch();
   const int row = block_index();
   if (blockIdx.y > 0) {
-    const int column =
-        static_cast<int>(blockIdx.y - 1) * kChunkColumns + thread_index() * kTokensPerDraw;
-    report.write_q<kQuadsPerThread>(row, column, kPassColumns);
+    if (!report.lacks_q(row)) return;
+    for (int first = static_cast<int>(blockIdx.y - 1) * kChunkColumns; first < report.q_columns();
+         first += static_cast<int>(gridDim.y - 1) * kChunkColumns) {
+      report.write_q<kQuadsPerThread>(row, first + thread_index() * kTokensPerDraw, kPassColumns);
+    }
     return;
   }
   if (report.confidences.data != nullptr) write_confidence<T>(report, row);
+  if (thread_index() == kWarpSize) report.write_normaliser(row);
   if (thread_index() == kThreads - 1 && row % report.logits.rows_each == 0) {
     report.write_fault(row / report.logits.rows_each);
   }
@@ -58,7 +61,10 @@ __global__ void __launch_bounds__(kThreads)
 template GpuCode for_cells_on_gpu(const Rank&, const FillerLogits&, int, int);
 
 GpuCode draft_outputs_on_gpu(const Rank& rank, const DraftReport& report) {
-  const int chunks = ceil_div(report.q_columns(), kChunkColumns);
+  int chunks = ceil_div(report.q_columns(), kChunkColumns);
+  // These rows mostly have their q already, and then a block only takes time to start.
+  if (report.logits_by_slot.data != nullptr && report.top_ids.data == nullptr)
+    chunks = std::min(chunks, ceil_div(4 * rank.sm_budget(), report.logits.rows()));
   return for_element(report.dtype, [&](auto element) {
     return kernel_code(rank, draft_outputs_kernel<decltype(element)>,
                        {dim3(report.logits.rows(), 1 + chunks), kThreads}, report);

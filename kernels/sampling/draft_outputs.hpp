@@ -30,6 +30,7 @@ struct ServerOutputs {
   // The sparse q that the drafts were drawn from, if they were. Only `logits_by_slot` needs it.
   Matrix top_ids;
   Matrix top_probabilities;
+  Matrix normalisers;
 };
 
 // `probabilities` is like the logits and `confidences` is [batch, positions]; either may be empty.
@@ -71,6 +72,7 @@ struct DraftReport {
   bool has_aligned_logits = false;
   Strided<const std::int32_t> top_ids;
   Strided<const float> top_probabilities;
+  Strided<float> normalisers;
 
   // Of the form of q that it writes, if any.
   DRAFTGRAPH_PORTABLE int q_columns() const {
@@ -89,6 +91,15 @@ struct DraftReport {
   DRAFTGRAPH_PORTABLE void write_confidence(int row, float projection) const {
     confidences.row(row / logits.rows_each)[row % logits.rows_each] =
         1 / (1 + expf(-(projection + bias)));
+  }
+
+  DRAFTGRAPH_PORTABLE void write_normaliser(int row) const {
+    if (normalisers.data == nullptr) return;
+    const Sequence& sequence = logits.sequences[row / logits.rows_each];
+    const bool is_drawn = sequence.slot >= 0 && !is_greedy(sequence.sampling);
+    normalisers.row(row)[0] = summaries[row].max;
+    normalisers.row(row)[1] = inverse_temperature(sequence.sampling);
+    normalisers.row(row)[2] = is_drawn ? reciprocal(summaries[row].sum) : 0;
   }
 
   DRAFTGRAPH_PORTABLE DraftFault find_fault(int index) const {
@@ -121,24 +132,27 @@ struct DraftReport {
 #endif
   }
 
+  // select() has written the logits of a dense, sampled q.
+  DRAFTGRAPH_PORTABLE bool lacks_q(int row) const {
+    const Sequence& sequence = logits.sequences[row / logits.rows_each];
+    return logits_by_slot.data == nullptr ||
+           (sequence.slot >= 0 && (is_greedy(sequence.sampling) || top_ids.data != nullptr));
+  }
+
   // `kQuads` of a row's quads, `step` columns apart.
   template <int kQuads>
   DRAFTGRAPH_PORTABLE void write_q(int row, int first, int step) const {
     if (logits_by_slot.data == nullptr) return write_probabilities<kQuads>(row, first, step);
     const Sequence& sequence = logits.sequences[row / logits.rows_each];
-    if (sequence.slot < 0) return;
-    std::array<Quad, kQuads> quads{};
-    for (int n = 0; n < kQuads; ++n)
-      quads[n] = logits_of_q(row, first + n * step, sequence.sampling);
     float* const out = logits_by_slot.row(logits.row(sequence.slot, row % logits.rows_each));
-    for (int n = 0; n < kQuads; ++n)
-      store_quad(out, first + n * step, logits.vocabulary, quads[n], has_aligned_logits);
+    for (int column = first; column < first + kQuads * step; column += step) {
+      store_quad(out, column, logits.vocabulary, logits_of_q(row, column, sequence.sampling),
+                 has_aligned_logits);
+    }
   }
 
   // Divided by the temperature, their softmax is q.
   DRAFTGRAPH_PORTABLE Quad logits_of_q(int row, int column, const SeededSampling& sampling) const {
-    if (!is_greedy(sampling) && top_ids.data == nullptr)
-      return load_quad(logits.values.row(row), column, logits.columns, 0);
     Quad quad{-INFINITY, -INFINITY, -INFINITY, -INFINITY};
     const auto set = [&](int token, float logit) {
       for (int i = 0; i < kTokensPerDraw; ++i) quad[i] = token == column + i ? logit : quad[i];

@@ -11,7 +11,6 @@
 
 namespace draftgraph::kernels {
 
-inline constexpr int kBiasRows = 8;
 inline constexpr int kHeldTiles = 3;
 inline constexpr int kHeldSlices = 4;  // of kBoxWidth; a deeper W2 is not kept
 inline constexpr int kSlotSlices = 2;  // a ring's slot holds this many boxes

@@ -1,6 +1,6 @@
 // Reduces rows of sharded logits to one Summary each; sampling/row_reduction.hpp has the contract.
-// A block takes the same columns of all its rows. The last to finish merges the blocks' results and
-// exchanges them, so only one block ever waits for a peer.
+// A block takes the same columns of all its rows. The last to finish those rows merges the blocks'
+// results and exchanges them. With peers all rows are one group, so only one block ever waits.
 #pragma once
 
 #include "core/for_each.cuh"
@@ -88,9 +88,8 @@ __device__ inline Summary merge_parts(const Summary* parts, int count, float inv
 template <typename Reduction>
 __device__ void reduce_rows(const Reduction& reduction, const ReductionPlan& plan) {
   const int columns = reduction.logits.columns;
-  const int tiles = ceil_div(columns, kReductionTile);
-  const auto begin = [&](int block) { return tiles * block / plan.blocks * kReductionTile; };
-  const int end = min(columns, begin(block_index() + 1));
+  const int begin = first_column_of(block_index(), plan.blocks, columns);
+  const int end = first_column_of(block_index() + 1, plan.blocks, columns);
   const int first_row = static_cast<int>(blockIdx.y) * kReductionWarps;
   const int row_step = static_cast<int>(gridDim.y) * kReductionWarps;
   for (int first = first_row; first < reduction.rows(); first += row_step) {
@@ -103,10 +102,10 @@ __device__ void reduce_rows(const Reduction& reduction, const ReductionPlan& pla
       const auto row = reduction.open(index);
       inverse_temperature = row.inverse_temperature;
       const int first_column =
-          begin(block_index()) + share.first_tile * kReductionTile + lane_index() * kTokensPerDraw;
+          begin + share.first_tile * kReductionTile + lane_index() * kTokensPerDraw;
       const int step = share.tile_step * kReductionTile;
       adjust_columns(row, first_column, end, step);
-#pragma unroll 2
+#pragma unroll 3
       for (int column = first_column; column < end; column += step) {
         summary.merge(row.score(column), inverse_temperature);
       }
@@ -114,8 +113,8 @@ __device__ void reduce_rows(const Reduction& reduction, const ReductionPlan& pla
     if (share.merge(summary, inverse_temperature))
       plan.parts[index * plan.blocks + block_index()] = summary;
   }
-  if (!is_last_to_arrive(plan.counter, plan.blocks * static_cast<int>(gridDim.y))) return;
-  for (int index = warp_index(); index < reduction.rows(); index += kReductionWarps) {
+  if (!is_last_to_arrive(plan.counters + blockIdx.y, plan.blocks)) return;
+  for (int index = first_row + warp_index(); index < reduction.rows(); index += row_step) {
     const Summary whole =
         merge_parts(plan.parts + std::ptrdiff_t{index} * plan.blocks, plan.blocks,
                     reduction.open(index).inverse_temperature, plan.mailbox, index);
@@ -140,12 +139,11 @@ __global__ void __launch_bounds__(kReductionThreads)
 template <typename Reduction>
 GpuCode reduce_rows_on_gpu(const Rank& rank, const Reduction& reduction,
                            const ReductionPlan& plan) {
-  // An SM needs several blocks to keep the bus busy, so they take turns at the groups of rows.
   // With peers, which may share the card, the launch keeps to one block for each of the rank's SMs.
-  constexpr int kBlocksPerSm = 6;
+  constexpr int kMostGroups = Workspace::kTallyBytes / sizeof(std::uint32_t);
   const int grid_rows = plan.mailbox.has_peers()
                             ? 1
-                            : std::min(ceil_div(reduction.rows(), kReductionWarps), kBlocksPerSm);
+                            : std::min(ceil_div(reduction.rows(), kReductionWarps), kMostGroups);
   return kernel_code(rank, reduce_rows_kernel<Reduction>,
                      {dim3(plan.blocks, grid_rows), kReductionThreads}, reduction, plan);
 }

@@ -36,19 +36,32 @@ DRAFTGRAPH_PORTABLE void adjust_columns(const Row& row, int first, int end, int 
   }
 }
 
+inline int count_reduction_blocks(const Rank& rank, int columns) {
+  return std::min(rank.sm_budget(), ceil_div(columns, kReductionTile));
+}
+// Or the row's end, for the block past the last.
+DRAFTGRAPH_PORTABLE inline int first_column_of(int block, int blocks, int columns) {
+  return std::min(columns, ceil_div(columns, kReductionTile) * block / blocks * kReductionTile);
+}
+// [row, block]: where the kernel leaves the Summary of each block's columns. The twin does not.
+inline Buffer scratch_parts(Recorder& recorder, int rows, int columns) {
+  return recorder.scratch(sizeof(Summary) * rows *
+                          count_reduction_blocks(recorder.rank(), columns));
+}
+
 // What the kernel needs besides the reduction itself.
 struct ReductionPlan {
   int blocks = 0;
-  Summary* parts = nullptr;  // [row, block]
-  std::uint32_t* counter = nullptr;
+  Summary* parts = nullptr;
+  std::uint32_t* counters = nullptr;  // for each group of rows
   Mailbox mailbox;
   Summary* shard = nullptr;  // if set, takes each row's Summary in place of finish()
 
   static ReductionPlan declare(Launch& launch, Recorder& recorder, const Workspace& workspace,
-                               int rows, int columns) {
-    const int blocks = std::min(recorder.rank().sm_budget(), ceil_div(columns, kReductionTile));
-    return {blocks, launch.writes<Summary>(recorder.scratch(sizeof(Summary) * rows * blocks)),
-            workspace.open_grid_sync(launch).barrier,
+                               int rows, int columns, Buffer parts = {}) {
+    if (parts.empty()) parts = scratch_parts(recorder, rows, columns);
+    return {count_reduction_blocks(recorder.rank(), columns), launch.writes<Summary>(parts),
+            launch.writes<std::uint32_t>(workspace.tallies()),
             workspace.exchange().open(launch, rows, sizeof(Summary) * rows)};
   }
 };
@@ -109,15 +122,16 @@ struct SummaryMerge {
 template <typename Reduction>
 GpuCode reduce_rows_on_gpu(const Rank& rank, const Reduction& reduction, const ReductionPlan& plan);
 
-// declare(launch) gives the reduction.
+// declare(launch) gives the reduction. `parts` is for a caller that reads them afterwards.
 template <typename Declare>
 void launch_reduction(Recorder& recorder, const Workspace& workspace, const std::string& name,
-                      const Declare& declare) {
+                      const Declare& declare, const Buffer& parts = {}) {
   const ScratchScope scope(recorder.rank());
   Launch launch{.name = name, .variant = name};
   const auto reduction = declare(launch);
   const int rows = reduction.rows();
-  auto plan = ReductionPlan::declare(launch, recorder, workspace, rows, reduction.logits.columns);
+  auto plan =
+      ReductionPlan::declare(launch, recorder, workspace, rows, reduction.logits.columns, parts);
   const Communicator* nccl = workspace.nccl_for_summaries();
   const Buffer mine = nccl != nullptr ? recorder.scratch(sizeof(Summary) * rows) : Buffer();
   plan.shard = launch.writes<Summary>(mine);

@@ -57,12 +57,30 @@ void select_top_on_cpu(Launch& launch, const Workspace& workspace, const Selecti
       });
 }
 
+// Whether a batch of any size may go to the kernel for large ones.
+bool suits_many(const Rank& rank, const DraftLogits& logits, const SelectOutputs& outputs) {
+  constexpr int kSharedBytes = 140 * 1024;  // for two of its largest slots
+  const int depth = logits.markov_w2.columns;
+  return outputs.top_ids.empty() && depth > 0 && depth <= kMaxManyRank && depth % 8 == 0 &&
+         rank.device_info().shared_memory_per_block >= kSharedBytes;
+}
+
+// With no bias and no top 32, a position is only a row reduction.
+bool is_plain(const DraftLogits& logits, const SelectOutputs& outputs) {
+  return logits.markov_w2.empty() && outputs.top_ids.empty();
+}
+
+int most_in_launch(const Rank& rank, const DraftLogits& logits, const SelectOutputs& outputs) {
+  if (is_plain(logits, outputs)) return std::max(logits.base.batch(), 1);
+  return suits_many(rank, logits, outputs) ? kMaxManyBatch : kMaxSelectBatch;
+}
+
 ChainPlan plan_chain(Launch& launch, Recorder& recorder, const Workspace& workspace,
-                     const Selection& selection, int positions) {
+                     const Selection& selection, int positions, bool is_many) {
   const std::size_t batch = selection.rows();
   const int tiles = ceil_div(selection.logits.columns, kReductionTile);
-  const int segment_tiles =
-      std::min(kMaxSegmentTiles, ceil_div(tiles, recorder.rank().sm_budget()));
+  const int share = ceil_div(tiles, recorder.rank().sm_budget());
+  const int segment_tiles = is_many ? share : std::min(kMaxSegmentTiles, share);
   const std::size_t bytes_each =
       selection.is_sparse() ? sizeof(Candidate) * kTopTokens : sizeof(Summary);
   ChainPlan plan{.positions = positions,
@@ -76,6 +94,8 @@ ChainPlan plan_chain(Launch& launch, Recorder& recorder, const Workspace& worksp
   } else {
     plan.parts = launch.writes<Summary>(
         recorder.scratch(sizeof(Summary) * positions * batch * plan.segments));
+    plan.winners =
+        launch.writes<Candidate>(first_of<Candidate>(workspace.tallies(), positions * batch));
   }
   return plan;
 }
@@ -96,7 +116,11 @@ Selection declare_selection(Launch& launch, const DraftLogits& logits, const Mat
       writes<std::int32_t>(launch, outputs.tokens.slice_rows(0, batch)),
       launch.writes<Summary>(outputs.summaries.slice(0, base.values.rows * sizeof(Summary))),
       writes<std::int32_t>(launch, outputs.top_ids.slice_rows(0, base.values.rows)),
-      writes<float>(launch, outputs.top_probabilities.slice_rows(0, base.values.rows))};
+      writes<float>(launch, outputs.top_probabilities.slice_rows(0, base.values.rows)),
+      writes<float>(launch, outputs.copies.values),
+      outputs.copies.is_by_slot,
+      has_aligned_quads(outputs.copies.values),
+      outputs.keeps_bias};
 }
 
 // Turns one position's results for this rank's shard into those for all of them.
@@ -123,15 +147,25 @@ void merge_over_nccl(Recorder& recorder, const Communicator& nccl, const DraftLo
 Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
                    const Matrix& previous, const SelectOutputs& outputs, int position,
                    int positions) {
-  if (const int batch = logits.base.batch(); batch < 1 || batch > kMaxSelectBatch)
-    fail(ErrorCode::Misuse, "a launch of select takes 1 to ", kMaxSelectBatch, " sequences, not ",
-         batch);
+  const int batch = logits.base.batch();
+  if (const int most = most_in_launch(recorder.rank(), logits, outputs); batch < 1 || batch > most)
+    fail(ErrorCode::Misuse, "a launch of select takes 1 to ", most, " sequences, not ", batch);
+  const bool is_many = suits_many(recorder.rank(), logits, outputs) && batch > kBiasRows;
   Launch launch{.name = "select"};
   const Selection selection = declare_selection(launch, logits, previous, outputs, position);
-  launch.variant = concat("select ", name_of(selection.markov.dtype));
+  if (is_plain(logits, outputs)) {
+    launch.variant = "plain select";
+    [[maybe_unused]] const auto plan =
+        ReductionPlan::declare(launch, recorder, workspace, batch, selection.logits.columns);
+    if constexpr (kHasCuda) launch.gpu = reduce_rows_on_gpu(recorder.rank(), selection, plan);
+    reduce_rows_on_cpu(launch, workspace, selection);
+    return launch;
+  }
+  launch.variant = concat(is_many ? "select many " : "select ", name_of(selection.markov.dtype));
   [[maybe_unused]] const ChainPlan plan =
-      plan_chain(launch, recorder, workspace, selection, positions);
-  if constexpr (kHasCuda) launch.gpu = select_on_gpu(recorder.rank(), selection, plan);
+      plan_chain(launch, recorder, workspace, selection, positions, is_many);
+  if constexpr (kHasCuda)
+    launch.gpu = (is_many ? select_many_on_gpu : select_on_gpu)(recorder.rank(), selection, plan);
   for (int step = 0; step < positions; ++step) {
     const Selection now = selection.after(step);
     launch.cpu.emplace_back(Compute{[now] { add_bias_on_cpu(now); }});
@@ -146,22 +180,26 @@ Launch make_select(Recorder& recorder, const Workspace& workspace, const DraftLo
 
 // Calls launch(logits, previous, outputs) for each part of the batch that one launch takes.
 template <typename LaunchPart>
-void for_each_part(const DraftLogits& logits, const Matrix& previous, const SelectOutputs& outputs,
-                   const LaunchPart& launch) {
+void for_each_part(const Rank& rank, const DraftLogits& logits, const Matrix& previous,
+                   const SelectOutputs& outputs, const LaunchPart& launch) {
   const int each = logits.base.rows_each;
-  for (int first = 0; first < logits.base.batch(); first += kMaxSelectBatch) {
-    const int count = std::min(kMaxSelectBatch, logits.base.batch() - first);
+  const int most = most_in_launch(rank, logits, outputs);
+  for (int first = 0; first < logits.base.batch(); first += most) {
+    const int count = std::min(most, logits.base.batch() - first);
     const auto rows = [&](const Matrix& all) { return all.slice_rows(first * each, count * each); };
     DraftLogits part = logits;
     part.base.values = rows(logits.base.values);
     part.base.sequences =
         logits.base.sequences.slice(sizeof(Sequence) * first, sizeof(Sequence) * count);
     if (previous.empty()) part.markov_w1 = logits.markov_w1.slice_rows(first, count);
-    launch(part, previous.slice_rows(first, count),
-           SelectOutputs{outputs.tokens.slice_rows(first, count),
-                         outputs.summaries.slice(sizeof(Summary) * first * each,
-                                                 sizeof(Summary) * count * each),
-                         rows(outputs.top_ids), rows(outputs.top_probabilities)});
+    LogitCopies copies = outputs.copies;
+    if (!copies.is_by_slot) copies.values = rows(copies.values);
+    launch(
+        part, previous.slice_rows(first, count),
+        SelectOutputs{
+            outputs.tokens.slice_rows(first, count),
+            outputs.summaries.slice(sizeof(Summary) * first * each, sizeof(Summary) * count * each),
+            rows(outputs.top_ids), rows(outputs.top_probabilities), copies, outputs.keeps_bias});
   }
 }
 
@@ -169,7 +207,7 @@ void for_each_part(const DraftLogits& logits, const Matrix& previous, const Sele
 
 void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
                   const Matrix& anchors, const SelectOutputs& outputs) {
-  if (logits.markov_w2.empty() && outputs.top_ids.empty()) {
+  if (is_plain(logits, outputs)) {
     return launch_reduction(recorder, workspace, "select.unchained", [&](Launch& launch) {
       const Selection first = declare_selection(launch, logits, anchors, outputs, 0);
       return UnchainedSelection{first.logits, first};
@@ -183,7 +221,7 @@ void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLog
     }
     return;
   }
-  for_each_part(logits, anchors, outputs, [&](const auto&... part) {
+  for_each_part(recorder.rank(), logits, anchors, outputs, [&](const auto&... part) {
     const ScratchScope scope(recorder.rank());
     recorder.launch(make_select(recorder, workspace, part..., 0, logits.base.rows_each));
   });
@@ -191,7 +229,7 @@ void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLog
 
 void select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
             const Matrix& previous, const SelectOutputs& outputs, int position) {
-  for_each_part(logits, previous, outputs, [&](const auto&... part) {
+  for_each_part(recorder.rank(), logits, previous, outputs, [&](const auto&... part) {
     const ScratchScope scope(recorder.rank());
     recorder.launch(make_select(recorder, workspace, part..., position, 1));
     if (const Communicator* nccl = workspace.nccl_for_summaries())

@@ -1,11 +1,8 @@
-// One persistent launch runs the whole chain. At each position a block brings its segment of the
-// logits to shared memory, adds the bias there, and scores them with their noise on the way out.
-// After a grid barrier every block finds the winners for itself. Where that takes an exchange with
-// peers or a search for the top 32, one warp does it for all, behind a second barrier.
-#include "exchange/grid_sync.cuh"
+// The chain for a few sequences, or for their top 32. At each position a block brings its segment
+// of the logits to shared memory, adds the bias there, and scores them with their noise on the way
+// out.
+#include "sampling/chain.cuh"
 #include "sampling/markov_bias.cuh"
-#include "sampling/row_reduction.cuh"
-#include "sampling/top_tokens.cuh"
 
 namespace draftgraph::kernels {
 namespace {
@@ -18,11 +15,7 @@ constexpr int logit_bytes(int batch) {
   return std::min(batch, +kBiasRows) * kLogitStride * static_cast<int>(sizeof(float));
 }
 
-// Shared variables take no initialisers, so the batch's Sequences are kept as words.
-__shared__ std::uint64_t sequence_words[kMaxSelectBatch * sizeof(Sequence) / 8];
-__shared__ int previous_tokens[kMaxSelectBatch];
-
-__device__ Sequence* sequences() { return reinterpret_cast<Sequence*>(sequence_words); }
+using FewChain = Chain<kMaxSelectBatch>;
 
 // Up to 8 sequences' logits in one segment, at one position.
 struct Patch {
@@ -51,7 +44,8 @@ struct Patch {
   __device__ Quad take(int row, int column) const {
     const float4 four = *reinterpret_cast<const float4*>(at(row, column));
     Quad quad{four.x, four.y, four.z, four.w};
-    store_quad(selection.values(first_row + row), column, end, quad);
+    if (selection.keeps_bias || selection.is_sparse())
+      store_quad(selection.values(first_row + row), column, end, quad);
     for (int i = 0; i < kTokensPerDraw; ++i) {
       if (column + i >= end) quad[i] = -INFINITY;
     }
@@ -59,7 +53,7 @@ struct Patch {
   }
 
   __device__ Selection::Row open(int row) const {
-    return selection.open(first_row + row, sequences()[first_row + row]);
+    return selection.open(first_row + row, FewChain::sequences()[first_row + row]);
   }
 
   // `bests` is [sequence, tile].
@@ -98,18 +92,10 @@ class PatchScorer {
     }
   }
 
-  // `parts` is [sequence, segment].
-  __device__ void finish(int tiles, Strided<Summary> parts) {
+  __device__ void finish(int tiles, const FewChain& chain, int step) {
     score_before(tiles);
-    if (!share_.merge(summary_, patch_.open(share_.active ? share_.row : 0).inverse_temperature))
-      return;
-    parts.row(patch_.first_row + share_.row)[patch_.segment] = summary_;
-    // One of the segments' winners is the next position's input.
-    if (patch_.selection.previous.data == nullptr) return;
-    const Operands& markov = patch_.selection.markov;
-    const int winner = patch_.selection.logits.valid_token(token_of(summary_.best));
-    for (int i = 0; i < markov.depth; i += kBoxWidth)
-      prefetch_to_l2(markov.input.row<const std::uint16_t>(winner) + i);
+    if (share_.merge(summary_, patch_.open(share_.active ? share_.row : 0).inverse_temperature))
+      chain.publish(step, patch_.first_row + share_.row, patch_.segment, summary_);
   }
 
  private:
@@ -120,57 +106,29 @@ class PatchScorer {
 };
 
 template <typename T>
-class Chain {
+class PatchRunner {
  public:
-  __device__ Chain(const Selection& first, const ChainPlan& plan, const BiasPlan& bias,
-                   char* memory)
+  __device__ PatchRunner(const Selection& first, const ChainPlan& plan, const BiasPlan& bias,
+                         char* memory)
       : first_(first),
         plan_(plan),
         logits_(reinterpret_cast<float*>(memory + bias.bytes())),
         bias_(bias, {plan.positions, plan.segments, ceil_div(first.rows(), kBiasRows)}, memory),
-        decided_by_all_(!first.is_sparse() && !plan.mailbox.has_peers()),
-        barrier_(plan.sync, decided_by_all_ ? plan.positions + 1 : 2 * plan.positions) {}
+        chain_(first, plan) {}
 
   __device__ void run() {
     wait_for_previous_launch();
-    if (thread_index() < first_.rows())
-      sequences()[thread_index()] = first_.logits.sequences[thread_index()];
-    for (int step = 0; step < plan_.positions; ++step) {
+    chain_.run([&](int step) {
       bool has_tokens = false;
       for (int segment = block_index(); segment < plan_.segments; segment += block_count()) {
         for (int row = 0; row < first_.rows(); row += kBiasRows) {
           run_patch(step, segment, row, !std::exchange(has_tokens, true));
         }
       }
-      arrive();
-      if (decided_by_all_) continue;
-      wait();
-      conclude(step, 1);
-      arrive();
-    }
-    if (!decided_by_all_) return;
-    let_next_launch_start();
-    wait();
-    conclude(0, plan_.positions);
-    arrive();
+    });
   }
 
  private:
-  __device__ void arrive() {
-    __syncthreads();
-    if (thread_index() == 0) barrier_.arrive();
-  }
-  __device__ void wait() const {
-    if (thread_index() == 0) barrier_.wait();
-    __syncthreads();
-  }
-  __device__ Strided<Summary> parts(int step) const {
-    return {plan_.parts + std::ptrdiff_t{step} * first_.rows() * plan_.segments, plan_.segments};
-  }
-  __device__ Strided<Candidate> tile_bests() const {
-    return {plan_.tile_bests, ceil_div(first_.logits.columns, kReductionTile)};
-  }
-
   __device__ void run_patch(int step, int segment, int first_row, bool needs_tokens) {
     const int width = plan_.segment_tiles * kReductionTile;
     const Patch patch{first_.after(step),
@@ -182,8 +140,8 @@ class Chain {
                       min((segment + 1) * width, first_.logits.columns)};
     if (!needs_tokens) __syncthreads();  // the patch before is out of shared memory
     patch.start_loading();
-    if (needs_tokens) learn_previous_tokens(step);
-    bias_.load_latents(first_.markov, previous_tokens + first_row, patch.rows);
+    if (needs_tokens) chain_.learn_previous_tokens(step);
+    bias_.load_latents(first_.markov, FewChain::previous_tokens() + first_row, patch.rows);
     wait_for_copies();
     __syncthreads();
     PatchScorer scorer(patch);
@@ -195,49 +153,9 @@ class Chain {
     });
     __syncthreads();
     if (first_.is_sparse()) {
-      patch.find_tile_bests(tile_bests());
+      patch.find_tile_bests(chain_.tile_bests());
     } else {
-      scorer.finish(plan_.segment_tiles, parts(step));
-    }
-  }
-
-  __device__ void learn_previous_tokens(int step) const {
-    wait();
-    if (step > 0 && decided_by_all_) {
-      for (int index = warp_index(); index < first_.rows(); index += kReductionWarps) {
-        Candidate best = 0;
-        for_lane_parts(parts(step - 1).row(index), plan_.segments,
-                       [&](const Summary& part) { best = better(best, part.best); });
-        best = best_of_lanes(best);
-        if (lane_index() == 0) previous_tokens[index] = first_.logits.valid_token(token_of(best));
-      }
-    } else if (thread_index() < first_.rows()) {
-      previous_tokens[thread_index()] = first_.after(step).previous_token(thread_index());
-    }
-    __syncthreads();
-  }
-
-  // Writes the outputs of some positions, a warp for each sequence's.
-  __device__ void conclude(int first_step, int steps) const {
-    for (int item = warp_index() * block_count() + block_index(); item < steps * first_.rows();
-         item += kReductionWarps * block_count()) {
-      const int index = item % first_.rows();
-      const int step = first_step + item / first_.rows();
-      const Selection selection = first_.after(step);
-      const Selection::Row row = selection.open(index, sequences()[index]);
-      Summary whole;
-      if (selection.is_sparse()) {
-        const WarpTop top =
-            across_ranks(plan_.mailbox, index,
-                         WarpTop{top_of_shard(row, tile_bests().row(index), tile_bests().stride)},
-                         [](WarpTop& all, const WarpTop& shard) { all.offer(shard.mine); });
-        whole = merge_lanes(row.score_top(top.mine), row.inverse_temperature);
-        selection.finish_top(index, lane_index(), top.mine, whole);
-      } else {
-        whole = merge_parts(parts(step).row(index), plan_.segments, row.inverse_temperature,
-                            plan_.mailbox, index);
-      }
-      if (lane_index() == 0) selection.finish(index, whole);
+      scorer.finish(plan_.segment_tiles, chain_, step);
     }
   }
 
@@ -245,8 +163,7 @@ class Chain {
   const ChainPlan& plan_;
   float* logits_;
   MarkovBias<T> bias_;
-  bool decided_by_all_;
-  GridBarrier barrier_;
+  FewChain chain_;
 };
 
 template <typename T>
@@ -254,7 +171,7 @@ __global__ void __launch_bounds__(kReductionThreads, 1)
     select_kernel(const __grid_constant__ Selection first, const __grid_constant__ ChainPlan plan,
                   const __grid_constant__ BiasPlan bias) {
   extern __shared__ __align__(1024) char memory[];
-  Chain<T>(first, plan, bias, memory).run();
+  PatchRunner<T>(first, plan, bias, memory).run();
 }
 
 BiasPlan plan_bias(const Rank& rank, const Selection& first, const ChainPlan& chain) {
@@ -277,6 +194,7 @@ BiasPlan plan_bias(const Rank& rank, const Selection& first, const ChainPlan& ch
 
 }  // namespace
 
+template GpuCode reduce_rows_on_gpu(const Rank&, const Selection&, const ReductionPlan&);
 template GpuCode for_each_on_gpu(const Rank&, const SummaryMerge<Selection>&, int);
 template GpuCode reduce_rows_on_gpu(const Rank&, const UnchainedSelection&, const ReductionPlan&);
 template GpuCode for_each_on_gpu(const Rank&, const SummaryMerge<UnchainedSelection>&, int);

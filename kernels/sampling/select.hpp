@@ -12,14 +12,26 @@ namespace draftgraph::kernels {
 // The size of a sparse q.
 inline constexpr int kTopTokens = 32;
 
-// A launch keeps this many sequences' settings in shared memory. A larger batch takes several.
+// The kernel for small batches takes this many sequences at a time.
+inline constexpr int kBiasRows = 8;
+// It keeps this many sequences' settings in shared memory. A larger batch takes several.
 inline constexpr int kMaxSelectBatch = 64;
 inline constexpr int kMaxMarkovRank = 1024;
+// The kernel for large batches takes this many, if they have a dense q and a bias of up to this
+// rank.
+inline constexpr int kMaxManyBatch = 128;
+inline constexpr int kMaxManyRank = 256;
 
 struct DraftLogits {
   ShardedLogits base;
   Matrix markov_w1;  // [vocabulary, markov rank]; empty for no bias
   Matrix markov_w2;  // [shard, markov rank]
+};
+
+// Where the biased logits of a dense, sampled q go as they are scored. Padding has none.
+struct LogitCopies {
+  Matrix values;            // like the logits; may be empty
+  bool is_by_slot = false;  // or else by place in the batch
 };
 
 // All ranks get the same bits.
@@ -30,6 +42,8 @@ struct SelectOutputs {
   // first; a vocabulary of under 32 fills them out with id -1 and probability 0.
   Matrix top_ids;
   Matrix top_probabilities;
+  LogitCopies copies;
+  bool keeps_bias = true;  // in the logits themselves; without it, what they hold is undefined
 };
 
 // All positions in turn. `anchors` is [batch, 1], int32.
@@ -58,6 +72,10 @@ struct Selection {
   Summary* summaries = nullptr;
   Strided<std::int32_t> top_ids;
   Strided<float> top_probabilities;
+  Strided<float> copies;
+  bool copies_by_slot = false;
+  bool has_aligned_copies = false;
+  bool keeps_bias = true;
 
   struct Row {
     const float* values;
@@ -66,6 +84,8 @@ struct Selection {
     int position;
     Sequence sequence;
     float inverse_temperature;
+    float* copy;  // may be null
+    bool is_copy_aligned;
 
     DRAFTGRAPH_PORTABLE Quad load(int column) const {
       return load_quad(values, column, columns, -INFINITY);
@@ -81,7 +101,11 @@ struct Selection {
     }
     DRAFTGRAPH_PORTABLE Summary score(int column) const { return score(column, load(column)); }
     DRAFTGRAPH_PORTABLE Summary score(int column, const Quad& quad) const {
-      Quad noisy = noise(first_token + column);
+      if (copy != nullptr) store_quad(copy, column, columns, quad, is_copy_aligned);
+      // Most of a reduced vocabulary's logits are like this, and no noise helps them.
+      const bool is_ruled_out =
+          fmaxf(fmaxf(quad[0], quad[1]), fmaxf(quad[2], quad[3])) == -INFINITY;
+      Quad noisy = is_ruled_out ? Quad{} : noise(first_token + column);
       for (int i = 0; i < kTokensPerDraw; ++i) noisy[i] += quad[i];
       return summarise(quad, noisy, first_token + column, inverse_temperature);
     }
@@ -111,8 +135,17 @@ struct Selection {
   }
   DRAFTGRAPH_PORTABLE Row open(int index) const { return open(index, logits.sequences[index]); }
   DRAFTGRAPH_PORTABLE Row open(int index, const Sequence& sequence) const {
-    return {values(index), logits.columns, logits.first_token,
-            position,      sequence,       inverse_temperature(sequence.sampling)};
+    const bool is_copied =
+        copies.data != nullptr && sequence.slot >= 0 && !is_greedy(sequence.sampling);
+    return {values(index),
+            logits.columns,
+            logits.first_token,
+            position,
+            sequence,
+            inverse_temperature(sequence.sampling),
+            is_copied ? copies.row(logits.row(copies_by_slot ? sequence.slot : index, position))
+                      : nullptr,
+            has_aligned_copies};
   }
   DRAFTGRAPH_PORTABLE void finish(int index, const Summary& whole) const {
     tokens.row(index)[position] = logits.valid_token(token_of(whole.best));
@@ -189,11 +222,14 @@ struct ChainPlan {
   int segment_tiles = 0;
   int segments = 0;
   Summary* parts = nullptr;         // [position, sequence, segment]
+  Candidate* winners = nullptr;     // [position, sequence]: the best of those, and otherwise zero
   Candidate* tile_bests = nullptr;  // [sequence, tile], in their place for the top 32
   Mailbox mailbox;
   GridSync sync;
 };
 
 GpuCode select_on_gpu(const Rank& rank, const Selection& first, const ChainPlan& plan);
+// A block has one segment, of any size.
+GpuCode select_many_on_gpu(const Rank& rank, const Selection& first, const ChainPlan& chain);
 
 }  // namespace draftgraph::kernels

@@ -10,10 +10,10 @@ namespace draftgraph {
 // reading the weights, so two of them take no longer than one of twice the size.
 constexpr int most_in_slice(int rows_each) { return std::max(64, 1024 / rows_each); }
 
-// For a caller who may bring any batch, so that every size of slice has to be primed.
-constexpr int most_in_primed_slice(int rows_each) {
-  return std::min(256, most_in_slice(rows_each));
-}
+// For a caller who may bring any batch, so that every size of slice has to be primed. It has
+// half as many again, or the request that makes two slices of one would add over a tenth to a
+// draft.
+constexpr int most_in_primed_slice(int rows_each) { return std::clamp(1536 / rows_each, 64, 256); }
 
 struct Slice {
   int first = 0;

@@ -49,6 +49,7 @@ int max_batch_of(const DrafterOptions& options) {
 
 const char* name_of(DraftDistribution distribution) {
   if (distribution == DraftDistribution::None) return "none";
+  if (distribution == DraftDistribution::Logits) return "logits";
   return distribution == DraftDistribution::Dense ? "dense" : "top32";
 }
 
@@ -82,8 +83,8 @@ void DraftRunner::allocate_outputs(Rank& rank, const DrafterOptions& options, Ra
   const int drafts = config_.spec.drafts;
   const int batch = max_batch_of(options);
   const int top_count = options.distribution == DraftDistribution::Top32 ? kernels::kTopTokens : 0;
-  const bool has_dense_q =
-      options.distribution == DraftDistribution::Dense && options.logits.empty();
+  const bool has_dense_q = is_dense(options.distribution) && options.logits.empty();
+  const bool has_normalisers = has_dense_q && options.distribution == DraftDistribution::Logits;
   const int q_columns = has_dense_q ? tokens.count : top_count;
   outputs_ = {
       .tokens = dense_output(rank, DType::I32, batch, drafts),
@@ -95,7 +96,8 @@ void DraftRunner::allocate_outputs(Rank& rank, const DrafterOptions& options, Ra
       .faults = dense_output(rank, DType::I32, batch, 1),
       .status = workspace().exchange().status().pinned,
       .checked_tokens = dense_output(rank, DType::I64, batch, drafts),
-      .fault_counts = rank.allocate(sizeof(std::uint32_t) * kDraftFaultKinds, MemoryKind::Pinned)};
+      .fault_counts = rank.allocate(sizeof(std::uint32_t) * kDraftFaultKinds, MemoryKind::Pinned),
+      .normalisers = dense_output(rank, DType::F32, batch * drafts, has_normalisers ? 3 : 0)};
 }
 
 // Each size that goes to cuBLASLt has to be primed, so those are few: a whole round's rows, or a
@@ -172,11 +174,15 @@ void DraftRunner::draft_slice(Recorder& recorder, const Batch& batch, Slice slic
                           {config_.rows, config_.block.mask_token, config_.is_greedy});
   const Matrix q = part(outputs_.probabilities, drafts);
   const bool is_sparse = !outputs_.top_ids.empty();
+  const Matrix normalisers = part(outputs_.normalisers, drafts);
+  const Matrix dense_q = is_sparse || !normalisers.empty() ? Matrix{} : q;
+  kernels::LogitCopies copies;
+  if (!is_sparse) copies = {normalisers.empty() ? logits_by_slot_ : q, normalisers.empty()};
   const Chooser chooser{
       recorder,
       workspace(),
       {part(outputs_.tokens), recorder.scratch(sizeof(kernels::Summary) * slice.count * drafts),
-       part(outputs_.top_ids, drafts), is_sparse ? q : Matrix{}},
+       part(outputs_.top_ids, drafts), is_sparse ? q : Matrix{}, copies, !dense_q.empty()},
       {opened.rows.tokens, DType::I32, slice.count, 1, config_.rows},
       part(chain)};
   const Drafted drafted = method_->draft(recorder, opened, chooser);
@@ -185,11 +191,14 @@ void DraftRunner::draft_slice(Recorder& recorder, const Batch& batch, Slice slic
       drafted.logits, chooser.outputs.summaries, chooser.chain(),
       drafted.hidden, kv().contexts().lost_rows, workspace().exchange().status().on_device,
       opened.refusals};
-  const kernels::ServerOutputs server{
-      part(outputs_.checked_tokens), filler_token_,
-      outputs_.fault_counts,         logits_by_slot_,
-      chooser.outputs.top_ids,       chooser.outputs.top_probabilities};
-  kernels::write_draft_outputs(recorder, chosen, drafted.confidence, is_sparse ? Matrix{} : q,
+  const kernels::ServerOutputs server{part(outputs_.checked_tokens),
+                                      filler_token_,
+                                      outputs_.fault_counts,
+                                      logits_by_slot_,
+                                      chooser.outputs.top_ids,
+                                      chooser.outputs.top_probabilities,
+                                      normalisers};
+  kernels::write_draft_outputs(recorder, chosen, drafted.confidence, dense_q,
                                part(outputs_.confidences), part(outputs_.faults), server);
   kernels::write_filler_logits(recorder, owners, chosen, slice.first, part(outputs_.faults),
                                server);

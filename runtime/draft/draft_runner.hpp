@@ -11,6 +11,9 @@ namespace draftgraph {
 
 // `max_batch`, or what its 0 stands for.
 int max_batch_of(const DrafterOptions& options);
+inline bool is_dense(DraftDistribution distribution) {
+  return distribution == DraftDistribution::Dense || distribution == DraftDistribution::Logits;
+}
 // As Python spells it.
 const char* name_of(DraftDistribution distribution);
 

@@ -34,7 +34,7 @@ void check_outputs(const Rank& rank, const DrafterSpec& spec, const DrafterOptio
       .of_type({DType::F32})
       .of_shape(options.slots * spec.drafts, spec.vocabulary)
       .with_separate_rows();
-  if (options.distribution == DraftDistribution::Dense && rank.world_size() > 1) {
+  if (is_dense(options.distribution) && rank.world_size() > 1) {
     fail(ErrorCode::InvalidInput, "logits takes all of q on every rank, but a dense q is sharded; ",
          "set distribution to top32");
   }

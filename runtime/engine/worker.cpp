@@ -17,17 +17,21 @@ std::unique_ptr<Drafter> load_drafter(const std::shared_ptr<Rank>& rank, const C
   if (drafter == nullptr) return nullptr;
   return std::make_unique<Drafter>(
       rank, *drafter,
-      DrafterOptions{.dtype = options.dtype,
-                     .slots = options.max_batch,
-                     .max_insert_rows = sizes.max_rows(),
-                     .distribution = options.distribution,
-                     .page_tokens = kBlockTokens,
-                     .embedding_offload = options.memory.offload.embedding_offload,
-                     .pin_host_memory = options.memory.pin_host_memory,
-                     .draft_tokens = options.draft_tokens,
-                     .target = &target,
-                     .taps = options.taps,
-                     .max_batch = sizes.batches().sizes().back()});
+      DrafterOptions{
+          .dtype = options.dtype,
+          .slots = options.max_batch,
+          .max_insert_rows = sizes.max_rows(),
+          // Accepting reads one row of q for each request, so the rest need not be worked out.
+          .distribution = options.distribution == DraftDistribution::Dense
+                              ? DraftDistribution::Logits
+                              : options.distribution,
+          .page_tokens = kBlockTokens,
+          .embedding_offload = options.memory.offload.embedding_offload,
+          .pin_host_memory = options.memory.pin_host_memory,
+          .draft_tokens = options.draft_tokens,
+          .target = &target,
+          .taps = options.taps,
+          .max_batch = sizes.batches().sizes().back()});
 }
 
 KvCapacity kv_capacity(const EngineOptions& options, const Drafter* drafter) {

@@ -79,7 +79,7 @@ struct Verifier::State {
 
   // Checked, and cut to these requests and this rank's tokens.
   Proposal my_part(const Proposal& proposal, int requests) const {
-    const auto& [tokens, probabilities, top_ids] = proposal;
+    const auto& [tokens, probabilities, top_ids, normalisers] = proposal;
     if (tokens.empty() && probabilities.empty() && top_ids.empty()) return {};
     Argument(*rank, "the drafts' tokens", tokens).of_integers().with_rows_for(requests);
     if (tokens.columns > options.max_drafts) {
@@ -97,7 +97,11 @@ struct Verifier::State {
     part.probabilities = probabilities.slice_rows(0, rows);
     if (top_ids.empty()) {
       part.probabilities = my_columns("probabilities", part.probabilities);
+      if (!normalisers.empty())
+        Argument(*rank, "normalisers", normalisers).of_type({DType::F32}).of_shape(all_rows, 3);
+      part.normalisers = normalisers.slice_rows(0, rows);
     } else {
+      if (!normalisers.empty()) fail(ErrorCode::InvalidInput, "normalisers go only with a dense q");
       Argument(*rank, "top_ids", top_ids)
           .of_type({DType::I32})
           .of_shape(all_rows, probabilities.columns);
@@ -119,10 +123,11 @@ struct Verifier::State {
       const auto part = [&](const Matrix& all, int each) {
         return all.slice_rows(slice.first * each, slice.count * each);
       };
-      record_slice(recorder, slice_of(batch, slice, rows_each), part(logits, rows_each),
-                   {part(proposal.tokens, 1), part(proposal.probabilities, rows_each - 1),
-                    part(proposal.top_ids, rows_each - 1)},
-                   slice, logprob_columns);
+      record_slice(
+          recorder, slice_of(batch, slice, rows_each), part(logits, rows_each),
+          {part(proposal.tokens, 1), part(proposal.probabilities, rows_each - 1),
+           part(proposal.top_ids, rows_each - 1), part(proposal.normalisers, rows_each - 1)},
+          slice, logprob_columns);
     }
   }
 

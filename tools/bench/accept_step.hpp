@@ -21,6 +21,7 @@ inline Times time_accept(Rank& rank, const ModelShape& shape, const Load& load, 
   expect_within("the rank count", rank.world_size(), 1, 1);
   const int rows = load.batch * (shape.drafts + 1);
   std::vector<Sequence> sequences;
+  sequences.reserve(load.batch);
   for (int slot = 0; slot < load.batch; ++slot)
     sequences.push_back({slot, 0, 0, 0, load.sampling_of(slot)});
   const kernels::ShardedLogits logits{

@@ -88,10 +88,15 @@ DraftStep::DraftStep(std::shared_ptr<RankGroup> group, const ModelShape& shape,
   expect_within("the shard count", shards, 1, group_->world_size() > 1 ? 1 : RankGroup::kMaxRanks);
   const std::shared_ptr<Checkpoint> checkpoint = random_drafter(shape);
   const DrafterConfig config = read_drafter_config(*checkpoint, {});
-  const DrafterOptions options = room_for(loads, config.spec);
+  const DrafterOptions room = room_for(loads, config.spec);
   group_->run([&](Rank& rank) {
     const WeightLoader loader(rank, *checkpoint, DType::BF16,
                               {rank.index(), shards * rank.world_size()});
+    DrafterOptions options = room;
+    if (options.distribution == DraftDistribution::Dense && shards * rank.world_size() == 1) {
+      options.logits =
+          Matrix::allocate(rank, DType::F32, room.slots * shape.drafts, shape.vocabulary);
+    }
     shards_[rank.index()] = std::make_unique<Shard>(loader, config, options);
   });
 }

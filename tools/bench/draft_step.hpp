@@ -11,7 +11,8 @@
 namespace draftgraph::bench {
 
 // One graph that inserts a round's rows, drafts, and writes any confidences. As in a server, it
-// also writes dense q, unless all the loads that it was made for are greedy.
+// also leaves a dense q, as logits on a lone rank, unless all the loads that it was made for are
+// greedy.
 class DraftStep {
  public:
   // Loads the drafter over the group's ranks, with room for any one of `loads`. Given `shards`, a

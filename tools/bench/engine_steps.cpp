@@ -24,10 +24,14 @@ void expect_finish(const std::vector<Progress>& step, Finish expected) {
 
 }  // namespace
 
-Request sampled_request(const ModelShape& shape, int context, int max_tokens, int seed) {
-  return {make_prompt(shape, context),
+Request request_of(const ModelShape& shape, const Load& load, int slot, int max_tokens) {
+  const SeededSampling sampling = load.sampling_of(slot);
+  return {make_prompt(shape, load.context_of(slot)),
           max_tokens,
-          {.temperature = 1, .seed = static_cast<std::uint64_t>(seed)},
+          {.temperature = sampling.temperature,
+           .top_k = sampling.top_k,
+           .top_p = sampling.top_p,
+           .seed = sampling.seed},
           true};
 }
 
@@ -55,8 +59,7 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
                  .kv_tokens = kMaxContext,
                  .memory = {.offload = {.layerwise_offload = streams_layers}}});
   EngineProbe::time_rounds(engine);
-  for (int i = 0; i < load.batch; ++i)
-    engine.submit(sampled_request(shape, load.context, max_tokens, i));
+  for (int i = 0; i < load.batch; ++i) engine.submit(request_of(shape, load, i, max_tokens));
   for (int warm = 0; warm < kWarmups;) {
     const std::vector<Progress> step = engine.step();
     expect_finish(step, Finish::NotYet);

@@ -21,8 +21,8 @@ RoundTimes time_rounds(const std::shared_ptr<RankGroup>& group, const ModelShape
 Times time_prefill(const std::shared_ptr<RankGroup>& group, const ModelShape& shape, int tokens,
                    int repeats, int prompts = 1);
 
-// At temperature 1, with a prompt of `context` tokens. No stop token ends it.
-Request sampled_request(const ModelShape& shape, int context, int max_tokens, int seed);
+// One of the load's, with its context as the prompt. No stop token ends it.
+Request request_of(const ModelShape& shape, const Load& load, int slot, int max_tokens);
 
 // Throws unless the two are equal.
 void expect_finish(Finish finish, Finish expected);

@@ -39,15 +39,6 @@ WholeRound::WholeRound(std::shared_ptr<Rank> rank, ModelShape shape, const std::
 
 WholeRound::~WholeRound() = default;
 
-Request WholeRound::sampled_request(const ModelShape& shape, int context, int max_tokens,
-                                    int seed) const {
-  Request request = bench::sampled_request(shape, context, max_tokens, seed);
-  request.sampling.temperature = sampling_.temperature;
-  request.sampling.top_k = sampling_.top_k;
-  request.sampling.top_p = sampling_.top_p;
-  return request;
-}
-
 // If every draft is accepted.
 int WholeRound::growth() const { return (kWarmups + rounds_) * (shape_.drafts + 1); }
 
@@ -57,7 +48,7 @@ std::vector<BatchEntry> WholeRound::prefill(const Load& load) {
   std::vector<BatchEntry> entries;
   for (int slot = 0; slot < load.batch; ++slot) {
     const int context = load.context_of(slot);
-    const Transcript transcript(sampled_request(shape_, context, growth(), slot));
+    const Transcript transcript(request_of(shape_, load, slot, growth()));
     worker_->add(transcript, {slot, pages_for(context + growth())});
     entries.push_back({slot, transcript.end()});
     for (int start = 0; start < context; start += kLargestChunk) {
@@ -74,7 +65,6 @@ std::vector<BatchEntry> WholeRound::prefill(const Load& load) {
 Times WholeRound::time(const Load& load, const std::vector<int>& rows) {
   if (!rows.empty())
     expect_within<std::ptrdiff_t>("the count of rounds", std::ssize(rows), rounds_, rounds_);
-  sampling_ = load.sampling;
   // As in an engine, a batch that is too large for one round takes several, which are added up.
   const std::vector<BatchEntry> entries = prefill(load);
   std::vector<Job> jobs;

@@ -33,15 +33,12 @@ class WholeRound {
 
  private:
   int growth() const;
-  // The free function of this name, with the sampling of the load that is being timed.
-  Request sampled_request(const ModelShape& shape, int context, int max_tokens, int seed) const;
   std::vector<BatchEntry> prefill(const Load& load);
 
   std::shared_ptr<Rank> rank_;
   ModelShape shape_;
   int rounds_;
   Room room_;
-  SeededSampling sampling_;
   std::unique_ptr<Worker> worker_;
   std::vector<RoundCost> costs_;
 };

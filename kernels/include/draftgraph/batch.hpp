@@ -83,6 +83,9 @@ struct Proposal {
   // [requests x drafts, tokens] in fp32, or like `top_ids`. Empty: each draft was the only choice.
   Matrix probabilities;
   Matrix top_ids;  // [requests x drafts, any], int32; empty when q is dense
+  // [requests x drafts, 3], fp32. If given, a dense `probabilities` holds logits, and each row has
+  // a, b and c here: q = exp((logit - a) x b) x c. Where c is zero, the draft was the only choice.
+  Matrix normalisers;
 };
 
 // Why a request's results cannot be used. They are still valid token ids.

@@ -28,8 +28,9 @@ struct DrafterSpec {
 
 enum class DraftDistribution : std::uint8_t {
   Dense,
-  Top32,  // drafts are drawn from the 32 likeliest tokens, renormalised
-  None,   // there is no q: every draft is the likeliest token, at any temperature
+  Top32,   // drafts are drawn from the 32 likeliest tokens, renormalised
+  None,    // there is no q: every draft is the likeliest token, at any temperature
+  Logits,  // as Dense, but q is left as logits and their normalisers, which is quicker
 };
 
 struct DrafterOptions {
@@ -76,7 +77,7 @@ struct DraftOutputs {
   Matrix tokens;       // [max_batch, drafts], int32
   Matrix confidences;  // [max_batch, drafts]; empty if the checkpoint has no confidence head
   // q. Dense: [max_batch x drafts, this rank's tokens from `first_token` on]. Top32: like
-  // `top_ids`. None: empty.
+  // `top_ids`. None: empty. Logits: as Dense, but see Proposal::normalisers.
   Matrix probabilities;
   Matrix top_ids;  // [max_batch x drafts, 32], int32; only with Top32
   int first_token = 0;
@@ -84,8 +85,9 @@ struct DraftOutputs {
   Buffer status;          // a pinned uint32; nonzero from a missed deadline until reset()
   Matrix checked_tokens;  // [max_batch, drafts], int64: `tokens`, or else the filler
   Buffer fault_counts;    // a pinned uint32 for each DraftFault: how many requests have had it
+  Matrix normalisers;     // [max_batch x drafts, 3]; only with Logits
 
-  Proposal proposal() const { return {tokens, probabilities, top_ids}; }
+  Proposal proposal() const { return {tokens, probabilities, top_ids, normalisers}; }
 };
 
 // A layer of the caller's pages, on one rank. For each position it holds `kv_heads` x `head_size`

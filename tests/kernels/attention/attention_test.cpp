@@ -201,7 +201,7 @@ TEST_P(Attention, ShortChunkFillsSeveralQueryTiles) { expect_spans_match({{0, 33
 
 TEST_P(Attention, WhatAPageHoldsOutsideTheKeysThatAreSeenIsIgnored) {
   for (const Shape& shape : shapes()) {
-    for (const int rows : {5, 70}) {
+    for (const int rows : {5, 70, 150}) {
       expect_matches_reference(shape, 1, [&](Rig& rig) {
         const AttentionCall call(rig, {{0, 21, rows}}, rows);
         call.spoil(rig, 0, 0, 13);
@@ -224,6 +224,27 @@ TEST_P(Attention, BatchesThatDoNotDivideTheSms) {
                        {{"head 128", DType::BF16, 128, 0, 32, 8, 128},
                         {"two query tiles", DType::F16, 128, 0, 24, 4, 24}});
   }
+}
+
+// With this many rows it is a launch of its own on an H100, and each block has several pieces.
+TEST_P(Attention, LargeUnevenBatch) {
+  std::vector<Span> spans(on_gpu() ? 150 : 20);
+  for (int slot = 0; slot < std::ssize(spans); ++slot)
+    spans[slot] = {slot, slot * 37 % 170, 1 + slot % 8};
+  spans[2].slot = kPaddingSlot;
+  spans[4].start = 1300;
+  std::vector<Shape> sizes = one_kv_head();
+  sizes.push_back(shapes()[2]);
+  for (const int page_tokens : {16, 7})
+    expect_spans_match(spans, 8, sizes, {{}, {false, 40}}, page_tokens);
+  // Items of up to 64 queries, and runs with more.
+  for (Span& span : spans) span.count = 1 + span.start % 20;
+  expect_spans_match({spans.begin(), spans.begin() + 20}, 20, sizes);
+}
+
+TEST_P(Attention, SeveralPromptsThatStartInsideAPage) {
+  expect_spans_match({{1, 1003, 190}, {kPaddingSlot, 0, 9}, {0, 5, 77}, {2, 0, 200}}, 200,
+                     one_kv_head(), {{}, {.window = 150}}, 8);
 }
 
 TEST_P(Attention, FullBatchOfSingleRows) {

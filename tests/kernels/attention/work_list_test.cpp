@@ -26,6 +26,7 @@ struct Problem {
   kernels::KvShape kv;
   int group = 1;
   int sms = 1;
+  int slack_steps = 0;
 
   void add_run(const Span& run, int rows_given) {
     for (int offset = 0; offset < rows_given; ++offset) rows.push_back(Row::of(run, offset));
@@ -63,6 +64,7 @@ Problem random_problem(int seed) {
     problem.rows.erase(problem.rows.begin(), problem.rows.begin() + first);
     problem.rows.resize(1 + below(static_cast<int>(problem.rows.size())));
   }
+  problem.slack_steps = one_of({0, 1, 5});
   return problem;
 }
 
@@ -87,9 +89,9 @@ class WorkList : public BackendTest {
         Matrix::allocate(rank, DType::BF16, count, problem.group * problem.kv.token_elements());
     kernels::AttentionPlan made;
     run_step(rank, [&](Recorder& recorder) {
-      made = kernels::plan_attention(
-          recorder, rows, problem.mask,
-          kernels::shape_work(rows, problem.kv, problem.group, problem.sms), kCapacity, out);
+      kernels::WorkShape shape = kernels::shape_work(rows, problem.kv, problem.group, problem.sms);
+      shape.slack_steps = problem.slack_steps;
+      made = kernels::plan_attention(recorder, rows, problem.mask, shape, kCapacity, out);
     });
     Planned planned{made.shape, download_all<kernels::VisibleKeys>(rank, made.visible),
                     std::vector<std::vector<Piece>>(made.shape.blocks),
@@ -195,6 +197,17 @@ TEST_P(WorkList, EverySplitItemIsMergedOnceFromPlacesOfItsOwn) {
     }
   }
   EXPECT_GT(split_items, kSeeds);
+}
+
+TEST_P(WorkList, WithSlackShortItemsStayWholeAndAreSpreadEvenly) {
+  for (const int batch : {17, 32, 50}) {
+    Problem problem{.kv = {8, 128}, .group = 4, .sms = 264, .slack_steps = 5};
+    for (int slot = 0; slot < batch; ++slot) problem.add_run({slot, 512, 8}, 8);
+    const Planned planned = plan(problem);
+    EXPECT_THAT(planned.merges, testing::IsEmpty());
+    EXPECT_THAT(planned.blocks,
+                testing::Each(testing::SizeIs(testing::Le(kernels::ceil_div(batch * 8, 264)))));
+  }
 }
 
 TEST_P(WorkList, OneLongRequestLeavesNoBlockWithMuchMoreThanItsShare) {

@@ -9,10 +9,10 @@ namespace {
 
 class Products : public Parity {
  protected:
-  // A count for each size that a stage is built for, and one for cuBLASLt.
+  // A count for each size that a stage is built for, and some for wide products.
   static std::vector<int> every_kind_of_row_count() {
     static_assert(kernels::kMaxSkinnyRows == 128);
-    return {1, 8, 13, 30, 42, 64, 70, 90, 101, 128, 130};
+    return {1, 8, 13, 30, 42, 64, 70, 90, 101, 128, 130, 300};
   }
 
   // The reference is slow at published shapes, so those get fewer.
@@ -74,14 +74,14 @@ TEST_P(Products, Swiglu) {
 
 TEST_P(Products, GeluAndSwigluWithBiases) {
   for_each_size(1, [](Rig& rig, int rows) {
-    constexpr int kColumns = 334;
+    const int columns = rows == 300 ? 336 : 334;  // a wide product takes only multiples of 4
     const kernels::Product product{"mlp_in", rig.normed_input(rows),
-                                   rig.weight(kColumns, rig.shape.hidden), rig.gains(kColumns)};
+                                   rig.weight(columns, rig.shape.hidden), rig.gains(columns)};
     return in_pipeline(rig,
-                       [=, plain = rig.output("plain", rig.shape.dtype, rows, kColumns),
-                        gelu = rig.output("gelu", rig.shape.dtype, rows, kColumns),
-                        gated = rig.output("gated", rig.shape.dtype, rows, kColumns / 2),
-                        logits = rig.output("logits", DType::F32, rows, kColumns)](auto& pipeline) {
+                       [=, plain = rig.output("plain", rig.shape.dtype, rows, columns),
+                        gelu = rig.output("gelu", rig.shape.dtype, rows, columns),
+                        gated = rig.output("gated", rig.shape.dtype, rows, columns / 2),
+                        logits = rig.output("logits", DType::F32, rows, columns)](auto& pipeline) {
                          project_plain(pipeline, product, plain);
                          project_gelu(pipeline, product, gelu);
                          project_swiglu(pipeline, product, gated);
@@ -91,6 +91,16 @@ TEST_P(Products, GeluAndSwigluWithBiases) {
 }
 
 TEST_P(Products, Residual) { for_each_size(1, residual); }
+
+// Deep and narrow, so that an H100 splits each tile in 2, 3 and 6. The last tile of columns is cut
+// short, and has no other to pair with.
+TEST_P(Products, ResidualOfSplitTiles) {
+  for (const auto& [columns, rows] : {std::pair(332, 137), {2348, 250}, {2348, 500}}) {
+    SCOPED_TRACE(concat(rows, " x ", columns));
+    const Shape shape{"deep", DType::BF16, columns, on_gpu() ? 9000 : 72, 4, 2, 64};
+    expect_matches_reference(shape, 1, [&](Rig& rig) { return residual(rig, rows); });
+  }
+}
 
 TEST_P(Products, ResidualOnTwoRanks) { for_each_size(2, residual); }
 
@@ -118,6 +128,27 @@ TEST_P(Products, QkvWithNormAndRope) {
                                    rig.weight(columns, shape.hidden)};
     return in_pipeline(rig, [=](auto& pipeline) { project_qkv(pipeline, product, outputs); });
   });
+}
+
+// A long context turns by angles of many thousands of turns.
+TEST_P(Products, QkvFarIntoAContextWithABiasAndNoNorm) {
+  for (const int head_size : {64, 128}) {
+    for (const int rows : {3, 140}) {
+      const int start = on_gpu() ? 130'000 : 4000;
+      expect_matches_reference({"one head", DType::BF16, 64, 0, 1, 1, head_size}, 1, [&](Rig& rig) {
+        const kernels::QkvOutputs outputs{
+            .queries = rig.output("queries", DType::BF16, rows, head_size),
+            .kv = rig.paged_kv(1, 1, start + rows, 4096),
+            .rows = bench::upload_plan(rig.rank, {{0, start, rows}}, rows),
+            .frequencies = rig.gains(head_size / 2),
+            .magnitude = 1.25F};
+        const kernels::Product product{"qkv", rig.normed_input(rows), rig.weight(3 * head_size, 64),
+                                       rig.gains(3 * head_size)};
+        rig.watch(outputs.kv);
+        return in_pipeline(rig, [=](auto& pipeline) { project_qkv(pipeline, product, outputs); });
+      });
+    }
+  }
 }
 
 // A row of a tree is stored by its place in the run, and rotated by its depth.

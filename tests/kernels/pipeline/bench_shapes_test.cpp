@@ -82,7 +82,7 @@ TEST_P(BenchShapes, DraftStepOfEight) { expect_draft_step_matches(qwen(), 8); }
 TEST_P(BenchShapes, Verify) { expect_pass_matches(qwen(), {.rows_each = 8}); }
 TEST_P(BenchShapes, Llama) { expect_pass_matches(llama(), {}); }
 
-// Of the sweeps, the ends and the batches on either side of the target's move to cuBLASLt.
+// Of the sweeps, the ends and the batches on either side of the target's move to wide products.
 TEST_P(BenchShapes, DraftStepOfNine) { expect_draft_step_matches(qwen(), 9); }
 TEST_P(BenchShapes, DraftStepOfSeventeen) { expect_draft_step_matches(qwen(), 17); }
 TEST_P(BenchShapes, VerifyOfSixteen) {
@@ -91,7 +91,6 @@ TEST_P(BenchShapes, VerifyOfSixteen) {
 TEST_P(BenchShapes, VerifyOfSeventeen) {
   expect_pass_matches(qwen(), {.sequences = 17, .rows_each = 8});
 }
-// On an H100, cuBLASLt's first choice for its MLP is passed over.
 TEST_P(BenchShapes, VerifyOfForty) {
   expect_pass_matches(qwen(), {.sequences = 40, .rows_each = 8});
 }
@@ -99,6 +98,11 @@ TEST_P(BenchShapes, VerifyOfSixtyFour) {
   expect_pass_matches(qwen(), {.sequences = 64, .rows_each = 8});
 }
 TEST_P(BenchShapes, DraftStepOfSixtyFour) { expect_draft_step_matches(qwen(), 64); }
+TEST_P(BenchShapes, VerifyOf128) {
+  expect_pass_matches(qwen(), {.sequences = 128, .rows_each = 8});
+}
+TEST_P(BenchShapes, DraftStepOfThirtyTwo) { expect_draft_step_matches(qwen(), 32); }
+TEST_P(BenchShapes, DraftStepOf128) { expect_draft_step_matches(qwen(), 128); }
 TEST_P(BenchShapes, LargerDraftStepOfOne) { expect_draft_step_matches(qwen("qwen3-8b"), 1); }
 TEST_P(BenchShapes, LargerDraftStepOfEight) { expect_draft_step_matches(qwen("qwen3-8b"), 8); }
 

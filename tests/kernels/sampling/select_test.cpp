@@ -21,7 +21,7 @@ class Select : public Parity {
   void expect_chains_match(int world_size, bool sparse) {
     for (const Shape& shape : shapes()) {
       for (const int batch :
-           shape.is_published() ? std::vector{1, 9} : std::vector{1, 3, 9, 20, 64, 70}) {
+           shape.is_published() ? std::vector{1, 9} : std::vector{1, 3, 9, 20, 64, 70, 130}) {
         expect_chain_matches(shape, world_size, batch, sparse);
       }
     }
@@ -53,6 +53,52 @@ TEST_P(Select, Dense) { expect_chains_match(1, false); }
 TEST_P(Select, DenseOnTwoRanks) { expect_chains_match(2, false); }
 TEST_P(Select, Top32) { expect_chains_match(1, true); }
 TEST_P(Select, Top32OnTwoRanks) { expect_chains_match(2, true); }
+
+// As a server asks for q, and a greedy drafter for none.
+TEST_P(Select, CopiesOfTheLogitsAreWhatAChainLeavesInPlace) {
+  make_group(1)->run([&](Rank& rank) {
+    for (const int batch : {3, 37}) {
+      Shape shape = shapes().front();
+      shape.vocabulary = 1003;
+      Rig rig(rank, shape, batch);
+      std::vector<Sequence> sequences = mixed_sequences(batch);
+      for (Sequence& sequence : sequences) sequence.slot = batch - 1 - sequence.slot;
+      sequences.back().slot = kPaddingSlot;
+      const kernels::DraftLogits logits{rig.logits(sequences, 2),
+                                        rig.random(shape.dtype, 1003, shape.markov_rank, 1),
+                                        rig.weight(1003, shape.markov_rank)};
+      const Matrix anchors = Matrix::allocate(rank, DType::I32, batch, 1);
+      const auto unbiased = download_all<std::byte>(rank, logits.base.values.buffer);
+      const auto choose_with = [&](const kernels::LogitCopies& copies) {
+        upload_all(rank, logits.base.values.buffer, unbiased);
+        const kernels::SelectOutputs outputs{
+            .tokens = Matrix::allocate(rank, DType::I32, batch, 2),
+            .summaries = rank.allocate(sizeof(kernels::Summary) * batch * 2),
+            .copies = copies,
+            .keeps_bias = copies.values.empty()};
+        run_step(rank, [&](Recorder& recorder) {
+          kernels::select_chain(recorder, rig.workspace, logits, anchors, outputs);
+        });
+        return download_matrix(rank, outputs.tokens);
+      };
+      const std::vector<float> tokens = choose_with({});
+      const std::vector<float> biased = download_matrix(rank, logits.base.values);
+      for (const bool is_by_slot : {false, true}) {
+        const Matrix copies{rank.allocate(sizeof(float) * biased.size()), DType::F32, 2 * batch,
+                            1003, 1003};
+        EXPECT_EQ(choose_with({copies, is_by_slot}), tokens);
+        constexpr std::ptrdiff_t kEach = std::ptrdiff_t{2} * 1003;
+        std::vector<float> expected(biased.size());
+        for (int i = 0; i + 1 < batch; ++i) {
+          if (is_greedy(sequences[i].sampling)) continue;
+          std::copy_n(biased.begin() + i * kEach, kEach,
+                      expected.begin() + (is_by_slot ? sequences[i].slot : i) * kEach);
+        }
+        EXPECT_TRUE(download_matrix(rank, copies) == expected) << "batch " << batch;
+      }
+    }
+  });
+}
 
 // More of W2 than the blocks can keep: by its depth, and by its tokens.
 TEST_P(Select, LargeMarkovHeads) {

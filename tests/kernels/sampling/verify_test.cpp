@@ -75,6 +75,37 @@ DRAFTGRAPH_TEST_EVERYWHERE(Verify);
 TEST_P(Verify, Verdicts) { expect_rounds_match(1); }
 TEST_P(Verify, VerdictsOnTwoRanks) { expect_rounds_match(2); }
 
+// The search lists the logits that could be kept, unless they are too many. Here they are, since
+// thousands tie; or the best all lie together, so that the other parts' best say little.
+TEST_P(Verify, FloorsAmongTiesAndClusters) {
+  constexpr int kTokens = 40'000;
+  const std::vector<SeededSampling> kinds{{1, 20, 0.95F}, {1, 5}, {1, 0, 0.3F}, {2, 9000, 0.9F}};
+  make_group(1)->run([&](Rank& rank) {
+    Rig rig(rank, {"", DType::BF16, 8, 0, 0, 0, 0, kTokens, 0}, 8);
+    std::vector<float> values;
+    std::vector<Sequence> sequences;
+    for (const bool ties : {true, false}) {
+      for (const SeededSampling& kind : kinds) {
+        sequences.push_back({.slot = 0, .sampling = kind});
+        for (int token = 0; token < kTokens; ++token) {
+          const float cluster = token < 30 ? static_cast<float>(60 - token) : -5;
+          values.push_back(ties ? static_cast<float>(token % 2 * 40) : cluster);
+        }
+      }
+    }
+    kernels::ShardedLogits logits = rig.logits(sequences, 1);
+    logits.values = upload_matrix(rank, DType::F32, kTokens, values);
+    Buffer rows;
+    run_step(rank, [&](Recorder& recorder) {
+      rows = kernels::find_distribution(recorder, rig.workspace, logits).rows;
+    });
+    std::vector<float> floors;
+    for (const auto& row : download_all<kernels::RowDistribution>(rank, rows))
+      floors.push_back(row.floor);
+    EXPECT_THAT(floors, testing::ElementsAre(40, 40, 40, 40, 58, 56, 60, 56));
+  });
+}
+
 TEST_P(Verify, BookkeepingAdvancesRealSequencesAndNotPadding) {
   using testing::ElementsAre;
   using testing::FieldsAre;

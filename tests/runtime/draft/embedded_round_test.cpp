@@ -16,10 +16,12 @@ constexpr int kSlots = 3;
 // The taps and the logits are random, in place of a target's.
 class Server {
  public:
-  explicit Server(const std::shared_ptr<Rank>& rank)
+  explicit Server(const std::shared_ptr<Rank>& rank,
+                  DraftDistribution distribution = DraftDistribution::Dense)
       : rank_(*rank),
         stream_(rank->driver(), rank->device()),
-        drafter_(rank, *toy_drafter(), {.slots = kSlots, .max_context = 64}),
+        drafter_(rank, *toy_drafter(),
+                 {.slots = kSlots, .max_context = 64, .distribution = distribution}),
         verifier_(rank, {kToyVocabulary, drafter_.spec().drafts, kSlots}),
         rows_each_(drafter_.spec().drafts + 1),
         taps_(random_matrix(rank_, DType::BF16, kSlots * rows_each_, tap_width(), 1, 0)),
@@ -31,22 +33,29 @@ class Server {
   }
 
   StreamView stream() const { return stream_.view(); }
+  const Verifier& verifier() const { return verifier_; }
   Drafter& drafter() { return drafter_; }
 
-  void plan(int position, std::uint64_t seed) {
+  void plan(int position, std::uint64_t seed, float temperature = 1) {
     std::vector<Sequence> requests(kSlots);
     for (int slot = 0; slot < kSlots; ++slot) {
-      requests[slot] = {slot, position, 5, 0, {.temperature = 1, .seed = seed + slot}};
+      requests[slot] = {slot, position, 5, 0, {.temperature = temperature, .seed = seed + slot}};
     }
     upload_all(rank_, requests_, requests);
     rank_.barrier();
   }
 
+  Batch batch(int requests = kSlots) const { return as_batch(requests_, requests); }
+  void verify(Recorder& recorder, int requests = kSlots) {
+    verifier_.verify(recorder, batch(requests), logits_.slice_rows(0, requests * rows_each_),
+                     drafter_.outputs().proposal());
+  }
+
   void round(Recorder& recorder, int requests = kSlots) {
-    const Batch batch = as_batch(requests_, requests);
+    const Batch batch = this->batch(requests);
     const int rows = requests * rows_each_;
     drafter_.draft(recorder, batch);
-    verifier_.verify(recorder, batch, logits_.slice_rows(0, rows), drafter_.outputs().proposal());
+    verify(recorder, requests);
     drafter_.insert(
         recorder, taps_.slice_rows(0, rows),
         {batch.slots, batch.positions, verifier_.outputs().counts.slice_rows(0, requests)});
@@ -78,6 +87,30 @@ using EmbeddedRound = BackendTest;
 DRAFTGRAPH_TEST_EVERYWHERE(EmbeddedRound);
 
 // A host wait or an allocation would fail the capture, so this also shows that there is none.
+TEST_P(EmbeddedRound, QAsLogitsGivesTheVerdictsOfADenseQOnTwoRanks) {
+  const auto group = make_group(2);
+  group->run([&](Rank& rank) {
+    const auto verdicts_with = [&](DraftDistribution distribution) {
+      Server server(group->rank(rank.index()), distribution);
+      std::vector<std::vector<float>> verdicts;
+      for (int seed = 0; seed < 40; seed += kSlots) {
+        server.plan(0, seed);
+        Recorder recorder(rank, server.stream());
+        server.drafter().draft(recorder, server.batch());
+        static_cast<void>(server.results());
+        server.plan(0, seed, 0.6F);  // q is that of the draft, whatever the target's temperature
+        server.verify(recorder);
+        verdicts.push_back(server.results().back());
+        EXPECT_THAT(download_matrix(rank, server.verifier().outputs().faults), Each(0));
+      }
+      rank.barrier();
+      return verdicts;
+    };
+    const auto dense = verdicts_with(DraftDistribution::Dense);
+    EXPECT_EQ(verdicts_with(DraftDistribution::Logits), dense);
+  });
+}
+
 TEST_P(EmbeddedRound, CallersGraphEqualsEagerCallsOnTwoRanks) {
   const auto group = make_group(2);
   group->run([&](Rank& rank) {

@@ -70,15 +70,15 @@ TEST_P(SharedPass, ChunkThatEndsNoPromptDrawsNothingAndLongRunsHaveTheirKernel) 
   std::vector<std::string> launches;
   Engine engine(std::make_shared<RankGroup>(driver, devices_for(1)), *toy_target(), nullptr,
                 {.max_batch = 64,
-                 .max_context = 256,
+                 .max_context = 512,
                  .use_graphs = false,
                  .run_ahead = false,
-                 .prefill_tokens = 128});
+                 .prefill_tokens = 384});
   ON_CALL(*driver, launch).WillByDefault([&](StreamView stream, const Launch& launch) {
     launches.push_back(launch.name + ": " + launch.variant);
     driver_->launch(stream, launch);
   });
-  engine.submit(request_of(130, 1, 1));
+  engine.submit(request_of(390, 1, 1));
   const auto draws = Contains(HasSubstr("draw_next_token"));
   engine.step();
   EXPECT_THAT(launches, Contains(HasSubstr("prompt attention")));

@@ -57,7 +57,8 @@ TEST_P(OneDeviceRegression, LongContexts) {
 
 TEST(Doctor, AWideProductThatDoesNothingFailsTheLongContexts) {
   const auto driver = nice_mock(make_cpu_driver(1));
-  ON_CALL(*driver, launch(testing::_, testing::Field(&Launch::name, testing::EndsWith(".blas"))))
+  ON_CALL(*driver,
+          launch(testing::_, testing::Field(&Launch::variant, testing::StartsWith("wide product"))))
       .WillByDefault(testing::Return());
   EXPECT_THAT(once([&] {
                 check_long_contexts({driver, {0}}, {make_cpu_driver(1), {0}}, *bundled_drafter(),

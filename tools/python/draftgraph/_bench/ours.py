@@ -1,5 +1,6 @@
 """Measures draftgraph's side of each row, through the C++ workloads."""
 
+import time
 from dataclasses import replace
 from statistics import median
 
@@ -54,6 +55,8 @@ class Session:
 
     def bandwidth(self) -> float:
         self._loaded = None
+        if self._backend is not Backend.CPU:
+            time.sleep(2)  # straight after heavy work a card reads more slowly
         return _native.measure_bandwidth(self._group())
 
     def measure(self, row: Row) -> Measurement:
