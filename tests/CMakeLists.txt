@@ -67,8 +67,8 @@ draftgraph_tests(kernels ${reference_sources} decoder_pass.cpp rig.cpp scenario.
   rows/ragged_test.cpp
   gemm/product_test.cpp gemm/wide_tiling_test.cpp
   attention/attention_test.cpp attention/work_list_test.cpp
-  sampling/head_test.cpp sampling/sampling_test.cpp sampling/select_test.cpp
-  sampling/verify_test.cpp)
+  sampling/floor_search_test.cpp sampling/head_test.cpp sampling/sampling_test.cpp
+  sampling/select_test.cpp sampling/verify_test.cpp)
 target_link_libraries(kernels_tests PRIVATE Eigen3::Eigen)
 # These loop over every element of every output.
 list(TRANSFORM reference_sources PREPEND kernels/)

@@ -86,7 +86,6 @@ class Server {
 using EmbeddedRound = BackendTest;
 DRAFTGRAPH_TEST_EVERYWHERE(EmbeddedRound);
 
-// A host wait or an allocation would fail the capture, so this also shows that there is none.
 TEST_P(EmbeddedRound, QAsLogitsGivesTheVerdictsOfADenseQOnTwoRanks) {
   const auto group = make_group(2);
   group->run([&](Rank& rank) {
@@ -111,6 +110,7 @@ TEST_P(EmbeddedRound, QAsLogitsGivesTheVerdictsOfADenseQOnTwoRanks) {
   });
 }
 
+// A host wait or an allocation would fail the capture, so this also shows that there is none.
 TEST_P(EmbeddedRound, CallersGraphEqualsEagerCallsOnTwoRanks) {
   const auto group = make_group(2);
   group->run([&](Rank& rank) {
