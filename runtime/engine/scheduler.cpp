@@ -10,11 +10,12 @@
 namespace draftgraph {
 namespace {
 
-// Whether `context` could start from a page that `chunk` completes.
-bool could_reuse(std::span<const std::int32_t> context, const Chunk& chunk) {
-  const int end = (chunk.span.start / kBlockTokens + 1) * kBlockTokens;
+// Whether `context` could start from enough of `chunk`'s pages to be worth another pass.
+bool is_worth_waiting_for(const Chunk& chunk, std::span<const std::int32_t> context) {
+  constexpr int kLeastPassRows = 128;  // a shorter pass takes as long, since it reads all weights
+  const int end = chunk.span.start / kBlockTokens * kBlockTokens + kLeastPassRows;
   if (end > std::ssize(chunk.context) || end >= std::ssize(context)) return false;
-  // Backwards, since prompts differ sooner in that page than in those that were cached.
+  // Backwards, since prompts differ sooner in these pages than in those that were cached.
   return std::ranges::equal(std::views::reverse(context.first(end)),
                             std::views::reverse(chunk.context.first(end)));
 }
@@ -129,9 +130,9 @@ int Scheduler::free_slot() const {
 bool Scheduler::admit(std::span<const Chunk> chunks) {
   if (waiting_.empty() || running() == slots_) return false;
   auto& [transcript, state] = waiting_.begin()->second;
-  // Pages are published once their job has started, so a prompt that could share some waits.
+  // Pages are published once their job has started, and all later prompts wait with this one.
   const auto is_shared = [&context = transcript.context()](const Chunk& chunk) {
-    return could_reuse(context, chunk);
+    return is_worth_waiting_for(chunk, context);
   };
   if (reuses_prefixes_ && std::ranges::any_of(chunks, is_shared)) return false;
   const int needed = blocks_needed(waiting_.begin()->second);
@@ -224,8 +225,15 @@ bool Scheduler::make_room() {
   return true;
 }
 
+// With too few, a nearly full round would let prompts start only one in a pass.
+int Scheduler::places_for_prompts() const {
+  const int ready = 1 + std::min(static_cast<int>(waiting_.size()), slots_ - running());
+  return std::min(ready, std::max(largest_round_ / 8, 1));
+}
+
 void Scheduler::add_round(Job& job, Unread& unread, bool has_prompts) {
-  for (const std::int64_t number : choose_requests(largest_round_ - (has_prompts ? 1 : 0))) {
+  const int places = largest_round_ - (has_prompts ? places_for_prompts() : 0);
+  for (const std::int64_t number : choose_requests(places)) {
     Entry& entry = running_.at(number);
     entry.state.last_round = rounds_;
     job.entries.push_back({entry.state.slot, entry.transcript.end()});

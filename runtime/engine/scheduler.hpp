@@ -102,6 +102,8 @@ class Scheduler {
   // Gives the running requests blocks for a round, preempting some if it must. False if that has to
   // wait for an unread job.
   bool make_room();
+  // Of a job's places, those that its round leaves free, once find_prompt() has found one.
+  int places_for_prompts() const;
   void add_round(Job& job, Unread& unread, bool has_prompts);
   // All that need a round, or if they are more than `most`, an equal share of those that have
   // waited longest.

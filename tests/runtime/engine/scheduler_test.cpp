@@ -138,10 +138,17 @@ TEST(Scheduler, PromptWaitsOneJobForPagesThatItCanShare) {
     for (const int prompt : {first, second}) rig.submit(prompt, 1, 7);
     return rig.start();
   };
-  EXPECT_EQ(first_job(16, 17, true), "0+16!");
-  EXPECT_EQ(first_job(16, 17, false), "0+16!, 0+17!");
-  EXPECT_EQ(first_job(15, 17, true), "0+15!, 0+17!") << "no page is completed";
-  EXPECT_EQ(first_job(17, 16, true), "0+17!, 0+16!") << "a last token has to run";
+  EXPECT_EQ(first_job(128, 129, true), "0+128!");
+  EXPECT_EQ(first_job(128, 129, false), "0+128!, 0+129!");
+  EXPECT_EQ(first_job(127, 129, true), "0+127!, 0+129!") << "too few pages are completed";
+  EXPECT_EQ(first_job(129, 128, true), "0+129!, 0+128!") << "a last token has to run";
+}
+
+TEST(Scheduler, ShortPromptsThatComeInPairsTakeOnePass) {
+  Rig rig(1000, {.max_batch = 64});
+  for (int i = 0; i < 64; ++i) rig.submit(20, 1, i / 2);
+  rig.run(1);
+  EXPECT_EQ(rig.endings.size(), 64);
 }
 
 TEST(Scheduler, RunningRequestsHaveARoundInEveryPassOfALongPrompt) {
@@ -165,6 +172,25 @@ TEST(Scheduler, FullRoundTakesTurnsToLeaveAPromptAPlace) {
   EXPECT_THAT(rig.run(1), ElementsAre(testing::EndsWith(" 254 255")));
   rig.submit(5, 50);
   EXPECT_THAT(rig.run(2), ElementsAre(testing::EndsWith(" 127, 0+5!"), testing::EndsWith(" 256")));
+}
+
+TEST(Scheduler, PromptsStartTogetherBesideARoundOfAnySize) {
+  for (const int running : {1, 200, 226, 227, 255, 256, 257, 511}) {
+    Rig rig(2000, {.max_batch = 600});
+    for (int i = 0; i < running; ++i) rig.submit(1, 50);
+    rig.run(4);
+    for (int i = 0; i < 30; ++i) rig.submit(5, 1);
+    rig.run(1);
+    EXPECT_EQ(rig.endings.size(), 30) << running << " running";
+  }
+}
+
+TEST(Scheduler, RoundLeavesNoPlacesForPromptsThatHaveNoSlot) {
+  Rig rig(100, {.max_batch = 16});
+  for (int i = 0; i < 15; ++i) rig.submit(1, 50);
+  rig.run(1);
+  for (int i = 0; i < 9; ++i) rig.submit(5, 50);
+  EXPECT_THAT(rig.run(1), ElementsAre(testing::EndsWith(" 13 14, 0+5!")));
 }
 
 TEST(Scheduler, PromptsTakeTheRowsThatUnlikelyDraftsLeave) {

@@ -169,15 +169,21 @@ TEST_P(ExactSharedPass, ResetAtAnyStepLosesNothing) {
   }
 }
 
-TEST_P(ExactSharedPass, PromptsThatArriveTogetherRunTheirCommonPrefixOnce) {
-  std::vector<Request> requests(4, request_of(40, 6, 1));
-  for (int i = 0; i < 4; ++i) requests[i].prompt.push_back(i);
-  EngineOptions options{.dtype = DType::F32, .max_context = 64};
-  Engine reusing(make_group(2), *toy_target(), toy_drafter().get(), options);
-  options.reuse_prefixes = false;
-  Engine plain(make_group(2), *toy_target(), toy_drafter().get(), options);
-  EXPECT_EQ(generate(reusing, requests), generate(plain, requests));
-  EXPECT_EQ(reusing.stats().cached_tokens, 3 * 32);
+TEST_P(ExactSharedPass, PromptsThatArriveTogetherRunALongCommonPrefixOnce) {
+  for (const auto& [common, cached] : {std::pair(136, 3 * 128), {40, 0}}) {
+    std::vector<Request> requests(4, request_of(common, 6, 1));
+    for (int i = 0; i < 4; ++i) requests[i].prompt.push_back(i);
+    EngineOptions options{.dtype = DType::F32, .max_context = 160};
+    Engine reusing(make_group(2), *toy_target(), toy_drafter().get(), options);
+    options.reuse_prefixes = false;
+    Engine plain(make_group(2), *toy_target(), toy_drafter().get(), options);
+    const std::vector<Generation> expected = generate(plain, requests);
+    EXPECT_EQ(generate(reusing, requests), expected);
+    EXPECT_EQ(reusing.stats().cached_tokens, cached);
+    // Pages that several prompts wrote at once are found too.
+    EXPECT_EQ(generate(reusing, requests), expected);
+    EXPECT_EQ(reusing.stats().cached_tokens, cached + 4 * (common / 16 * 16));
+  }
 }
 
 }  // namespace

@@ -93,7 +93,8 @@ class Engine:
         max_context: a request's prompt and output together; lowered to the target's own limit.
         kv_tokens: of all running requests. When they need more, the newest is preempted.
         max_waiting: requests that wait, preempted ones included.
-        prefill_tokens: the rows of a pass with prompts, up to 2048, a round's included.
+        prefill_tokens: the rows of a pass with prompts, up to 2048. A round counts towards
+            them, but prompts get at least half, so a large round makes the pass longer.
         schedule_drafts: verify only the drafts that are worth their rows, by their confidences.
         round_ms: for that, the cost of (batch, rows), in place of the one measured at start-up.
         check_ranks: compare every rank's tokens after each round.
