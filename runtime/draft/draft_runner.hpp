@@ -14,7 +14,7 @@ int max_batch_of(const DrafterOptions& options);
 inline bool is_dense(DraftDistribution distribution) {
   return distribution == DraftDistribution::Dense || distribution == DraftDistribution::Logits;
 }
-// As Python spells it.
+// For messages, in Python's style.
 const char* name_of(DraftDistribution distribution);
 
 // A DraftMethod with its outputs. It admits rows and requests, and reports their faults. Drafter

@@ -80,6 +80,8 @@ struct Verifier::State {
   // Checked, and cut to these requests and this rank's tokens.
   Proposal my_part(const Proposal& proposal, int requests) const {
     const auto& [tokens, probabilities, top_ids, normalisers] = proposal;
+    if (!normalisers.empty() && (probabilities.empty() || !top_ids.empty()))
+      fail(ErrorCode::InvalidInput, "normalisers go only with a dense q");
     if (tokens.empty() && probabilities.empty() && top_ids.empty()) return {};
     Argument(*rank, "the drafts' tokens", tokens).of_integers().with_rows_for(requests);
     if (tokens.columns > options.max_drafts) {
@@ -101,7 +103,6 @@ struct Verifier::State {
         Argument(*rank, "normalisers", normalisers).of_type({DType::F32}).of_shape(all_rows, 3);
       part.normalisers = normalisers.slice_rows(0, rows);
     } else {
-      if (!normalisers.empty()) fail(ErrorCode::InvalidInput, "normalisers go only with a dense q");
       Argument(*rank, "top_ids", top_ids)
           .of_type({DType::I32})
           .of_shape(all_rows, probabilities.columns);

@@ -46,16 +46,16 @@ class Server {
   }
 
   Batch batch(int requests = kSlots) const { return as_batch(requests_, requests); }
-  void verify(Recorder& recorder, int requests = kSlots) {
+  void verify(Recorder& recorder, const Proposal& proposal, int requests = kSlots) {
     verifier_.verify(recorder, batch(requests), logits_.slice_rows(0, requests * rows_each_),
-                     drafter_.outputs().proposal());
+                     proposal);
   }
 
   void round(Recorder& recorder, int requests = kSlots) {
     const Batch batch = this->batch(requests);
     const int rows = requests * rows_each_;
     drafter_.draft(recorder, batch);
-    verify(recorder, requests);
+    verify(recorder, drafter_.outputs().proposal(), requests);
     drafter_.insert(
         recorder, taps_.slice_rows(0, rows),
         {batch.slots, batch.positions, verifier_.outputs().counts.slice_rows(0, requests)});
@@ -98,7 +98,7 @@ TEST_P(EmbeddedRound, QAsLogitsGivesTheVerdictsOfADenseQOnTwoRanks) {
         server.drafter().draft(recorder, server.batch());
         static_cast<void>(server.results());
         server.plan(0, seed, 0.6F);  // q is that of the draft, whatever the target's temperature
-        server.verify(recorder);
+        server.verify(recorder, server.drafter().outputs().proposal());
         verdicts.push_back(server.results().back());
         EXPECT_THAT(download_matrix(rank, server.verifier().outputs().faults), Each(0));
       }
@@ -107,6 +107,21 @@ TEST_P(EmbeddedRound, QAsLogitsGivesTheVerdictsOfADenseQOnTwoRanks) {
     };
     const auto dense = verdicts_with(DraftDistribution::Dense);
     EXPECT_EQ(verdicts_with(DraftDistribution::Logits), dense);
+  });
+}
+
+TEST_P(EmbeddedRound, NormalisersWithoutADenseQAreRefused) {
+  const auto group = make_group(1);
+  group->run([&](Rank& rank) {
+    Server server(group->rank(0), DraftDistribution::Logits);
+    const auto [tokens, logits, none, normalisers] = server.drafter().outputs().proposal();
+    Recorder recorder(rank, server.stream());
+    for (const Proposal& proposal :
+         {Proposal{tokens, {}, {}, normalisers}, Proposal{{}, {}, {}, normalisers},
+          Proposal{tokens, logits, tokens, normalisers}}) {
+      EXPECT_THAT([&] { server.verify(recorder, proposal); },
+                  testing::ThrowsMessage<Error>(testing::HasSubstr("only with a dense q")));
+    }
   });
 }
 
