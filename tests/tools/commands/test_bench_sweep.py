@@ -149,9 +149,17 @@ def test_clean_sweep_says_so_and_is_charted(cli, tmp_path):
     assert all(text in chart for text in ("seed 7", "greedy dspark-qwen3-4b", "by mean context"))
 
 
+def test_times_too_far_apart_for_a_ratio_are_still_shown(cli, tmp_path):
+    saved = save(tmp_path, point("far", 256, 1e18, 2, 255, 5e-324))
+    result = cli.run("bench", "--from", saved, "--chart", tmp_path / "chart.svg")
+    assert result.returncode == 0, result.stderr
+    assert "A STEP of over 10%" in result.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["swep"], "sweep, sweeps and all"),
         (["--seed", 0], "go only with sweep"),
         (["sweeps", "--points", 3], "go only with sweep"),
         (["sweep", "main"], "no other name"),

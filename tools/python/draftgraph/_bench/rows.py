@@ -296,8 +296,8 @@ def choose_rows(names: list[str], ranks: int, every_batch: bool = False) -> list
             groups = ", ".join(dict.fromkeys(row.group for row in rows))
             listed = (f"{row.group}-N" if _is_by_batch(row) else row.name for row in rows)
             raise Error(
-                f"there is no row or group '{name}'; the groups are {groups}, aims, sweeps and "
-                f"all, and the rows are {', '.join(dict.fromkeys(listed))}; N is one of "
+                f"there is no row or group '{name}'; the groups are {groups}, aims, sweep, "
+                f"sweeps and all, and the rows are {', '.join(dict.fromkeys(listed))}; N is one of "
                 f"{', '.join(map(str, _BATCHES))}, or with --every-batch any up to "
                 f"{_EVERY_BATCH[-1]}"
             )

@@ -13,8 +13,9 @@ def step_of(result: Result) -> float | None:
     """What the larger of the two neighbouring batches adds, as a share of the smaller's time."""
     if not (result.ms and result.neighbour_ms and result.neighbour_batch):
         return None
-    ratio = result.neighbour_ms / result.ms
-    return (ratio if result.neighbour_batch > result.batch else 1 / ratio) - 1
+    if result.neighbour_batch > result.batch:
+        return result.neighbour_ms / result.ms - 1
+    return result.ms / result.neighbour_ms - 1
 
 
 def _against_vllm(results: list[Result]) -> list[str]:
