@@ -100,7 +100,7 @@ TEST_P(ExactConfidence, GreedyOutputIsTheSameWithTheSchedulerAndWithPreemption) 
   std::vector<Request> requests;
   requests.reserve(64);
   for (int i = 0; i < 64; ++i) requests.push_back({references[i % 6].prompt, 24 + i % 5, {}, true});
-  for (const int kv_tokens : {8192, 1024}) {
+  for (const int kv_tokens : {8192, 768}) {
     Engine engine(
         make_group(1), *bundled_target(), bundled_drafter().get(),
         scheduled(
@@ -112,7 +112,7 @@ TEST_P(ExactConfidence, GreedyOutputIsTheSameWithTheSchedulerAndWithPreemption) 
       for (const Round& round : found[i].rounds) EXPECT_LE(round.accepted, round.verified);
     }
     EXPECT_LT(engine.stats().verified.back(), engine.stats().verified.front() / 2);
-    EXPECT_EQ(engine.stats().preemptions > 0, kv_tokens == 1024);
+    EXPECT_EQ(engine.stats().preemptions > 0, kv_tokens == 768);
   }
 }
 
