@@ -5,12 +5,12 @@ list(TRANSFORM nvidia_wheels REPLACE ".+" "$ORIGIN/../nvidia/\\0/lib")
 add_library(draftgraph_bench STATIC EXCLUDE_FROM_ALL
   bench/cache_flush.cpp bench/capture_cost.cpp bench/draft_step.cpp bench/engine_steps.cpp
   bench/exchanges.cpp bench/guard_cost.cpp bench/load.cpp bench/memory_moves.cpp
-  bench/random_values.cpp bench/select_chain.cpp bench/shapes.cpp
+  bench/pause.cpp bench/random_values.cpp bench/select_chain.cpp bench/shapes.cpp
   bench/synthetic_schedule.cpp bench/target_pass.cpp bench/timing.cpp bench/whole_round.cpp)
 add_library(draftgraph_doctor STATIC EXCLUDE_FROM_ALL
   doctor/checked_sums.cpp doctor/checks.cpp doctor/long_contexts.cpp)
 if(DRAFTGRAPH_CUDA)
-  target_sources(draftgraph_bench PRIVATE bench/cache_flush.cu)
+  target_sources(draftgraph_bench PRIVATE bench/cache_flush.cu bench/pause.cu)
   target_sources(draftgraph_doctor PRIVATE doctor/churn.cu)
 endif()
 foreach(target IN ITEMS draftgraph_bench draftgraph_doctor)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "bench/pause.hpp"
 #include "bench/random_values.hpp"
 #include "common/limits.hpp"
 #include "draft/draft_runner.hpp"
@@ -40,7 +41,7 @@ class DraftStep::Shard {
     fill_random(rank_, drafter_.kv().blocks().pool(Tier::Device), DType::BF16);
   }
 
-  Times time(const Load& load, int replays) {
+  Times time(const Load& load, int replays, double pause_ms) {
     expect_within("the batch", load.batch, 1, slots_);
     for (int slot = 0; slot < slots_; ++slot) drafter_.kv().release(rank_.stream(), slot);
     std::vector<Span> spans;
@@ -68,7 +69,9 @@ class DraftStep::Shard {
       }
       drafter_.draft(recorder, batch);
     };
-    Times times = time_graph(rank_, step, replays);
+    std::function<void()> between;
+    if (pause_ms > 0) between = [&] { enqueue_pause(rank_, pause_ms); };
+    Times times = time_graph(rank_, step, replays, between);
     rank_.check_status();
     expect_usable_drafts(rank_, drafter_.outputs().faults.slice_rows(0, load.batch));
     return times;
@@ -103,10 +106,11 @@ DraftStep::DraftStep(std::shared_ptr<RankGroup> group, const ModelShape& shape,
 
 DraftStep::~DraftStep() = default;
 
-Times DraftStep::time(const Load& load, int replays) {
+Times DraftStep::time(const Load& load, int replays, double pause_ms) {
   std::vector<Times> times(shards_.size());
-  group_->run(
-      [&](Rank& rank) { times[rank.index()] = shards_[rank.index()]->time(load, replays); });
+  group_->run([&](Rank& rank) {
+    times[rank.index()] = shards_[rank.index()]->time(load, replays, pause_ms);
+  });
   return times.front();
 }
 

@@ -23,8 +23,8 @@ class DraftStep {
   DraftStep(const DraftStep&) = delete;
   DraftStep& operator=(const DraftStep&) = delete;
 
-  // As the first rank sees them. Throws if the drafts are unusable.
-  Times time(const Load& load, int replays);
+  // As the first rank sees them, each after `pause_ms` of rest. Throws if the drafts are unusable.
+  Times time(const Load& load, int replays, double pause_ms = 0);
 
  private:
   class Shard;

@@ -87,7 +87,7 @@ void bind_loaded_models(nb::module_& module) {
   nb::class_<DraftStep>(module, "DraftStep")
       .def(nb::init<std::shared_ptr<RankGroup>, const ModelShape&, const std::vector<Load>&, int>(),
            "group"_a, "shape"_a, "loads"_a, "shards"_a)
-      .def("time", &DraftStep::time, "load"_a, "replays"_a);
+      .def("time", &DraftStep::time, "load"_a, "replays"_a, "pause_ms"_a = 0);
   nb::class_<TargetPass>(module, "TargetPass")
       .def(
           "__init__",

@@ -14,6 +14,8 @@ NVLINK_EXCHANGE_MS = 0.0065
 _MIB = 1 << 20
 _USUAL_MAX_BATCH = 64
 _LONG_PREFILL_TOKENS = 8192
+# As vLLM has before each of its steps there. Without it a card slows down to stay within its power.
+_SWEEP_PAUSE_MS = 7
 
 Measurement = tuple[float, dict[str, float | str]]
 
@@ -120,11 +122,11 @@ class Session:
                 self._loaded = _native.DraftStep(self._group(self._devices), shape, loads, 1)
             else:
                 self._loaded = _native.DraftStep(self._group(), shape, loads, row.shards)
-        replays = self._long_replays if row.group == SWEEP else self._replays
-        ms, details = _spread(self._loaded.time(_load_of(row), replays))
+        pace = (self._long_replays, _SWEEP_PAUSE_MS) if row.group == SWEEP else (self._replays, 0)
+        ms, details = _spread(self._loaded.time(_load_of(row), *pace))
         if row.group == SWEEP:
             details["neighbour_batch"] = row.neighbour.batch
-            details["neighbour_ms"] = median(self._loaded.time(_load_of(row.neighbour), replays))
+            details["neighbour_ms"] = median(self._loaded.time(_load_of(row.neighbour), *pace))
         if row.shards > 1:
             exchanges = _native.count_exchanges(shape, row.batch)
             details |= {"exchanges": exchanges.count, "bytes_to_each_peer": exchanges.bytes}
