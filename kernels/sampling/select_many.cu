@@ -152,9 +152,12 @@ class GroupScorer {
     for (int i = 0; i < 2 * kSlices; ++i) {
       const int column = i / 2 * kBoxWidth + chunk_of(i) * 8;
       const auto eight = [&](int row) {
-        if (row >= first.rows() || column >= first.markov.depth) return uint4{};
-        return *reinterpret_cast<const uint4*>(
-            first.markov.input.row<const T>(ManyChain::previous_tokens()[row]) + column);
+        const int token = ManyChain::previous_tokens()[min(row, first.rows() - 1)];
+        const uint4 words = *reinterpret_cast<const uint4*>(first.markov.input.row<const T>(token) +
+                                                            min(column, first.markov.depth - 8));
+        // Words that stay where they were loaded would be moved into place before every product.
+        const std::uint32_t mask = (column - first.markov.depth) >> 31;
+        return uint4{words.x & mask, words.y & mask, words.z & mask, words.w & mask};
       };
       const uint4 top = eight(row_);
       const uint4 bottom = eight(row_ + 8);
