@@ -3,7 +3,7 @@ draftgraph_layer(kernels
     core/clock.cpp core/copy.cpp core/hopper.cpp core/matrix.cpp core/sanitized_ranges.cpp core/scalars.cpp
     core/sort.cpp core/words.cpp
     exchange/call_check.cpp exchange/exchange.cpp exchange/transport.cpp exchange/workspace.cpp
-    pipeline/pipeline.cpp
+    pipeline/pipeline.cpp pipeline/wide_kernel.cpp
     rows/block_opening.cpp rows/cache_spec.cpp rows/elementwise.cpp rows/norm.cpp
     rows/packed_pass.cpp rows/page_states.cpp rows/ragged.cpp rows/row_admission.cpp
     rows/slot_contexts.cpp rows/slots.cpp rows/step_staging.cpp rows/tap_join.cpp
@@ -21,10 +21,10 @@ draftgraph_layer(kernels
     rows/block_opening.cu rows/elementwise.cu rows/norm.cu rows/packed_pass.cu
     rows/page_states.cu rows/ragged.cu rows/row_admission.cu rows/slots.cu rows/step_staging.cu
     rows/tap_join.cu rows/token_rows.cu
-    gemm/blas.cpp gemm/epilogue.cu gemm/product.cu gemm/wide_product.cu gemm/wide_rope.cu
+    gemm/blas.cpp gemm/epilogue.cu gemm/product.cu gemm/wide_rope.cu
     attention/attention_plan.cu attention/layers_128.cu attention/layers_256.cu
-    attention/layers_64.cu
-    attention/batch_attention.cu attention/hopper_prompt.cu attention/prompt_attention.cu
+    attention/layers_64.cu attention/wide_layers.cu
+    attention/hopper_prompt.cu attention/prompt_attention.cu
     sampling/accept.cu sampling/commit.cu sampling/distribution.cu sampling/draft_outputs.cu
     sampling/logprobs.cu sampling/lookup.cu sampling/markov_cell.cu sampling/penalties.cu
     sampling/select.cu sampling/select_many.cu sampling/shortlist.cu sampling/verification.cu

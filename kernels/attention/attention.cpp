@@ -7,6 +7,7 @@
 
 #include "core/scalars.hpp"
 #include "draftgraph/internal/fail.hpp"
+#include "pipeline/wide_kernel.hpp"
 
 namespace draftgraph::kernels {
 namespace {
@@ -99,10 +100,13 @@ TensorView view_for_tma(const CacheGroup& kv, int box_tokens) {
           keys.rows,          keys.stride,    size,  distance};
 }
 
-Stage as_stage(const Attention& attention, const CacheGroup& kv, const TensorView& pages) {
+Stage as_stage(const Attention& attention, const CacheGroup& kv, const TensorView& pages,
+               bool is_wide) {
   const int size = padded_head_size(kv.shape.head_size);
-  return {.arguments = StageArguments::of(attention_kind(size), attention),
-          .kernel = size == 64    ? layers_kernel<64>("products and heads of 64")
+  const StageKind wide_kind = size == 64 ? StageKind::WideAttention64 : StageKind::WideAttention128;
+  return {.arguments = StageArguments::of(is_wide ? wide_kind : attention_kind(size), attention),
+          .kernel = is_wide       ? wide_kernel()
+                    : size == 64  ? layers_kernel<64>("products and heads of 64")
                     : size == 128 ? layers_kernel<128>("products and heads of 128")
                                   : layers_kernel<256>("products and heads of 256"),
           .dtype = attention.dtype,
@@ -113,7 +117,7 @@ Stage as_stage(const Attention& attention, const CacheGroup& kv, const TensorVie
 }  // namespace
 
 std::size_t attention_handover_words(int sms, int head_size) {
-  return head_size <= 128 ? count_words(sms * kBatchBlocksPerSm, kMostBatchQueries, head_size)
+  return head_size <= 128 ? count_words(sms * kWideGroups, kMostWideQueries, head_size)
                           : count_words(sms, kStageQueries, head_size);
 }
 
@@ -151,13 +155,7 @@ void attend(Pipeline& pipeline, const Matrix& queries, const CacheGroup& kv,
       count_partials(shape.blocks, shape.tile_queries, head_size) * kSlabColumns;
   const TensorView pages = view_for_tma(kv, kBoxTokens);
   attention.suits_tma = pages.data != nullptr;
-  if (shape.blocks <= pipeline.rank().sm_budget())
-    return pipeline.add(launch, as_stage(attention, kv, pages));
-  launch.variant = concat("batch attention ", name_of(queries.dtype), " head ", head_size);
-  [[maybe_unused]] const GridSync sync = pipeline.workspace().open_grid_sync(launch);
-  if constexpr (kHasCuda)
-    launch.gpu = batch_attention_on_gpu(pipeline.rank(), attention, pages, sync);
-  pipeline.launch_alone(launch);
+  pipeline.add(launch, as_stage(attention, kv, pages, shape.blocks > pipeline.rank().sm_budget()));
 }
 
 }  // namespace draftgraph::kernels

@@ -50,10 +50,6 @@ GpuCode prompt_attention_on_gpu(const Rank& rank, const Attention& attention,
 GpuCode hopper_prompt_on_gpu(const Rank& rank, const Attention& attention, const TensorView& pages,
                              int blocks);
 
-// For heads of up to 128, with kBatchBlocksPerSm.
-GpuCode batch_attention_on_gpu(const Rank& rank, const Attention& attention,
-                               const TensorView& pages, const GridSync& sync);
-
 // Pipelines of products, and of attention with heads of up to `kSize`.
 template <int kSize>
 GpuCode layers_on_gpu(const Rank& rank, const std::vector<Stage>& stages, const GridSync& sync);

@@ -1,7 +1,7 @@
 #include "attention/attention_plan.hpp"
 
 #include "core/phases.hpp"
-#include "gemm/wide_product.hpp"
+#include "pipeline/wide_kernel.hpp"
 
 namespace draftgraph::kernels {
 namespace {
@@ -13,9 +13,9 @@ constexpr int kMostMixedRows = 256;
 // A step has a tile for each of a block's two teams of warps. But if one tile is this long, it is
 // quicker to give each to an idle block than for the teams to meet.
 constexpr int kMostStepKeys = 64;
-// With two blocks on an SM, one that has more than its share speeds up when the other has ended. On
-// an H100 that costs less than the merges do.
-constexpr int kBatchSlackSteps = 5;
+// In a wide pipeline, a warpgroup that has more than its share speeds up when its SM's other one
+// has ended. On an H100 that costs less than the merges do.
+constexpr int kWideSlackSteps = 5;
 
 }  // namespace
 
@@ -50,14 +50,13 @@ WorkShape shape_work(const RowPlan& rows, const KvShape& kv, int group, int sms)
 AttentionPlan plan_attention(Recorder& recorder, const RowPlan& rows, const Mask& mask,
                              const CacheGroup& kv, const Matrix& out) {
   const Rank& rank = recorder.rank();
-  // Where the products beside it are not stages, there is no pipeline to stay in.
-  const bool is_alone = prefers_wide(rank, out.rows) && kv.shape.head_size <= 128;
+  const bool is_wide = prefers_wide(rank, out.rows) && kv.shape.head_size <= 128;
   WorkShape shape =
       shape_work(rows.slice(0, out.rows), kv.shape, out.columns / kv.shape.token_elements(),
-                 rank.sm_budget() * (is_alone ? kBatchBlocksPerSm : 1));
-  if (is_alone && shape.splits_items()) {
-    shape.slack_steps = kBatchSlackSteps;
-    if (rows.longest_run * shape.group > kStageQueries) shape.tile_queries = kMostBatchQueries;
+                 is_wide ? count_wide_blocks(rank) * kWideGroups : rank.sm_budget());
+  if (is_wide && shape.splits_items()) {
+    shape.slack_steps = kWideSlackSteps;
+    if (rows.longest_run * shape.group > kStageQueries) shape.tile_queries = kMostWideQueries;
   }
   return plan_attention(recorder, rows, mask, shape, kv.block_table.columns * kv.page_tokens, out);
 }
@@ -69,9 +68,9 @@ AttentionPlan plan_attention(Recorder& recorder, const RowPlan& rows, const Mask
   // many rows covers any other. That also covers either kernel.
   const std::size_t starts =
       static_cast<std::size_t>(out.rows) * ceil_div(shape.group, kStageQueries);
-  const std::size_t pieces = std::max(recorder.rank().sm_budget() * kBatchBlocksPerSm,
-                                      shape.splits_items() ? shape.blocks : 0) +
-                             starts * shape.kv_heads;
+  const std::size_t pieces =
+      std::max(recorder.rank().sm_budget() * kWideGroups, shape.splits_items() ? shape.blocks : 0) +
+      starts * shape.kv_heads;
   AttentionPlan plan{rows,
                      shape,
                      recorder.scratch(sizeof(VisibleKeys) * rows.count),

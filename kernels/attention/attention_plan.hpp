@@ -12,10 +12,9 @@ namespace draftgraph::kernels {
 inline constexpr int kStageQueries = 32;
 inline constexpr int kPromptQueries = 128;
 
-// The kernel for large batches has this many blocks on each SM. It takes a stage's items, or larger
-// ones where a run would otherwise read its K and V twice.
-inline constexpr int kMostBatchQueries = 64;
-inline constexpr int kBatchBlocksPerSm = 2;
+// A wide pipeline takes a stage's items, or larger ones where a run would otherwise read its K and
+// V twice.
+inline constexpr int kMostWideQueries = 64;
 
 // The kernels are compiled for these head sizes, and pad those between.
 constexpr int padded_head_size(int size) { return size <= 64 ? 64 : size <= 128 ? 128 : 256; }

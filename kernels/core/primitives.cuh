@@ -31,9 +31,10 @@ __device__ inline int block_count() { return static_cast<int>(gridDim.x); }
 __device__ inline int lane_index() { return thread_index() % kWarpSize; }
 __device__ inline int warp_index() { return thread_index() / kWarpSize; }
 
-// For a whole warp. The compiler knows that its lanes agree on this, and so on what follows from
-// it.
-__device__ inline int uniform_warp_index() { return __shfl_sync(kAllLanes, warp_index(), 0); }
+// By a whole warp, whose lanes agree on `value`. The compiler then knows that, and so that they
+// agree on what follows from it.
+__device__ inline int warp_uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+__device__ inline int uniform_warp_index() { return warp_uniform(warp_index()); }
 
 // Programmatic dependent launch. Every kernel waits before it writes anything or reads anything but
 // weights; that also makes the ordering transitive.

@@ -95,8 +95,8 @@ __device__ __forceinline__ void start_product(float4 (&sums)[kWidth / 8], const 
 }
 
 // A warpgroup that only loads gives its registers to two that multiply.
-__device__ inline void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
-__device__ inline void take_up_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
+__device__ inline void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 56;"); }
+__device__ inline void take_up_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 224;"); }
 
 #endif
 

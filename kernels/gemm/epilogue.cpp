@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/candidate.hpp"
 #include "core/scalars.hpp"
 
 namespace draftgraph::kernels {
@@ -56,6 +57,13 @@ void finish_rope(const Epilogue& epilogue, int row, std::span<float> sums) {
   }
 }
 
+void finish_winners(const Epilogue& epilogue, int row, std::span<const float> sums) {
+  Candidate* winners = epilogue.out.row<Candidate>(row);
+  std::fill_n(winners, epilogue.tiles(), 0);
+  for (int i = 0; i < epilogue.columns; ++i)
+    winners[i / kTileColumns] = better(winners[i / kTileColumns], candidate(sums[i], i));
+}
+
 void finish(const Epilogue& epilogue, std::span<float> all_sums) {
   const std::size_t columns = epilogue.columns;
   for (int row = 0; row < epilogue.rows; ++row) {
@@ -78,6 +86,9 @@ void finish(const Epilogue& epilogue, std::span<float> all_sums) {
         break;
       case Epilogue::Kind::Rope:
         finish_rope(epilogue, row, sums);
+        break;
+      case Epilogue::Kind::Winners:
+        finish_winners(epilogue, row, sums);
         break;
     }
   }

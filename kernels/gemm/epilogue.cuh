@@ -139,6 +139,8 @@ class RowFinisher {
       case Epilogue::Kind::Rope:
         finish_heads(tile, sums);
         break;
+      case Epilogue::Kind::Winners:
+        __builtin_unreachable();
     }
   }
 

@@ -77,7 +77,8 @@ struct RopeEpilogue {
 // Sums are scaled, then added up across ranks if the mailbox has peers, then given their bias, and
 // then finished by `kind`.
 struct Epilogue {
-  enum class Kind : std::uint8_t { Store, Swiglu, Narrow, Residual, Rope };
+  // Only a wide product has Winners.
+  enum class Kind : std::uint8_t { Store, Swiglu, Narrow, Residual, Rope, Winners };
 
   Kind kind = Kind::Store;
   DType dtype = DType::BF16;  // of the activations it writes
@@ -88,7 +89,7 @@ struct Epilogue {
   RowScale scale;
   Mailbox mailbox;
   const float* bias = nullptr;
-  Strided<void> out;  // fp32 for Store
+  Strided<void> out;  // fp32 for Store, and Candidates for Winners
   ResidualEpilogue residual;
   RopeEpilogue rope;
 

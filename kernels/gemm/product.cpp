@@ -149,7 +149,7 @@ void launch_in_slices(Pipeline& pipeline, const Product& product, const Matrix& 
 void launch_product(Pipeline& pipeline, Launch& launch, const Product& product,
                     const Epilogue& epilogue, Matrix sums = {}) {
   if (runs_wide(pipeline.rank(), epilogue))
-    return launch_wide(pipeline, launch, declare_operands(launch, product), epilogue);
+    return add_wide(pipeline, launch, declare_operands(launch, product), epilogue);
   const bool fits_handover = epilogue.is_elementwise() || epilogue.tiles() <= kMaxRowwiseTiles;
   const bool is_skinny = epilogue.rows <= kMaxSkinnyRows;
   if (is_skinny && fits_handover && !epilogue.has_wide_heads()) {
@@ -259,6 +259,23 @@ void project_logits(Pipeline& pipeline, const Product& product, const Matrix& lo
   expect_shape(launch.name, "output", logits, DType::F32, epilogue.rows, epilogue.columns);
   epilogue.out = writes(launch, logits);
   launch_product(pipeline, launch, last, epilogue, logits);
+}
+
+bool can_project_winners(const Rank& rank, int rows, int columns) {
+  return runs_wide(rank, {.rows = rows, .columns = columns});
+}
+
+Matrix project_winners(Pipeline& pipeline, const Product& product) {
+  const Product last = last_product(pipeline, product);
+  Launch launch{.name = last.name};
+  Epilogue epilogue = start_epilogue(launch, Epilogue::Kind::Winners, last);
+  if (!can_project_winners(pipeline.rank(), epilogue.rows, epilogue.columns))
+    fail(ErrorCode::Misuse, "'", launch.name, "' is not a wide product, and so has no winners");
+  Matrix winners =
+      Matrix::scratch(pipeline.recorder(), DType::I64, epilogue.rows, epilogue.tiles());
+  epilogue.out = writes(launch, winners);
+  add_wide(pipeline, launch, declare_operands(launch, last), epilogue);
+  return winners;
 }
 
 void project_swiglu(Pipeline& pipeline, const Product& product, const Matrix& out) {

@@ -9,8 +9,8 @@
 
 namespace draftgraph::kernels {
 
-// Products of up to this many rows are stages of a pipeline. On Hopper, those with more are wide
-// products. Elsewhere they go to cuBLASLt, or on a shared card run in slices of this many, and the
+// Where a product is not wide (gemm/wide_product.hpp), it is a stage of a pipeline up to this many
+// rows. With more it goes to cuBLASLt, or on a shared card runs in slices of this many, and the
 // epilogue follows as its own launch.
 inline constexpr int kMaxSkinnyRows = 128;
 
@@ -48,6 +48,11 @@ struct Product {
 };
 
 void project_logits(Pipeline& pipeline, const Product& product, const Matrix& logits);
+
+// For a greedy draw, which needs no other logits. Returns each row's best Candidate of each tile,
+// in scratch. Only a wide product can.
+bool can_project_winners(const Rank& rank, int rows, int columns);
+Matrix project_winners(Pipeline& pipeline, const Product& product);
 
 // The weight's rows alternate between gate and up.
 void project_swiglu(Pipeline& pipeline, const Product& product, const Matrix& out);

@@ -18,9 +18,10 @@ struct alignas(16) TileNotes {
   static constexpr int kTakers = 2 * kWarpSize;
   static constexpr int kHalfColumns = kTileColumns / 2;
 
+  static constexpr std::ptrdiff_t kPadding = -2;
+
   struct alignas(16) Row {
-    std::ptrdiff_t queries;  // these two are offsets, or negative for nowhere
-    std::ptrdiff_t keys;
+    std::ptrdiff_t keys;  // an offset; negative without a page, and kPadding for padding
     float scale;
     float position;
   };
@@ -50,7 +51,7 @@ struct alignas(16) TileNotes {
       const RopeEpilogue::Place place = epilogue.kind == Epilogue::Kind::Rope
                                             ? rope.place(tile.first + row)
                                             : RopeEpilogue::Place{};
-      rows[row] = {place.query_row < 0 ? -1 : rope.queries.index(place.query_row), place.keys,
+      rows[row] = {place.query_row < 0 ? kPadding : place.keys,
                    epilogue.scale.of_row(tile.first + row), static_cast<float>(place.position)};
     }
   }

@@ -2,9 +2,6 @@
 
 #include <bit>
 
-#include "core/hopper.hpp"
-#include "draftgraph/internal/fail.hpp"
-
 namespace draftgraph::kernels {
 
 namespace {
@@ -23,21 +20,12 @@ bool is_regular(const Epilogue& epilogue) {
 
 }  // namespace
 
-bool prefers_wide(const Rank& rank, int rows) {
-  constexpr int kMostStageRows = 80;  // measured on an H100
-  // A cluster needs two neighbouring SMs, and a peer or a server's collective may leave too few of
-  // those. Ranks must also launch the same kernels, though only some of their shards may be
-  // regular.
-  const bool has_card = rank.world_size() == 1 && rank.sm_budget() == rank.device_info().sm_count;
-  return rows > kMostStageRows && has_wgmma(rank) && has_card && rank.sm_budget() >= kClusterBlocks;
-}
-
 bool runs_wide(const Rank& rank, const Epilogue& epilogue) {
   return prefers_wide(rank, epilogue.rows) && is_regular(epilogue);
 }
 
-void launch_wide(Pipeline& pipeline, Launch& launch, const Operands& operands,
-                 const Epilogue& epilogue) {
+void add_wide(Pipeline& pipeline, Launch& launch, const Operands& operands,
+              const Epilogue& epilogue) {
   const Workspace& workspace = pipeline.workspace();
   const WideTiling tiling =
       tile_wide_product(operands.rows, epilogue.tiles(), ceil_div(operands.depth, kStepDepth),
@@ -45,13 +33,11 @@ void launch_wide(Pipeline& pipeline, Launch& launch, const Operands& operands,
   const std::size_t parts = std::size_t{kClusterBlocks} * tiling.split_pairs * tiling.splits;
   const Buffer handover =
       first_of<std::uint32_t>(workspace.handover(), parts * tiling.tile_rows * kTileColumns);
-  [[maybe_unused]] const WideProduct product{
-      epilogue, tiling, launch.writes<std::uint32_t>(handover), workspace.open_grid_sync(launch)};
-  launch.variant = concat("wide product ", name_of(operands.dtype));
-  if constexpr (kHasCuda) launch.gpu = wide_product_on_gpu(pipeline.rank(), operands, product);
+  const WideProduct product{epilogue, tiling, launch.writes<std::uint32_t>(handover)};
   apply_epilogue_on_cpu(launch, workspace.exchange(), epilogue,
                         [operands](Strided<float> sums) { multiply_on_cpu(operands, sums); });
-  pipeline.launch_alone(launch);
+  pipeline.add(launch, {StageArguments::of(StageKind::WideProduct, product), wide_kernel(),
+                        operands.dtype, operands.views(tiling.tile_rows)});
 }
 
 }  // namespace draftgraph::kernels

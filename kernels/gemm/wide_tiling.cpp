@@ -9,27 +9,26 @@ namespace {
 
 constexpr int kFewestSplitSteps = 4;
 
-// In an H100's cycles, fitted to timings of many tilings of a decoder's products.
-double estimate_cycles(const WideTiling& tiling, int clusters, int column_tiles) {
+// Fitted to an H200's timings of many tilings of a decoder's products.
+double estimate_nanoseconds(const WideTiling& tiling, int clusters, int column_tiles) {
   const double rows = tiling.tile_rows;
-  const auto wave = [&](int busy_clusters, int steps, double afterwards) {
+  const auto wave = [&](int busy_clusters, int steps, double finished_rows) {
     // A step waits for the tensor cores or for its loads, and the longer the more SMs are busy.
-    const double step = std::max(3.93 * rows, 195 + 2.47 * rows);
-    return steps * step * (1 + 0.37 * busy_clusters / clusters) + afterwards + 17 * rows;
+    const double step = std::max(2.36 * rows, 120 + 1.3 * rows);
+    return steps * step * (1 + 0.27 * busy_clusters / clusters) + 26 * finished_rows;
   };
-  constexpr double kEpilogue = 1150;
-  constexpr double kHandover = 13'850;
   const int full_waves = tiling.whole_pairs / tiling.clusters;
   const int rest = tiling.whole_pairs % tiling.clusters;
-  double work = full_waves * wave(tiling.clusters, tiling.steps, kEpilogue);
-  if (rest > 0) work += wave(rest, tiling.steps, kEpilogue);
-  if (tiling.split_pairs > 0) {
-    work +=
-        wave(tiling.split_pairs * tiling.splits, ceil_div(tiling.steps, tiling.splits), kHandover);
+  double work = full_waves * wave(tiling.clusters, tiling.steps, rows);
+  if (rest > 0) work += wave(rest, tiling.steps, rows);
+  if (const int busy = tiling.split_pairs * tiling.splits; busy > 0) {
+    const double handover = 4280 + 8.3 * rows + 36 * rows * busy / clusters;
+    work += wave(busy, ceil_div(tiling.steps, tiling.splits), rows / tiling.splits) + handover;
   }
-  // Reading the weights mostly overlaps that, so the longer of the two mostly decides.
-  const double reading = 9.6 * column_tiles * tiling.steps + 110 * rows;
-  return std::pow(std::pow(work, 6) + std::pow(reading, 6), 1.0 / 6);
+  // Each tile of rows reads the weights, the later ones from L2. That partly overlaps the work.
+  const double reading = 2.67 * column_tiles * tiling.steps * (1 + 0.72 * (tiling.row_tiles - 1));
+  constexpr double kOverlap = 2.5;
+  return std::pow(std::pow(work, kOverlap) + std::pow(reading, kOverlap), 1 / kOverlap);
 }
 
 }  // namespace
@@ -46,16 +45,13 @@ WideTiling tile_wide_product(int rows, int column_tiles, int steps, int sms) {
     const int most_splits =
         rest == 0 ? 1 : std::min({clusters / rest, steps / kFewestSplitSteps, kMostSplits});
     for (int splits = 1; splits <= std::max(most_splits, 1); ++splits) {
+      if (splits > 1 && tile_rows > splits * kMostShareRows) continue;
       const int split_pairs = splits > 1 ? rest : 0;
-      const WideTiling tiling{static_cast<std::int16_t>(tile_rows),
-                              static_cast<std::int16_t>(row_tiles),
-                              static_cast<std::int16_t>(std::min(clusters, pairs * splits)),
-                              static_cast<std::int16_t>(splits),
-                              steps,
-                              pairs - split_pairs,
+      const WideTiling tiling{tile_rows,  row_tiles, std::min(clusters, pairs * splits),
+                              splits,     steps,     pairs - split_pairs,
                               split_pairs};
-      if (const double cycles = estimate_cycles(tiling, clusters, column_tiles); cycles < least) {
-        least = cycles;
+      if (const double time = estimate_nanoseconds(tiling, clusters, column_tiles); time < least) {
+        least = time;
         best = tiling;
       }
     }

@@ -6,14 +6,16 @@
 #pragma once
 
 #include "core/portable.hpp"
+#include "pipeline/wide_kernel.hpp"
 
 namespace draftgraph::kernels {
 
-inline constexpr int kClusterBlocks = 2;
 // A tile's input rows are a multiple of 8 between these.
 inline constexpr int kFewestTileRows = 64;
 inline constexpr int kMostTileRows = 256;
 inline constexpr int kMostSplits = 6;
+// Each block that made a part of a split tile finishes a share of its rows.
+inline constexpr int kMostShareRows = 96;
 
 // Some steps through the depth of a pair of tiles.
 struct PairPart {
@@ -23,27 +25,28 @@ struct PairPart {
 };
 
 struct WideTiling {
-  std::int16_t tile_rows = 0;
-  std::int16_t row_tiles = 0;
-  std::int16_t clusters = 0;
-  std::int16_t splits = 1;  // of each pair that is left over
+  int tile_rows = 0;
+  int row_tiles = 0;
+  int clusters = 0;
+  int splits = 1;  // of each pair that is left over
   int steps = 0;
   int whole_pairs = 0;
   int split_pairs = 0;
 
   // Pairs that read the same weights are neighbours, so that those come from memory once.
-  DRAFTGRAPH_PORTABLE int first_row(int pair) const { return pair % row_tiles * tile_rows; }
+  DRAFTGRAPH_PORTABLE int first_row(int pair) const { return modulo(pair, row_tiles) * tile_rows; }
   DRAFTGRAPH_PORTABLE int column_tile(int pair, int member) const {
-    return pair / row_tiles * kClusterBlocks + member;
+    return quotient(pair, row_tiles) * kClusterBlocks + member;
   }
 
   DRAFTGRAPH_PORTABLE bool has_split_part(int cluster) const {
     return cluster < split_pairs * splits;
   }
   DRAFTGRAPH_PORTABLE PairPart split_part(int cluster) const {
-    const int split = cluster / split_pairs;
-    const int first = steps * split / splits;
-    return {whole_pairs + cluster % split_pairs, first, steps * (split + 1) / splits - first};
+    const int split = quotient(cluster, split_pairs);
+    const int first = quotient(steps * split, splits);
+    return {whole_pairs + modulo(cluster, split_pairs), first,
+            quotient(steps * (split + 1), splits) - first};
   }
 
   // A negative `pair` stands for the cluster's split part.

@@ -34,35 +34,47 @@ double prefetch_share_of_bus(int rows) {
 
 }  // namespace
 
+std::string find_refusal(const std::vector<Stage>& stages) {
+  for (const Stage& stage : stages) {
+    if (!stage.refusal.empty()) return stage.refusal;
+  }
+  return {};
+}
+
+Program make_program(const std::vector<Stage>& stages, const GridSync& sync, bool has_tma) {
+  Program program{.sync = sync};
+  for (const Stage& stage : stages) {
+    for (int i = 0; i < 2; ++i)
+      program.maps[program.stages][i] = map_tensor(stage.tensors[i], has_tma);
+    program.arguments[program.stages++] = stage.arguments;
+  }
+  return program;
+}
+
 GpuCode program_code(const Rank& rank, void (*kernel)(Program), const std::vector<Stage>& stages,
                      const GridSync& sync) {
+  if (const std::string refusal = find_refusal(stages); !refusal.empty())
+    return refused_on_gpu(refusal);
   int rows = 0;
-  for (const Stage& stage : stages) {
-    if (!stage.refusal.empty()) return refused_on_gpu(stage.refusal);
-    rows = std::max(rows, stage.input_rows);
-  }
+  for (const Stage& stage : stages) rows = std::max(rows, stage.input_rows);
   const int slot_bytes = kSlotStreamBytes + rows * kBoxRowBytes;
   // With many rows the epilogues have traffic of their own, so loads that can wait leave more room.
   const bool busy_epilogues = rows > 32;
   const RingShape ring{
       std::min(kMaxSlots, (rank.device_info().shared_memory_per_block - kStaticBytes) / slot_bytes),
       slot_bytes, busy_epilogues ? 1 : 2};
-  const auto make_program = [=, device = rank.device()](bool has_tma) {
-    Program program{.ring = ring, .sync = sync};
+  const auto make_arguments = [=, device = rank.device()](bool has_tma) {
+    Program program = make_program(stages, sync, has_tma);
+    program.ring = ring;
     if (has_tma)
       program.ring.prefetch_cycles =
           static_cast<std::uint32_t>(cycles_per_slot(device) / prefetch_share_of_bus(rows));
-    for (const Stage& stage : stages) {
-      for (int i = 0; i < 2; ++i)
-        program.maps[program.stages][i] = map_tensor(stage.tensors[i], has_tma);
-      program.arguments[program.stages++] = stage.arguments;
-    }
     return std::tuple(program);
   };
   return deferred_kernel_code(
       rank, kernel,
       {dim3(rank.sm_budget()), kPipelineWarps * kWarpSize, ring.slots * ring.slot_bytes, true},
-      make_program);
+      make_arguments);
 }
 
 }  // namespace draftgraph::kernels

@@ -16,6 +16,11 @@ struct Program {
   GridSync sync;
 };
 
+// Why no GPU can run these stages, or nothing.
+std::string find_refusal(const std::vector<Stage>& stages);
+// All but its ring.
+Program make_program(const std::vector<Stage>& stages, const GridSync& sync, bool has_tma);
+
 GpuCode program_code(const Rank& rank, void (*kernel)(Program), const std::vector<Stage>& stages,
                      const GridSync& sync);
 

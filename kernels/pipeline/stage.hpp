@@ -12,7 +12,15 @@
 namespace draftgraph::kernels {
 
 // Each has device code of its own.
-enum class StageKind : std::uint8_t { Product, Attention64, Attention128, Attention256 };
+enum class StageKind : std::uint8_t {
+  Product,
+  Attention64,
+  Attention128,
+  Attention256,
+  WideProduct,
+  WideAttention64,
+  WideAttention128
+};
 
 template <typename... Kinds>
 constexpr unsigned set_of(Kinds... kinds) {

@@ -227,6 +227,17 @@ void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLog
   });
 }
 
+void select_winners(Recorder& recorder, const Workspace& workspace, const ShardedLogits& logits,
+                    const Matrix& winners, const SelectOutputs& outputs) {
+  launch_reduction(recorder, workspace, "select.winners", [&](Launch& launch) {
+    const Selection first = declare_selection(launch, {logits}, {}, outputs, 0);
+    WinnerSelection selection{
+        first.logits, {first.logits, first}, reads<Candidate>(launch, winners)};
+    selection.logits.columns = winners.columns;
+    return selection;
+  });
+}
+
 void select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
             const Matrix& previous, const SelectOutputs& outputs, int position) {
   for_each_part(recorder.rank(), logits, previous, outputs, [&](const auto&... part) {

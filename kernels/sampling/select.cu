@@ -197,7 +197,9 @@ BiasPlan plan_bias(const Rank& rank, const Selection& first, const ChainPlan& ch
 template GpuCode reduce_rows_on_gpu(const Rank&, const Selection&, const ReductionPlan&);
 template GpuCode for_each_on_gpu(const Rank&, const SummaryMerge<Selection>&, int);
 template GpuCode reduce_rows_on_gpu(const Rank&, const UnchainedSelection&, const ReductionPlan&);
+template GpuCode reduce_rows_on_gpu(const Rank&, const WinnerSelection&, const ReductionPlan&);
 template GpuCode for_each_on_gpu(const Rank&, const SummaryMerge<UnchainedSelection>&, int);
+template GpuCode for_each_on_gpu(const Rank&, const SummaryMerge<WinnerSelection>&, int);
 template GpuCode for_each_on_gpu(const Rank&, const TopPack&, int);
 template GpuCode for_each_on_gpu(const Rank&, const TopMerge&, int);
 

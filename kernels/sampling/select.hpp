@@ -50,6 +50,11 @@ struct SelectOutputs {
 void select_chain(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
                   const Matrix& anchors, const SelectOutputs& outputs);
 
+// The same for greedy sequences with no bias and no top 32, from project_winners(). It reads none
+// of the values of `logits`.
+void select_winners(Recorder& recorder, const Workspace& workspace, const ShardedLogits& logits,
+                    const Matrix& winners, const SelectOutputs& outputs);
+
 // One position, after the tokens in `previous`. If that is empty, W1 has a row for each sequence.
 void select(Recorder& recorder, const Workspace& workspace, const DraftLogits& logits,
             const Matrix& previous, const SelectOutputs& outputs, int position);
@@ -174,6 +179,30 @@ struct UnchainedSelection {
   DRAFTGRAPH_PORTABLE void finish(int row, const Summary& whole) const {
     first.after(row % logits.rows_each).finish(row / logits.rows_each, whole);
   }
+};
+
+// The same over each tile's winner, so its `logits` have a column for each tile.
+struct WinnerSelection {
+  LogitRows logits;
+  UnchainedSelection whole;
+  Strided<const Candidate> winners;
+
+  struct Row {
+    const Candidate* winners;
+    int columns;
+    float inverse_temperature = 1;
+
+    DRAFTGRAPH_PORTABLE Summary score(int column) const {
+      Candidate best = 0;
+      for (int i = column; i < column + kTokensPerDraw && i < columns; ++i)
+        best = better(best, winners[i]);
+      return {best, score_of(best)};
+    }
+  };
+
+  DRAFTGRAPH_PORTABLE int rows() const { return logits.rows(); }
+  DRAFTGRAPH_PORTABLE Row open(int row) const { return {winners.row(row), logits.columns}; }
+  DRAFTGRAPH_PORTABLE void finish(int row, const Summary& best) const { whole.finish(row, best); }
 };
 
 // Over NCCL, ranks gather their shards' top 32 with the logits, which a lone select leaves out.

@@ -184,7 +184,8 @@ void DraftRunner::draft_slice(Recorder& recorder, const Batch& batch, Slice slic
       {part(outputs_.tokens), recorder.scratch(sizeof(kernels::Summary) * slice.count * drafts),
        part(outputs_.top_ids, drafts), is_sparse ? q : Matrix{}, copies, !dense_q.empty()},
       {opened.rows.tokens, DType::I32, slice.count, 1, config_.rows},
-      part(chain)};
+      part(chain),
+      config_.is_greedy && !is_sparse};
   const Drafted drafted = method_->draft(recorder, opened, chooser);
   if (has_pages_on_peers()) kernels::share_refusals(recorder, workspace(), kv().contexts(), opened);
   const kernels::ChosenDrafts chosen{

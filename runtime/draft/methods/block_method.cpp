@@ -67,14 +67,21 @@ void BlockMethod::insert(Recorder& recorder, const InsertedRows& inserted) {
 Drafted BlockMethod::draft(Recorder& recorder, const kernels::OpenBlock& opened,
                            const Chooser& chooser) {
   Drafted drafted{{{}, markov_w1_, markov_w2_}, {}, confidence_};
+  Matrix winners;
   kernels::run_pipeline(recorder, workspace(), [&](kernels::Pipeline& pipeline) {
     drafted.hidden = kernels::pick_rows(pipeline, decoder_.forward(pipeline, {opened.rows}),
                                         opened.rows.plan.longest_run, first_row_, drafts_);
+    // Even where winners take their place, so that priming a large batch covers the small ones.
     drafted.logits.base =
         decoder_.scratch_logits(recorder, opened.sequences, opened.batch(), drafts_);
-    decoder_.tables().score(pipeline, drafted.hidden, drafted.logits.base.values);
+    if (chooser.takes_likeliest && markov_w2_.empty())
+      winners = decoder_.tables().find_winners(pipeline, drafted.hidden);
+    if (winners.empty())
+      decoder_.tables().score(pipeline, drafted.hidden, drafted.logits.base.values);
   });
-  if (cell_.weight.empty()) {
+  if (!winners.empty()) {
+    kernels::select_winners(recorder, workspace(), drafted.logits.base, winners, chooser.outputs);
+  } else if (cell_.weight.empty()) {
     chooser.choose_all(drafted.logits);
   } else {
     choose_through_cell(drafted, chooser);

@@ -11,6 +11,7 @@ struct Chooser {
   kernels::SelectOutputs outputs;
   Matrix anchors;  // [batch, 1]
   Matrix forced;   // [batch, drafts]; if given, each draft follows these and not the earlier drafts
+  bool takes_likeliest = false;  // in every row, and keeps no other token's chance
 
   const Matrix& chain() const { return forced.empty() ? outputs.tokens : forced; }
   // [batch, 1]: the tokens before those at `position`.

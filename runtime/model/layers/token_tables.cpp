@@ -180,4 +180,13 @@ void TokenTables::score(kernels::Pipeline& pipeline, const kernels::Activations&
   }
 }
 
+Matrix TokenTables::find_winners(kernels::Pipeline& pipeline,
+                                 const kernels::Activations& hidden) const {
+  if (shortlist_ > 0 || !columns_.empty() ||
+      !kernels::can_project_winners(pipeline.rank(), hidden.values.rows, head_.rows)) {
+    return {};
+  }
+  return kernels::project_winners(pipeline, estimate_.on(pipeline, "lm_head", hidden));
+}
+
 }  // namespace draftgraph

@@ -19,6 +19,8 @@ class TokenTables {
   // `logits` has a column for each of the rank's tokens. Those that the head lacks get -infinity.
   void score(kernels::Pipeline& pipeline, const kernels::Activations& hidden,
              const Matrix& logits) const;
+  // As kernels::project_winners(). If this head cannot, it does nothing and returns nothing.
+  Matrix find_winners(kernels::Pipeline& pipeline, const kernels::Activations& hidden) const;
 
  private:
   Matrix embedding_;

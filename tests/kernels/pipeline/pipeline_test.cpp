@@ -34,7 +34,27 @@ TEST_P(Pipelines, ABatchOfEight) {
     expect_pass_matches(shape, 1, shape.is_published() ? 1 : 2, 8, 7);
 }
 
-TEST_P(Pipelines, MoreRowsThanAStageTakes) { expect_pass_matches(shapes().front(), 1, 2, 24, 7); }
+TEST_P(Pipelines, ManyRows) {
+  for (const Shape& shape : shapes())
+    expect_pass_matches(shape, 1, shape.is_published() ? 1 : 2, shape.is_published() ? 13 : 24, 7);
+}
+
+TEST_P(Pipelines, ManyRowsInLongRuns) { expect_pass_matches(shapes().front(), 1, 2, 5, 20); }
+
+TEST_P(Pipelines, ManyRowsInWindowsOverPagesOfOneToken) {
+  const Pass pass{
+      .layers = 2, .sequences = 12, .rows_each = 8, .mask = {.window = 300}, .page_tokens = 1};
+  expect_matches_reference(shapes().front(), 1, [&](Rig& rig) { return decoder_pass(rig, pass); });
+}
+
+TEST_P(Pipelines, ManyRowsInMoreStagesThanALaunchTakes) {
+  const Pass pass{.layers = kernels::kMaxStages / 5 + 1,
+                  .sequences = 12,
+                  .rows_each = 7,
+                  .tokens = 1000,
+                  .context = 70};
+  expect_matches_reference(shapes()[1], 1, [&](Rig& rig) { return decoder_pass(rig, pass); });
+}
 
 TEST_P(Pipelines, WideHeads) {
   for (const Shape& shape : wide_heads()) {

@@ -1,3 +1,4 @@
+#include "core/hopper.hpp"
 #include "draftgraph/internal/fail.hpp"
 #include "kernels/parity.hpp"
 #include "kernels/proposer.hpp"
@@ -118,6 +119,57 @@ TEST_P(Select, TiesGoToTheLowerIdOnTwoRanks) {
              EXPECT_THAT(download_matrix(rank, chain.proposal.tokens), ElementsAre(1, 5, 2));
            });
   }
+}
+
+TEST_P(Select, TileWinnersGiveTheTokensAndFaultsOfTheWholeLogits) {
+  constexpr int kBatch = 20;
+  constexpr int kPositions = 15;
+  constexpr int kRows = kBatch * kPositions;
+  constexpr int kDistinct = 333;  // later tokens repeat these, so every best has a tie
+  make_group(1)->run([&](Rank& rank) {
+    Shape shape = shapes().front();
+    shape.vocabulary = 1004;
+    ASSERT_EQ(kernels::can_project_winners(rank, kRows, shape.vocabulary),
+              kernels::has_wgmma(rank));
+    if (!kernels::has_wgmma(rank)) return;
+    Rig rig(rank, shape, kRows);
+    std::vector<float> weights = random_floats(kDistinct * shape.hidden, 0, 1, 1);
+    for (int i = 0; std::ssize(weights) < std::ptrdiff_t{shape.vocabulary} * shape.hidden; ++i)
+      weights.push_back(weights[i]);
+    std::vector<float> input = random_floats(kRows * shape.hidden, 0, 1, 2);
+    input.back() = NAN;
+    const kernels::Product head{"head",
+                                {upload_matrix(rank, shape.dtype, shape.hidden, input)},
+                                upload_matrix(rank, shape.dtype, shape.hidden, weights)};
+    const kernels::ShardedLogits base =
+        rig.logits(std::vector(kBatch, Sequence{.slot = 0}), kPositions);
+    const kernels::SelectOutputs outputs{rig.output("drafts", DType::I32, kBatch, kPositions),
+                                         rank.allocate(kRows * sizeof(kernels::Summary))};
+    const Matrix faults = rig.output("faults", DType::I32, kBatch, 1);
+    const auto choose_by = [&](bool by_winners) {
+      run_step(rank, [&](Recorder& recorder) {
+        Matrix winners;
+        kernels::run_pipeline(recorder, rig.workspace, [&](kernels::Pipeline& pipeline) {
+          if (!by_winners) return project_logits(pipeline, head, base.values);
+          winners = project_winners(pipeline, head);
+        });
+        if (by_winners) {
+          select_winners(recorder, rig.workspace, base, winners, outputs);
+        } else {
+          select_chain(recorder, rig.workspace, {base}, {}, outputs);
+        }
+        kernels::write_draft_outputs(recorder, {{base}, outputs.summaries, outputs.tokens}, {}, {},
+                                     {}, faults);
+      });
+      return std::pair(download_matrix(rank, outputs.tokens), download_matrix(rank, faults));
+    };
+    const auto found = choose_by(true);
+    EXPECT_EQ(found, choose_by(false));
+    EXPECT_THAT(found.first, Each(testing::Lt(kDistinct)));
+    std::vector<float> expected_faults(kBatch);
+    expected_faults.back() = static_cast<int>(DraftFault::Logits);
+    EXPECT_EQ(found.second, expected_faults);
+  });
 }
 
 TEST_P(Select, UnusableRowsGiveAValidTokenAndAFlagOnTwoRanks) {

@@ -86,6 +86,17 @@ TEST_P(EveryMethodExactly, SamplesAreTheSameOverNcclAndOnOneRank) {
   });
 }
 
+// With so many rows, a greedy drafter's head keeps only the winner of each tile.
+TEST_P(EveryMethodExactly, DFlashDraftsTheSameInALargeBatch) {
+  EngineOptions options = small();
+  options.max_batch = 16;
+  options.reuse_prefixes = false;
+  Engine engine(make_group(1), *bundled_target(), reference_drafter("tiny-dflash").get(), options);
+  const Request request{{493}, 8, {}, true};
+  const Generation alone = generate(engine, {request}).front();
+  EXPECT_THAT(generate(engine, std::vector(options.max_batch, request)), testing::Each(alone));
+}
+
 TEST_P(EveryMethodExactly, FewDraftsOfAWideBlockReachTheContextsEnd) {
   EngineOptions options = small();
   options.max_context = 30;

@@ -55,10 +55,9 @@ TEST_P(OneDeviceRegression, LongContexts) {
   RecordProperty("seen", seen);
 }
 
-TEST(Doctor, AWideProductThatDoesNothingFailsTheLongContexts) {
+TEST(Doctor, AWidePipelineThatDoesNothingFailsTheLongContexts) {
   const auto driver = nice_mock(make_cpu_driver(1));
-  ON_CALL(*driver,
-          launch(testing::_, testing::Field(&Launch::variant, testing::StartsWith("wide product"))))
+  ON_CALL(*driver, launch(testing::_, testing::Field(&Launch::variant, HasSubstr("wide stages"))))
       .WillByDefault(testing::Return());
   EXPECT_THAT(once([&] {
                 check_long_contexts({driver, {0}}, {make_cpu_driver(1), {0}}, *bundled_drafter(),
