@@ -14,7 +14,7 @@ constexpr int kMostMixedRows = 256;
 // quicker to give each to an idle block than for the teams to meet.
 constexpr int kMostStepKeys = 64;
 // In a wide pipeline, a warpgroup that has more than its share speeds up when its SM's other one
-// has ended. On an H100 that costs less than the merges do.
+// has ended. On an H200 that costs less than the merges do.
 constexpr int kWideSlackSteps = 5;
 
 }  // namespace

@@ -5,7 +5,7 @@
 namespace draftgraph::kernels {
 
 bool prefers_wide(const Rank& rank, int rows) {
-  constexpr int kMostStageRows = 64;  // measured on an H100
+  constexpr int kMostStageRows = 64;  // a wide product's smallest tile; with more it is faster
   // A cluster needs two neighbouring SMs, and a peer or a server's collective may leave too few of
   // those. Ranks must also launch the same kernels, though only some of their shards may be
   // regular.
